@@ -1,0 +1,39 @@
+"""Multi-agent reinforcement learning with per-agent skills, in JAX and Haiku."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from mava_ext.errors import TrainingError, UsageError
+
+if TYPE_CHECKING:
+    from mava_ext.envs.sources import make_spec as make_spec
+    from mava_ext.specs.team import TeamSpec as TeamSpec
+    from mava_ext.systems.team import Team as Team
+    from mava_ext.systems.team import load as load
+    from mava_ext.systems.training import resume as resume
+    from mava_ext.systems.training import train as train
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `--help` and environment workers never load JAX.
+_HOMES = {
+    "Team": "systems.team",
+    "TeamSpec": "specs.team",
+    "load": "systems.team",
+    "make_spec": "envs.sources",
+    "resume": "systems.training",
+    "train": "systems.training",
+}
+
+__all__ = ["TrainingError", "UsageError"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mava_ext' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"mava_ext.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""Environments of any library, as teams."""

@@ -1,0 +1,60 @@
+"""What every environment adapter offers."""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mava_ext.specs.ids import AgentId
+from mava_ext.specs.team import TeamSpec
+
+
+class Moment(NamedTuple):
+    """What an environment says after a reset or a step, unchecked and in its own types.
+
+    The episode is over when nobody is left to act.
+    """
+
+    acting: Sequence[AgentId]
+    finished: Sequence[AgentId]
+    """Agents whose life has just ended."""
+    observations: Mapping[AgentId, Any]
+    rewards: Mapping[AgentId, Any]
+    """Earned since the agent last acted; 0 if missing."""
+    discounts: Mapping[AgentId, Any]
+    """0 on termination; 1 if missing."""
+    infos: Mapping[AgentId, Any]
+
+
+class TeamEnv(abc.ABC):
+    """An environment of any library, as a team."""
+
+    spec: TeamSpec
+    episode_limit: int | None = None
+    """The most steps in an episode, where the environment says."""
+
+    @abc.abstractmethod
+    def reset(self, seed: int) -> Moment: ...
+
+    @abc.abstractmethod
+    def step(self, actions: Mapping[AgentId, Any]) -> Moment:
+        """Takes an action from each acting agent."""
+
+    def truncate(self, moment: Moment) -> Moment:
+        """`moment`, as if a time limit had ended every life there."""
+        return moment._replace(acting=(), finished=(*moment.finished, *moment.acting))
+
+    def state(self) -> Any:
+        """The global state. Called only if `spec.state` is set."""
+        return None
+
+    def render(self) -> np.ndarray | None:
+        """An RGB picture, if the environment was made to draw one."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Frees what the environment holds."""
+
+
+EnvFactory = Callable[[], TeamEnv]

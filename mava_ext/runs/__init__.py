@@ -1,0 +1,1 @@
+"""Run folders: their layout, metrics and checkpoints."""

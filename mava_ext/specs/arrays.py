@@ -1,0 +1,119 @@
+"""The fixed-shape arrays that pass between environments, adders and learners.
+
+Shapes: B batch, E environments, T time, N agents of one group, D observation size, C continuous
+action size, H discrete heads, M options of the widest head, Z skill size, F skill features.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = Any
+"""A NumPy or a JAX array. Functions that serve both take the module as `xp`."""
+
+
+class Transition(NamedTuple):
+    """An n-step transition, with id-mava's fields.
+
+    The target is `rewards + g * discounts * V(next_observations)`: the learner applies one `g`.
+    """
+
+    observations: Any
+    actions: Any
+    rewards: Any
+    discounts: Any
+    next_observations: Any
+    extras: Any = ()
+    next_extras: Any = ()
+
+
+class Observation(NamedTuple):
+    vector: Array  # float32 [..., D]
+    images: tuple[Array, ...]  # each uint8 [..., height, width, channels]
+    mask: Array  # bool [..., H, M], true where an option is legal
+    skill: Array | None = None  # float32 [..., Z], while a skill learner acts
+
+
+class Action(NamedTuple):
+    """Every action has both parts: C may be 0, and a lone head may have a single option."""
+
+    continuous: Array  # float32 [..., C], in [-1, 1]
+    discrete: Array  # int32 [..., H]
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The sizes of one agent's arrays: all that a learner knows of the environment."""
+
+    vector: int
+    continuous: int = 0
+    heads: tuple[int, ...] = (1,)
+    images: tuple[tuple[int, int, int], ...] = ()
+    context: int = 0
+    """The size of a central critic's extra input."""
+
+    @property
+    def options(self) -> np.ndarray:
+        """Which cells of the [H, M] grid are real options."""
+        return np.arange(max(self.heads)) < np.array(self.heads)[:, None]
+
+    def blank_observation(self, *lead: int) -> Observation:
+        return Observation(
+            vector=np.zeros((*lead, self.vector), np.float32),
+            images=tuple(np.zeros((*lead, *shape), np.uint8) for shape in self.images),
+            mask=np.tile(self.options, (*lead, 1, 1)),
+        )
+
+    def blank_action(self, *lead: int) -> Action:
+        return Action(
+            np.zeros((*lead, self.continuous), np.float32),
+            np.zeros((*lead, len(self.heads)), np.int32),
+        )
+
+
+class View(NamedTuple):
+    """One group at one moment. Leading axes end in N."""
+
+    observation: Observation
+    acting: Array  # bool: the agent must choose an action now
+    done: Array  # bool: its life has just ended
+    reward: Array  # float32: earned since it last acted, where `acting` or `done`
+    discount: Array  # float32: 0 on termination, 1 at a time limit
+    score: Array  # float32: its return so far in this episode
+    moves: Array  # int32: how often it has acted in this episode
+
+
+class Frame(NamedTuple):
+    """The whole team at one moment."""
+
+    groups: tuple[View, ...]
+    state: Array  # float32 [..., S]; S is 0 unless a central critic reads it
+    over: Array  # bool [...]: the episode has ended
+
+
+class TeamStep(NamedTuple):
+    """One step of the team. `outcome` is never the first frame of the next episode."""
+
+    frame: Frame
+    actions: tuple[Action, ...]
+    skills: tuple[Array, ...]  # float32 [..., N, Z]; Z is 0 for groups without skills
+    outcome: Frame
+
+
+class TeamBatch(NamedTuple):
+    """Rows of replay: for each group, a `Transition` whose leaves are [B, N, ...].
+
+    `extras["valid"]` is false in rows where the agent did not act, and `next_extras["valid"]`
+    where it has no future. Skill learners add `skill`, `features` [n + 1, F] and `weights` [n];
+    SMERL adds `episode_return` and `episode_length`.
+    """
+
+    groups: tuple[Transition, ...]
+    state: Array  # float32 [B, S]
+    next_state: Array
+
+
+def select(condition: Array, chosen: Array, other: Array, xp: Any) -> Array:
+    """`where`, with the condition lined up against the leading axes."""
+    return xp.where(condition[(..., *[None] * (chosen.ndim - condition.ndim))], chosen, other)

@@ -1,0 +1,114 @@
+"""The one place where a team's own observations and actions meet the learners' arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mava_ext.errors import UsageError
+from mava_ext.specs.actions import ActionCodec, ActionConfig
+from mava_ext.specs.arrays import Array, Frame, Layout, Observation, View
+from mava_ext.specs.observations import ObservationCodec, ObservationConfig, read_leaf
+from mava_ext.specs.team import TeamSpec
+
+
+class GroupCodec:
+    """Encodes and decodes for the agents of one group."""
+
+    def __init__(
+        self, spec: TeamSpec, name: str, observation: ObservationConfig, action: ActionConfig
+    ) -> None:
+        self.name, self.agents = name, spec.groups[name]
+        self.keys = tuple(spec.keys[agent] for agent in self.agents)
+        own, owner = spec.agents[self.agents[0]], f"agent {self.keys[0]!r}"
+        self.observations = ObservationCodec(own.observations, observation, owner)
+        self.actions = ActionCodec(own.actions, action, owner)
+        self.layout = Layout(
+            vector=self.observations.size,
+            continuous=self.actions.continuous,
+            heads=self.actions.heads,
+            images=self.observations.image_shapes,
+        )
+
+    def blank_values(self, *lead: int) -> list[np.ndarray]:
+        """Room for what `read` finds: each observation leaf, then the flags of the mask."""
+        values = [
+            np.zeros((*lead, *leaf.spec.shape), leaf.spec.dtype)
+            for leaf in self.observations.leaves
+        ]
+        return [*values, np.ones((*lead, self.actions.mask_size), bool)]
+
+    def read(self, observation: Any, info: Any, values: Sequence[np.ndarray], index: Any) -> None:
+        """Checks one agent's observation, and copies it to `index` of `values`."""
+        for leaf, room in zip(self.observations.leaves, values, strict=False):
+            room[index] = read_leaf(leaf, observation, "observation")
+        if self.actions.mask_size:
+            mask = self.find_mask(observation, info)
+            values[-1][index] = True if mask is None else self.actions.read_mask(mask)
+
+    def find_mask(self, observation: Any, info: Any) -> Any:
+        if self.observations.mask_path:
+            try:
+                return observation[self.observations.mask_path[0]]
+            except (KeyError, IndexError) as error:
+                raise UsageError("observation.action_mask is missing") from error
+        if not isinstance(info, Mapping):
+            return None
+        return info.get("action_mask")
+
+    def encode(self, values: Sequence[Array], xp: Any = np) -> Observation:
+        vector, images = self.observations.encode(values[:-1], values[-1].shape[:-1], xp)
+        return Observation(vector, images, self.actions.encode_mask(values[-1], xp))
+
+
+class TeamCodec:
+    """Every group's codec, and the global state's if `with_state` asks and there is one."""
+
+    def __init__(
+        self,
+        spec: TeamSpec,
+        observations: Mapping[str, ObservationConfig] | None = None,
+        actions: Mapping[str, ActionConfig] | None = None,
+        with_state: bool = False,
+    ) -> None:
+        self.spec = spec
+        self.groups = tuple(
+            GroupCodec(
+                spec,
+                name,
+                (observations or {}).get(name, ObservationConfig()),
+                (actions or {}).get(name, ActionConfig()),
+            )
+            for name in spec.groups
+        )
+        self.places = {
+            agent: (g, i)
+            for g, group in enumerate(self.groups)
+            for i, agent in enumerate(group.agents)
+        }
+        """Each agent's group, and its index there."""
+        self.state: ObservationCodec | None = None
+        if with_state and spec.state is not None:
+            state = ObservationCodec(spec.state, ObservationConfig(), "the global state")
+            self.state = None if state.image_shapes else state
+
+    @property
+    def state_size(self) -> int:
+        return self.state.size if self.state else 0
+
+    def by_agent(self, per_group: Sequence[Array], axis: int = -1) -> dict[str, Array]:
+        """Splits per-group arrays along their agent axis, by key, in the environment's order."""
+        return {
+            key: np.take(per_group[self.places[agent][0]], self.places[agent][1], axis)
+            for agent, key in self.spec.keys.items()
+        }
+
+    def blank_frame(self, *lead: int) -> Frame:
+        def view(group: GroupCodec) -> View:
+            shape = (*lead, len(group.agents))
+            dtypes = (bool, bool, np.float32, np.float32, np.float32, np.int32)
+            fields = (np.zeros(shape, dtype) for dtype in dtypes)
+            return View(group.layout.blank_observation(*shape), *fields)
+
+        state = np.zeros((*lead, self.state_size), np.float32)
+        return Frame(tuple(map(view, self.groups)), state, np.zeros(lead, bool))

@@ -1,0 +1,52 @@
+"""f(s): the part of an observation that a skill model sees."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mava_ext.specs.arrays import Array, Observation, View, select
+
+_GRID = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Features:
+    """Read from the environment's observation, so neither skill nor agent id can leak in."""
+
+    group: int
+    sources: Mapping[int, np.ndarray | None]
+    """For each group that is read, positions in its vector; None for the whole observation."""
+    joint: bool = False
+    """Whether every agent sees the features of all, for a skill that the team shares."""
+
+    def __call__(self, views: Sequence[View], xp: Any = np) -> Array:
+        """The group's features, [..., N, F]."""
+        if not self.joint:
+            return self.own(views[self.group].observation, self.group, xp)
+        parts = []
+        for group in self.sources:
+            view = views[group]
+            own = select(view.acting | view.done, self.own(view.observation, group, xp), 0, xp)
+            parts.append(own.reshape(*own.shape[:-2], 1, own.shape[-2] * own.shape[-1]))
+        joint = xp.concatenate(parts, axis=-1)
+        return xp.broadcast_to(joint, (*views[self.group].acting.shape, joint.shape[-1]))
+
+    def own(self, observation: Observation, group: int, xp: Any = np) -> Array:
+        """What each agent of `group` contributes."""
+        positions = self.sources[group]
+        if positions is not None:
+            return observation.vector[..., positions]
+        thumbnails = [_thumbnail(image, xp) for image in observation.images]
+        return xp.concatenate([observation.vector, *thumbnails], axis=-1)
+
+
+def _thumbnail(image: Array, xp: Any) -> Array:
+    """Mean colours on a coarse grid: a window of whole images would not fit in replay."""
+    *lead, height, width, channels = image.shape
+    rows, columns = min(_GRID, height), min(_GRID, width)
+    image = image[..., : height - height % rows, : width - width % columns, :]
+    cells = image.reshape(*lead, rows, height // rows, columns, width // columns, channels)
+    means = cells.astype(np.float32).mean(axis=(-4, -2)) / 255
+    return xp.reshape(means, (*lead, rows * columns * channels))

@@ -1,0 +1,154 @@
+"""From an agent's nested observation to a vector and images."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from dm_env import specs
+
+from mava_ext._settings import ONE_OR_MORE, Count, Settings
+from mava_ext.errors import UsageError, suggest
+from mava_ext.specs.arrays import Array
+from mava_ext.specs.trees import CategoricalArray, Leaf, leaves
+
+MASK_KEYS = ("action_mask", "legal_actions")
+_SMALLEST_IMAGE = 5
+
+
+class ObservationConfig(Settings):
+    """What policies and critics see."""
+
+    keys: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    """The keys of a Dict observation to keep, nested ones joined with dots. Empty keeps all."""
+    images: bool = True
+    """Whether uint8 images are seen. Off makes the agent blind to them."""
+    image_size: Count = 96
+    """Larger images shrink by a whole factor, averaging pixels, until no side is longer."""
+
+
+def _is_image(spec: Any) -> bool:
+    wide_axes = sum(size >= _SMALLEST_IMAGE for size in spec.shape)
+    return spec.dtype == np.uint8 and len(spec.shape) in (2, 3) and wide_axes >= 2
+
+
+def _is_categorical(spec: Any) -> bool:
+    return isinstance(spec, specs.DiscreteArray | CategoricalArray)
+
+
+def _within(leaf: Leaf, key: str) -> bool:
+    return leaf.name == key or leaf.name.startswith(f"{key}.")
+
+
+class ObservationCodec:
+    """Choices become one-hot, uint8 pictures stay pictures, and the rest is flattened in order."""
+
+    def __init__(self, spec: Any, config: ObservationConfig, owner: str) -> None:
+        self._owner, self._image_size = owner, config.image_size
+        found = list(leaves(spec))
+        self.mask_path = next(
+            (leaf.path[:1] for leaf in found if leaf.name.split(".")[0] in MASK_KEYS), None
+        )
+        """Where the observation keeps its action mask, if it does."""
+        if config.keys:
+            self._check_keys(config.keys, found, "observation.keys")
+            kept = [leaf for leaf in found if any(_within(leaf, key) for key in config.keys)]
+        else:
+            kept = [leaf for leaf in found if leaf.path[:1] != self.mask_path]
+        self._flat = [leaf for leaf in kept if not _is_image(leaf.spec)]
+        self._images = [leaf for leaf in kept if _is_image(leaf.spec) and config.images]
+        self.leaves = self._flat + self._images
+        """What `encode` takes, in order."""
+        self._one_hots = [_one_hot_table(leaf) for leaf in self._flat]
+        self._widths = [
+            leaf.size if table is None else len(table[0])
+            for leaf, table in zip(self._flat, self._one_hots, strict=True)
+        ]
+        blank = self.encode(
+            [np.zeros(leaf.spec.shape, leaf.spec.dtype) for leaf in self.leaves], ()
+        )
+        self.size: int = blank[0].size
+        self.image_shapes = tuple(image.shape for image in blank[1])
+
+    def encode(
+        self, values: Sequence[Array], lead: tuple[int, ...], xp: Any = np
+    ) -> tuple[Array, tuple[Array, ...]]:
+        """The vector and images, in fresh arrays, for `leaves` with leading axes `lead`."""
+        parts = []
+        for leaf, table, value in zip(self._flat, self._one_hots, values, strict=False):
+            flat = value.reshape(*lead, leaf.size)
+            parts.append(flat if table is None else flat[..., table[0]] == table[1])
+        # Networks need at least one input.
+        parts = parts or [xp.zeros((*lead, 0 if self._images else 1))]
+        vector = xp.concatenate([part.astype(np.float32) for part in parts], axis=-1)
+        return vector, tuple(self._image(v, len(lead), xp) for v in values[len(self._flat) :])
+
+    def _image(self, image: Array, lead: int, xp: Any) -> Array:
+        if image.ndim == lead + 2:
+            image = image[..., None]
+        elif image.shape[lead] < _SMALLEST_IMAGE:
+            image = xp.moveaxis(image, lead, -1)
+        height, width = image.shape[-3:-1]
+        factor = min(-(-max(height, width) // self._image_size), height, width)
+        if factor == 1:
+            return image.copy()
+        image = image[..., : height - height % factor, : width - width % factor, :]
+        rows = sum(image[..., i::factor, :, :].astype(np.uint32) for i in range(factor))
+        blocks = sum(rows[..., i::factor, :] for i in range(factor))  # type: ignore[index]
+        return (blocks // factor**2).astype(np.uint8)  # type: ignore[attr-defined]
+
+    def indices(self, chosen: Sequence[int | str], setting: str) -> np.ndarray:
+        """Positions in the vector for a mix of positions and Dict keys."""
+        self._check_keys([key for key in chosen if isinstance(key, str)], self._flat, setting)
+        ends = np.cumsum(self._widths)
+        positions: list[int] = []
+        for item in chosen:
+            if isinstance(item, str):
+                for leaf, width, end in zip(self._flat, self._widths, ends, strict=True):
+                    positions += range(end - width, end) if _within(leaf, item) else ()
+            elif -self.size <= item < self.size:
+                positions.append(item % self.size)
+            else:
+                raise UsageError(
+                    f"{setting} has index {item}, but the observation of {self._owner} "
+                    f"has {self.size} values (0 to {self.size - 1})."
+                )
+        return np.array(positions, dtype=np.int32)
+
+    def _check_keys(self, keys: Sequence[str], among: Sequence[Leaf], setting: str) -> None:
+        for key in keys:
+            if not any(_within(leaf, key) for leaf in among):
+                names = [leaf.name for leaf in among if leaf.name]
+                hint = suggest(key, names) if names else "It has no keys."
+                raise UsageError(
+                    f"{setting} names {key!r}, which is not among the values that "
+                    f"{self._owner} observes. {hint}"
+                )
+
+
+def _one_hot_table(leaf: Leaf) -> tuple[np.ndarray, np.ndarray] | None:
+    """For each one-hot cell of a categorical leaf: the element it reads, and the value it means."""
+    if not _is_categorical(leaf.spec):
+        return None
+    ranges = [np.arange(int(low), int(high) + 1) for low, high in zip(*leaf.bounds(), strict=True)]
+    elements = np.repeat(np.arange(leaf.size), [len(values) for values in ranges])
+    return elements, np.concatenate(ranges)
+
+
+def read_leaf(leaf: Leaf, nest: Any, field: str) -> np.ndarray:
+    """One leaf of what an environment returned, checked against its spec."""
+    label = f"{field}.{leaf.name}" if leaf.name else field
+    try:
+        value = np.asarray(leaf.pick(nest))
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise UsageError(f"{label} is missing or ragged") from error
+    if value.dtype.kind not in "biuf":
+        raise UsageError(f"{label} is not numeric: {str(leaf.pick(nest))[:80]}")
+    if value.shape != leaf.spec.shape:
+        raise UsageError(f"{label} has shape {value.shape}, but its space has {leaf.spec.shape}")
+    # A cast to integers would hide a NaN, and one-hot would hide a stray choice.
+    if value.dtype.kind == "f" and leaf.spec.dtype.kind != "f" and not np.isfinite(value).all():
+        raise UsageError(f"{label} is NaN or infinite")
+    spec = leaf.spec
+    if _is_categorical(spec) and ((value < spec.minimum) | (value > spec.maximum)).any():
+        raise UsageError(f"{label} is {value}, which is outside its space")
+    return value

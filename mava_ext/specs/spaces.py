@@ -1,0 +1,33 @@
+"""Gymnasium spaces as `dm_env` specs."""
+
+from typing import Any
+
+import numpy as np
+from dm_env import specs
+from gymnasium import spaces
+
+from mava_ext.errors import UsageError
+from mava_ext.specs.trees import CategoricalArray
+
+
+def space_to_spec(space: Any, owner: str) -> Any:
+    """The nest of specs for a space. `owner` says whose space it is, for error messages."""
+    if isinstance(space, spaces.Box):
+        return specs.BoundedArray(space.shape, space.dtype, space.low, space.high)
+    if isinstance(space, spaces.Discrete):
+        if space.start == 0:
+            return specs.DiscreteArray(int(space.n), space.dtype)
+        return CategoricalArray((), space.dtype, space.start, space.start + space.n - 1)
+    if isinstance(space, spaces.MultiDiscrete):
+        return CategoricalArray(space.shape, space.dtype, space.start, space.start + space.nvec - 1)
+    if isinstance(space, spaces.MultiBinary):
+        return specs.BoundedArray(space.shape, np.int8, 0, 1)
+    if isinstance(space, spaces.Dict):
+        return {key: space_to_spec(part, f"{owner}[{key!r}]") for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(space_to_spec(part, f"{owner}[{i}]") for i, part in enumerate(space))
+    raise UsageError(
+        f"{owner} is a {type(space).__name__} space, which has no fixed shape that networks can "
+        "take. Use Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple "
+        "of those."
+    )

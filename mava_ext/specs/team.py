@@ -1,0 +1,189 @@
+"""The description of a team, from which signatures, replay and networks are all derived."""
+
+import dataclasses
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from dm_env import specs
+
+from mava_ext.errors import UsageError, suggest
+from mava_ext.specs.ids import AgentId, distinct_keys, id_from_json, id_text, id_to_json
+from mava_ext.specs.trees import describe, tree_from_json, tree_to_json
+
+
+class AgentSpec(NamedTuple):
+    """One agent's nests of `dm_env` specs, with the fields of Acme's `EnvironmentSpec`."""
+
+    observations: Any
+    actions: Any
+    rewards: Any = specs.Array((), np.float32)
+    discounts: Any = specs.BoundedArray((), np.float32, 0.0, 1.0)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TeamSpec:
+    """Every agent's specs, in the environment's order."""
+
+    agents: Mapping[AgentId, AgentSpec]
+    extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    state: Any = None
+    """The spec of the global state, if the environment has one."""
+    turn_based: bool = False
+    bare: bool = False
+    """Whether the one agent's observations and actions come without a dict, as in Gymnasium."""
+    groups: Mapping[str, tuple[AgentId, ...]] = dataclasses.field(default_factory=dict)
+    """Agents that learn side by side. Those left out are grouped by their specs and names."""
+
+    def __post_init__(self) -> None:
+        if not self.agents:
+            raise UsageError("The environment has no agents.")
+        object.__setattr__(self, "groups", _complete_groups(self.agents, self.groups))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TeamSpec) and self.to_json() == other.to_json()
+
+    @cached_property
+    def keys(self) -> dict[AgentId, str]:
+        """Each agent's name in signatures, files and JSON."""
+        return distinct_keys(self.agents)
+
+    @cached_property
+    def _by_key(self) -> dict[str, AgentId]:
+        return {key: agent for agent, key in self.keys.items()}
+
+    def find(self, agent: AgentId) -> AgentId:
+        """The spec's own id for an id or a key."""
+        if agent in self.agents:
+            return agent
+        if id_text(agent) in self._by_key:
+            return self._by_key[id_text(agent)]
+        raise UsageError(f"The team has no agent {agent!r}. {suggest(agent, self._by_key)}")
+
+    def regroup(self, groups: Mapping[str, Iterable[AgentId]]) -> "TeamSpec":
+        """The same team with these groups; the other agents are grouped as usual."""
+        chosen = {name: tuple(map(self.find, agents)) for name, agents in groups.items()}
+        return dataclasses.replace(self, groups=chosen)
+
+    def get_agent_ids(self) -> list[AgentId]:
+        return list(self.agents)
+
+    def get_agent_specs(self) -> dict[AgentId, AgentSpec]:
+        return dict(self.agents)
+
+    def get_extra_specs(self) -> dict[str, Any]:
+        return dict(self.extras)
+
+    def get_state_spec(self) -> Any:
+        return self.state
+
+    def get_agent_types(self) -> list[str]:
+        return list(self.groups)
+
+    def get_agents_by_type(self) -> dict[str, list[AgentId]]:
+        return {name: list(agents) for name, agents in self.groups.items()}
+
+    def get_agent_type_specs(self) -> dict[str, AgentSpec]:
+        return {name: self.agents[agents[0]] for name, agents in self.groups.items()}
+
+    def differences(self, other: "TeamSpec") -> list[str]:
+        """How the agents of `other` differ from these, one sentence each. Empty if they fit."""
+        mine, theirs = self._by_key, other._by_key
+        found = [f"agent {key!r} is missing" for key in mine if key not in theirs]
+        found += [f"agent {key!r} is new" for key in theirs if key not in mine]
+        for key in (key for key in mine if key in theirs):
+            for field in ("observations", "actions"):
+                old = getattr(self.agents[mine[key]], field)
+                new = getattr(other.agents[theirs[key]], field)
+                if tree_to_json(old) != tree_to_json(new):
+                    found.append(f"{key!r} has {field} {describe(new)}, not {describe(old)}")
+        if self.turn_based != other.turn_based:
+            found.append(f"the game is {'' if other.turn_based else 'not '}turn-based")
+        return found
+
+    def to_json(self) -> dict[str, Any]:
+        group_of = {agent: name for name, agents in self.groups.items() for agent in agents}
+        return {
+            "agents": [
+                {"id": id_to_json(agent), "key": self.keys[agent], "group": group_of[agent]}
+                | _agent_to_json(spec)
+                for agent, spec in self.agents.items()
+            ],
+            "extras": {name: tree_to_json(spec) for name, spec in self.extras.items()},
+            "state": None if self.state is None else tree_to_json(self.state),
+            "turn_based": self.turn_based,
+            "bare": self.bare,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "TeamSpec":
+        agents, groups = {}, dict[str, tuple[AgentId, ...]]()
+        for entry in data["agents"]:
+            agent = id_from_json(entry["id"])
+            agents[agent] = AgentSpec(*(tree_from_json(entry[field]) for field in _JSON_FIELDS))
+            groups[entry["group"]] = (*groups.get(entry["group"], ()), agent)
+        return cls(
+            agents,
+            extras={name: tree_from_json(spec) for name, spec in data["extras"].items()},
+            state=None if data["state"] is None else tree_from_json(data["state"]),
+            turn_based=data["turn_based"],
+            bare=data["bare"],
+            groups=groups,
+        )
+
+    @classmethod
+    def from_mava(cls, spec: Any) -> "TeamSpec":
+        """From id-mava's `MAEnvironmentSpec`, or anything else with its getters."""
+        if isinstance(spec, cls):
+            return spec
+        agents = {
+            agent: AgentSpec(own.observations, own.actions, own.rewards, own.discounts)
+            for agent, own in spec.get_agent_specs().items()
+        }
+        return cls(agents, extras=dict(spec.get_extra_specs() or {}))
+
+
+_JSON_FIELDS = ("observation", "action", "reward", "discount")
+
+
+def _agent_to_json(spec: AgentSpec) -> dict[str, Any]:
+    return dict(zip(_JSON_FIELDS, map(tree_to_json, spec), strict=True))
+
+
+def _prefix(agent: AgentId) -> str:
+    """`red_scout` for `red_scout_0`; empty for ids that are not a name and a number."""
+    match = re.fullmatch(r"(\D.*?)[_\- ]?\d+", agent) if isinstance(agent, str) else None
+    return match[1] if match else ""
+
+
+def _complete_groups(
+    agents: Mapping[AgentId, AgentSpec], chosen: Mapping[str, Sequence[AgentId]]
+) -> dict[str, tuple[AgentId, ...]]:
+    shape = {agent: json.dumps(_agent_to_json(spec)) for agent, spec in agents.items()}
+    placed = Counter(agent for members in chosen.values() for agent in members)
+    for name, members in chosen.items():
+        if twice := [agent for agent in members if placed[agent] > 1]:
+            raise UsageError(f"Agent {twice[0]!r} is listed in more than one group.")
+        if len({shape[agent] for agent in members}) != 1:
+            raise UsageError(f"Group {name!r} needs one or more agents, all with equal specs.")
+
+    alike: dict[tuple[str, str], list[AgentId]] = {}
+    for agent in agents:
+        if agent not in placed:
+            alike.setdefault((shape[agent], _prefix(agent)), []).append(agent)
+    groups = dict(chosen)
+    for (_, prefix), members in alike.items():
+        stem = prefix or (id_text(members[0]) if len(members) == 1 else "team")
+        name = stem = re.sub(r"[^\w-]+", "_", stem).strip("_") or "team"
+        for number in range(2, len(groups) + 2):
+            name = f"{stem}-{number}" if name in groups else name
+        groups[name] = members
+
+    # The environment's order decides, so that a saved spec gives the same groups back.
+    place = {agent: index for index, agent in enumerate(agents)}
+    ordered = {name: tuple(sorted(group, key=place.__getitem__)) for name, group in groups.items()}
+    return dict(sorted(ordered.items(), key=lambda group: place[group[1][0]]))

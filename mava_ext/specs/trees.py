@@ -1,0 +1,148 @@
+"""Nests of `dm_env` specs: their leaves, and their JSON form."""
+
+import collections
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from dm_env import specs
+
+from mava_ext.specs.ids import id_from_json, id_to_json
+
+
+class CategoricalArray(specs.BoundedArray):
+    """Integers that name choices, not amounts: MultiDiscrete, or Discrete with a start."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> Any:
+        return CategoricalArray, (self.shape, self.dtype, self.minimum, self.maximum, self.name)
+
+
+class Leaf(NamedTuple):
+    """One array of a nest."""
+
+    path: tuple[Any, ...]
+    name: str
+    """The path joined with dots; empty when the nest is a bare array."""
+    spec: Any
+
+    def pick(self, value: Any) -> Any:
+        for step in self.path:
+            value = value[step]
+        return value
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The flat minimum and maximum."""
+        low = getattr(self.spec, "minimum", -np.inf)
+        high = getattr(self.spec, "maximum", np.inf)
+        shape = self.spec.shape
+        return np.broadcast_to(low, shape).ravel(), np.broadcast_to(high, shape).ravel()
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.spec.shape))
+
+
+def leaves(nest: Any, path: tuple[Any, ...] = (), name: str = "") -> Iterator[Leaf]:
+    """The leaves in the nest's own order; `dm-tree` would sort the keys."""
+    if isinstance(nest, Mapping):
+        children = [(key, key, child) for key, child in nest.items()]
+    elif isinstance(nest, tuple | list):
+        labels = getattr(nest, "_fields", range(len(nest)))
+        children = list(zip(range(len(nest)), labels, nest, strict=True))
+    else:
+        yield Leaf(path, name, nest)
+        return
+    for step, label, child in children:
+        yield from leaves(child, (*path, step), f"{name}.{label}" if name else str(label))
+
+
+def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+    """The same nest with each leaf replaced, visited in the order of `leaves`."""
+    if isinstance(nest, Mapping):
+        return {key: map_leaves(function, child) for key, child in nest.items()}
+    if isinstance(nest, tuple | list):
+        children = [map_leaves(function, child) for child in nest]
+        return type(nest)(*children) if hasattr(nest, "_fields") else type(nest)(children)
+    return function(nest)
+
+
+def _bound_to_json(bound: np.ndarray) -> Any:
+    values = np.asarray(bound).ravel().tolist()
+    # Strict JSON has no infinity.
+    values = [value if np.isfinite(value) else str(value) for value in values]
+    return values[0] if len(set(values)) == 1 else values
+
+
+def _bound_from_json(data: Any, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    bound = np.array(data, dtype=object).astype(dtype)
+    return bound.reshape(shape) if bound.ndim else bound
+
+
+def tree_to_json(nest: Any) -> dict[str, Any]:
+    if isinstance(nest, Mapping):
+        fields = [[id_to_json(key), tree_to_json(child)] for key, child in nest.items()]
+        if all(isinstance(key, str) for key in nest):
+            return {"type": "dict", "fields": dict(fields)}
+        return {"type": "dict", "fields": fields}
+    if hasattr(nest, "_asdict"):
+        return {**tree_to_json(nest._asdict()), "type": "record", "name": type(nest).__name__}
+    if isinstance(nest, tuple | list):
+        return {"type": "tuple", "items": [tree_to_json(child) for child in nest]}
+    data = {
+        "type": "array",
+        "shape": list(map(int, nest.shape)),
+        "dtype": np.dtype(nest.dtype).name,
+    }
+    if isinstance(nest, specs.DiscreteArray):
+        return {**data, "type": "discrete", "count": int(nest.num_values)}
+    if isinstance(nest, specs.BoundedArray):
+        low, high = Leaf((), "", nest).bounds()
+        data["type"] = "categorical" if isinstance(nest, CategoricalArray) else "bounded"
+        data |= {"minimum": _bound_to_json(low), "maximum": _bound_to_json(high)}
+    return data
+
+
+def tree_from_json(data: Mapping[str, Any]) -> Any:
+    kind = data["type"]
+    if kind in ("dict", "record"):
+        pairs = data["fields"].items() if isinstance(data["fields"], dict) else data["fields"]
+        fields: dict[Any, Any] = {id_from_json(key): tree_from_json(child) for key, child in pairs}
+        if kind == "dict":
+            return fields
+        return collections.namedtuple(data["name"], list(fields))(**fields)
+    if kind == "tuple":
+        return tuple(tree_from_json(child) for child in data["items"])
+    shape, dtype = tuple(data["shape"]), data["dtype"]
+    if kind == "array":
+        return specs.Array(shape, dtype)
+    if kind == "discrete":
+        return specs.DiscreteArray(data["count"], dtype)
+    bounded = CategoricalArray if kind == "categorical" else specs.BoundedArray
+    low, high = (_bound_from_json(data[side], shape, dtype) for side in ("minimum", "maximum"))
+    return bounded(shape, dtype, low, high)
+
+
+def describe(nest: Any) -> str:
+    """A nest on one line, such as `float32[3] in [-1, 1]`."""
+    if hasattr(nest, "_asdict"):
+        nest = nest._asdict()
+    if isinstance(nest, Mapping):
+        return "{" + ", ".join(f"{key}: {describe(child)}" for key, child in nest.items()) + "}"
+    if isinstance(nest, tuple | list):
+        return "(" + ", ".join(map(describe, nest)) + ")"
+    if isinstance(nest, specs.DiscreteArray):
+        return f"Discrete({nest.num_values})"
+    text = f"{np.dtype(nest.dtype).name}[{', '.join(map(str, nest.shape))}]"
+    low, high = Leaf((), "", nest).bounds()
+    if np.isinf(low).all() and np.isinf(high).all():
+        return text
+    return f"{text} in [{_describe_bound(low)}, {_describe_bound(high)}]"
+
+
+def _describe_bound(bound: np.ndarray) -> str:
+    values = [f"{value:g}" for value in bound.tolist()]
+    if len(set(values)) == 1:
+        return values[0]
+    return "(" + " ".join(values[:6]) + (" ..." if len(values) > 6 else "") + ")"

@@ -1,0 +1,1 @@
+"""Configuration, assembly and the training loops."""

@@ -1,0 +1,13 @@
+"""Optional packages in tests."""
+
+import importlib
+import os
+
+import pytest
+
+
+def needs(module):
+    """Imports `module` or skips. A CI lane lists what it installed in MAVA_EXT_REQUIRE: no skips."""
+    if module in os.environ.get("MAVA_EXT_REQUIRE", "").split(","):
+        return importlib.import_module(module)
+    return pytest.importorskip(module)
