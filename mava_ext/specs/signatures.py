@@ -1,0 +1,248 @@
+"""What adders write, as nests of `dm_env` specs."""
+
+import math
+from collections.abc import Callable, Container, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from dm_env import specs
+
+from mava_ext.errors import UsageError
+from mava_ext.specs.arrays import Transition
+from mava_ext.specs.team import AgentSpec, TeamSpec
+from mava_ext.specs.trees import describe, leaves, map_leaves
+
+ANY_LENGTH = -1
+"""The time axis of a sequence signature that fixes no length."""
+
+EPISODE_RETURN = "episode_return"
+"""The extra that holds the finished episode's return."""
+
+
+class Step(NamedTuple):
+    """A sequence, with id-mava's fields. Every leaf has time as its first axis."""
+
+    observations: Any
+    actions: Any
+    rewards: Any
+    discounts: Any
+    start_of_episode: Any
+    extras: Any
+
+
+class SingleTransition(NamedTuple):
+    """A lone agent's n-step transition, with Acme's fields."""
+
+    observation: Any
+    action: Any
+    reward: Any
+    discount: Any
+    next_observation: Any
+    extras: Any = ()
+
+
+def transition_signature(
+    spec: Any, extras_spec: Any = None, per_agent: bool = False, *, episode_return: bool = False
+) -> Any:
+    """The team's `Transition`, or with `per_agent` a dict from agent key to its own."""
+
+    def build(own: AgentSpec, extras: Any) -> Transition:
+        first = with_return(extras, own.rewards) if episode_return else extras
+        return Transition(*own, own.observations, first, extras)
+
+    return _signature(spec, extras_spec, per_agent, folded_specs, build)
+
+
+def sequence_signature(
+    spec: Any, sequence_length: int | None = None, extras_spec: Any = None, per_agent: bool = False
+) -> Any:
+    """The team's `Step`, or with `per_agent` a dict from agent key to its own."""
+    if sequence_length is not None:
+        check_count("sequence_length", sequence_length)
+    length = sequence_length or ANY_LENGTH
+
+    def build(own: AgentSpec, extras: Any) -> Step:
+        step = Step(*own, specs.Array((), bool), extras)
+        return map_leaves(lambda leaf: specs.Array((length, *leaf.shape), leaf.dtype), step)
+
+    return _signature(spec, extras_spec, per_agent, broadcast_nests, build)
+
+
+def single_signature(
+    spec: Any, extras_spec: Any = None, *, episode_return: bool = False
+) -> SingleTransition:
+    """From Acme's `EnvironmentSpec`, an `AgentSpec`, or the spec of a team of one."""
+    team = _as_team(TeamSpec({"agent": AgentSpec(*spec)}) if isinstance(spec, tuple) else spec)
+    if len(team.agents) != 1:
+        raise UsageError(
+            f"NStepTransitionAdder serves one agent, and this spec has {len(team.agents)}. "
+            "Use ParallelNStepTransitionAdder."
+        )
+    (own,) = team.agents.values()
+    rewards, discounts = folded_specs(own.rewards, own.discounts)
+    extras = _merge_extras(team.extras, extras_spec)
+    if episode_return:
+        extras = with_return(extras, rewards)
+    extras = () if is_empty(extras) else extras
+    return SingleTransition(
+        own.observations, own.actions, rewards, discounts, own.observations, extras
+    )
+
+
+def item_bytes(signature: Any) -> int:
+    """The size of one item before compression; of one step, where a sequence has no length."""
+    return sum(
+        abs(math.prod(leaf.spec.shape)) * leaf.spec.dtype.itemsize for leaf in leaves(signature)
+    )
+
+
+def _signature(
+    spec: Any,
+    extras_spec: Any,
+    per_agent: bool,
+    pair: Callable[[Any, Any], tuple[Any, Any]],
+    build: Callable[[AgentSpec, Any], Any],
+) -> Any:
+    team = _as_team(spec)
+    agents = {
+        team.keys[agent]: AgentSpec(own.observations, own.actions, *pair(*own[2:]))
+        for agent, own in team.agents.items()
+    }
+    extras = keyed_extras(_merge_extras(team.extras, extras_spec), team.keys)
+    if per_agent:
+        return {key: build(own, own_extras(extras, key, agents)) for key, own in agents.items()}
+    by_field = zip(*agents.values(), strict=True)
+    return build(AgentSpec(*(dict(zip(agents, field, strict=True)) for field in by_field)), extras)
+
+
+def _as_team(spec: Any) -> TeamSpec:
+    if not hasattr(spec, "get_agent_specs"):
+        raise UsageError(
+            f"A signature needs a TeamSpec or an MAEnvironmentSpec, not a {type(spec).__name__}. "
+            "mava_ext.make_spec(env) gives one."
+        )
+    return TeamSpec.from_mava(spec)
+
+
+def check_count(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise UsageError(f"{name} must be a whole number, at least 1, not {value!r}.")
+
+
+def plain_spec(leaf: Any) -> specs.Array:
+    """A `dm_env` spec for anything with a shape and a dtype, `tf.TensorSpec` included."""
+    if isinstance(leaf, specs.Array):
+        return leaf
+    if not hasattr(leaf, "dtype"):
+        raise UsageError(f"{leaf!r} is not a spec. Use dm_env.specs.Array(shape, dtype).")
+    shape = [ANY_LENGTH if size is None else size for size in leaf.shape]
+    return specs.Array(shape, getattr(leaf.dtype, "as_numpy_dtype", leaf.dtype))
+
+
+def is_nest(value: Any) -> bool:
+    return isinstance(value, Mapping | tuple | list)
+
+
+def is_empty(extras: Any) -> bool:
+    return extras is None or (is_nest(extras) and not extras)
+
+
+def broadcast_nests(first: Any, second: Any) -> tuple[Any, Any]:
+    """Both with one structure: where one has a leaf and the other a nest, the leaf is repeated."""
+    if not is_nest(second):
+        return first, map_leaves(lambda _: second, first)
+    if not is_nest(first):
+        return map_leaves(lambda _: first, second), second
+    steps, others = (n if isinstance(n, Mapping) else range(len(n)) for n in (first, second))
+    if set(steps) != set(others):
+        raise UsageError(
+            "Rewards and discounts must have the same structure where both are nested, but one "
+            f"has the entries {list(steps)} and the other {list(others)}."
+        )
+    pairs = [broadcast_nests(first[step], second[step]) for step in steps]
+    return rebuild(first, [one for one, _ in pairs]), rebuild(first, [two for _, two in pairs])
+
+
+def rebuild(nest: Any, children: list[Any]) -> Any:
+    """A container like `nest` around other children."""
+    if isinstance(nest, Mapping):
+        return dict(zip(nest, children, strict=True))
+    return type(nest)(*children) if hasattr(nest, "_fields") else type(nest)(children)
+
+
+def folded_specs(rewards: Any, discounts: Any) -> tuple[Any, Any]:
+    """The specs of the n-step reward and the total discount. Both are always floats."""
+    rewards, discounts = broadcast_nests(rewards, discounts)
+    discounts = map_leaves(
+        lambda leaf: leaf if leaf.dtype.kind == "f" else specs.Array(leaf.shape, np.float32),
+        discounts,
+    )
+    partners = leaves(discounts)
+
+    def promote(reward: specs.Array) -> specs.Array:
+        discount = next(partners).spec
+        try:
+            shape = np.broadcast_shapes(reward.shape, discount.shape)
+        except ValueError:
+            raise UsageError(
+                f"A reward of {describe(reward)} and a discount of {describe(discount)} do not "
+                "broadcast. Give them one shape, or make one a scalar."
+            ) from None
+        return specs.Array(shape, np.result_type(reward.dtype, discount.dtype))
+
+    return map_leaves(promote, rewards), discounts
+
+
+def _merge_extras(environment: Mapping[str, Any], caller: Any) -> Any:
+    if is_empty(caller):
+        return map_leaves(plain_spec, environment)
+    if not environment:
+        return map_leaves(plain_spec, caller)
+    if not isinstance(caller, Mapping):
+        raise UsageError("extras_spec must be a dict, to merge with the environment's extras.")
+    if clashes := [name for name in caller if name in environment]:
+        raise UsageError(
+            f"The extra {clashes[0]!r} is in both extras_spec and the environment's spec. "
+            "Rename yours."
+        )
+    return map_leaves(plain_spec, {**caller, **environment})
+
+
+def with_return(extras: Any, episode_return: Any) -> dict[str, Any]:
+    if is_empty(extras):
+        return {EPISODE_RETURN: episode_return}
+    if not isinstance(extras, Mapping) or EPISODE_RETURN in extras:
+        raise UsageError(
+            f"episode_return=True adds the extra {EPISODE_RETURN!r}, so your own extras must be "
+            "a dict without that name."
+        )
+    return {**extras, EPISODE_RETURN: episode_return}
+
+
+def keyed_extras(extras: Any, keys: Mapping[Any, str]) -> Any:
+    """The extras with agent ids turned into keys, in each entry that is a dict by agent."""
+    if not isinstance(extras, Mapping):
+        return extras
+    return {
+        keys.get(name, name): {keys[agent]: value for agent, value in entry.items()}
+        if _is_by_agent(entry, keys)
+        else entry
+        for name, entry in extras.items()
+    }
+
+
+def own_extras(extras: Any, key: str, team: Container[str]) -> Any:
+    """One agent's share of keyed extras: its part of each dict by agent, and all the rest."""
+    if not isinstance(extras, Mapping):
+        return extras
+    own = {}
+    for name, entry in extras.items():
+        if not _is_by_agent(entry, team):
+            own[name] = entry
+        elif key in entry:
+            own[name] = entry[key]
+    return own
+
+
+def _is_by_agent(entry: Any, team: Container[Any]) -> bool:
+    return isinstance(entry, Mapping) and all(agent in team for agent in entry)
