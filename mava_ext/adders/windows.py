@@ -1,0 +1,136 @@
+"""From one environment's consecutive steps to rows of replay: one n-step window for each step.
+
+Written for both NumPy and JAX, so every loop makes its rows here.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from mava_ext.adders.nstep import fold
+from mava_ext.specs.arrays import Array, Frame, TeamBatch, TeamStep, Transition
+from mava_ext.specs.features import Features
+
+
+@dataclasses.dataclass(frozen=True)
+class GroupRule:
+    n_step: int
+    discount: float
+    features: Features | None = None
+    """Set for skill learners."""
+    returns: Literal["agent", "team"] | None = None
+    """Set for SMERL, whose rows carry the return of their finished episode."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Windows:
+    groups: Sequence[GroupRule]
+    turn_based: bool = False
+    aligned: bool = False
+    """Whether all agents' windows in a row must end together, as a central critic needs."""
+
+    @property
+    def whole_episodes(self) -> bool:
+        """Whether a row cannot be made until its episode has ended."""
+        return self.turn_based or any(rule.returns for rule in self.groups)
+
+    @property
+    def lookahead(self) -> int:
+        """Otherwise, how many later steps a row needs."""
+        return max(rule.n_step for rule in self.groups) - 1
+
+    def __call__(self, steps: TeamStep, count: int, xp: Any = np) -> TeamBatch:
+        """The rows that start at the first `count` of `steps`, whose leaves are [T, ...].
+
+        The steps may span episodes, unless the game is turn-based.
+        """
+        over = steps.outcome.over
+        totals = _episode_totals(steps.outcome, count, xp)
+        if self.turn_based:
+            steps, over = _own_moves(steps), np.zeros_like(over)
+        cuts = [over[:, None] | view.done for view in steps.outcome.groups]
+        if self.aligned:
+            changes = [
+                (before.acting != after.acting).any(axis=-1)
+                for before, after in zip(steps.frame.groups, steps.outcome.groups, strict=True)
+            ]
+            cut = over | xp.stack(changes).any(axis=0)
+            cuts = [xp.broadcast_to(cut[:, None], own.shape) for own in cuts]
+
+        groups, ends = zip(
+            *(self._group(steps, g, cuts[g], totals, count, xp) for g in range(len(self.groups))),
+            strict=True,
+        )
+        return TeamBatch(groups, steps.frame.state[:count], steps.outcome.state[ends[0][:, 0]])
+
+    def _group(
+        self, steps: TeamStep, g: int, cut: Array, totals: Any, count: int, xp: Any
+    ) -> tuple[Transition, Array]:
+        """One group's transitions [count, N, ...], and the step at which each one ends."""
+        rule, before, after = self.groups[g], steps.frame.groups[g], steps.outcome.groups[g]
+        valid, agents = before.acting[:count], np.arange(before.acting.shape[1])
+        times = np.minimum(np.arange(rule.n_step)[:, None] + np.arange(count), len(cut) - 1)
+        cut_earlier = xp.cumsum(cut[times], axis=0) - cut[times]
+        inside = cut_earlier == 0  # [n, count, N]
+        end = np.arange(count)[:, None] + inside.sum(axis=0) - 1
+        end = xp.minimum(end, len(cut) - 1)
+
+        folded = fold(after.reward[times], after.discount[times], inside, rule.discount, xp)
+        extras = {"valid": valid}
+        if rule.features:
+            first = rule.features(steps.frame.groups, xp)[None, :count]
+            # Past its end a window repeats its last step, so no change spans a reset.
+            reached = xp.minimum(times[..., None], end)
+            later = rule.features(steps.outcome.groups, xp)[reached, agents]
+            extras["features"] = xp.moveaxis(xp.concatenate([first, later]), 0, 2)
+            extras["weights"] = xp.moveaxis(folded.weights, 0, 2)
+            extras["skill"] = steps.skills[g][:count]
+        if rule.returns:
+            scores, moves, team = totals
+            own = rule.returns == "agent"
+            extras["episode_return"] = scores[g] if own else xp.broadcast_to(team, valid.shape)
+            extras["episode_length"] = moves[g]
+
+        goes_on = after.acting | (after.done & (after.discount > 0))
+        transition = Transition(
+            observations=jax.tree.map(lambda x: x[:count], before.observation),
+            actions=jax.tree.map(lambda x: x[:count], steps.actions[g]),
+            rewards=folded.reward,
+            discounts=folded.discount,
+            next_observations=jax.tree.map(lambda x: x[end, agents], after.observation),
+            extras=extras,
+            next_extras={"valid": goes_on[end, agents]},
+        )
+        return transition, end
+
+
+def _episode_totals(outcome: Frame, count: int, xp: Any) -> tuple[list[Array], list[Array], Array]:
+    """Each group's returns and lengths, and the team's mean return, at each step's episode end."""
+    times = np.arange(len(outcome.over))
+    endings = xp.sort(xp.where(outcome.over, times, times[-1]))
+    ends = endings[xp.minimum(xp.cumsum(outcome.over) - outcome.over, times[-1])[:count]]
+    scores = [view.score[ends] for view in outcome.groups]
+    moves = [view.moves[ends] for view in outcome.groups]
+    played = xp.concatenate(moves, axis=-1) > 0
+    total = (xp.concatenate(scores, axis=-1) * played).sum(axis=-1, keepdims=True)
+    team = total / xp.maximum(played.sum(axis=-1, keepdims=True), 1)
+    return scores, moves, team.astype(np.float32)
+
+
+def _own_moves(steps: TeamStep) -> TeamStep:
+    """A turn-based episode, rearranged so that step k holds each agent's k-th move and its result."""
+
+    def gather(rows: Any, chosen: Array) -> Any:
+        order = np.argsort(~chosen, axis=0, kind="stable")
+        return jax.tree.map(lambda x: x[order, np.arange(chosen.shape[1])], rows)
+
+    begun, ended = [], []
+    for g, (before, after) in enumerate(zip(steps.frame.groups, steps.outcome.groups, strict=True)):
+        begun.append(gather((before, steps.actions[g], steps.skills[g]), before.acting))
+        ended.append(gather(after, (after.acting | after.done) & (after.moves > 0)))
+    views, actions, skills = zip(*begun, strict=True)
+    frame, outcome = steps.frame._replace(groups=views), steps.outcome._replace(groups=tuple(ended))
+    return TeamStep(frame, actions, skills, outcome)

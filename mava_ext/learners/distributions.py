@@ -1,0 +1,81 @@
+"""The two parts of a policy: a squashed Gaussian, and masked choices."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from mava_ext.specs.arrays import Array
+
+# Finite, so that 0 * illegal is 0 and an empty mask gives no NaN.
+_ILLEGAL = -1e30
+
+
+def tanh_log_jacobian(u: Array) -> Array:
+    """sum log(1 - tanh(u)^2), in a form that stays exact where tanh rounds to 1."""
+    return (2.0 * (jnp.log(2.0) - u - jax.nn.softplus(-2.0 * u))).sum(axis=-1)
+
+
+def normal_log_density(x: Array) -> Array:
+    return (-0.5 * x**2 - 0.5 * jnp.log(2.0 * jnp.pi)).sum(axis=-1)
+
+
+class TanhGaussian(NamedTuple):
+    mean: Array  # [B, C], before the tanh
+    log_std: Array
+
+    def sample(self, key: Array) -> tuple[Array, Array]:
+        """A reparameterised action [B, C], and its log-density [B]."""
+        noise = jax.random.normal(key, self.mean.shape)
+        u = self.mean + jnp.exp(self.log_std) * noise
+        log_density = normal_log_density(noise) - self.log_std.sum(axis=-1) - tanh_log_jacobian(u)
+        return jnp.tanh(u), log_density
+
+    def mode(self) -> Array:
+        return jnp.tanh(self.mean)
+
+
+class Choices(NamedTuple):
+    """One independent choice in each of H heads, among its legal options."""
+
+    logits: Array  # [..., H, M]
+    mask: Array
+
+    @classmethod
+    def uniform(cls, mask: Array) -> "Choices":
+        return cls(jnp.zeros(mask.shape), mask)
+
+    @property
+    def _masked(self) -> Array:
+        return jnp.where(self.mask, self.logits, _ILLEGAL)
+
+    @property
+    def log_probs(self) -> Array:
+        """0 in place of -inf for illegal options."""
+        return jnp.where(self.mask, jax.nn.log_softmax(self._masked), 0.0)
+
+    def sample(self, key: Array) -> Array:
+        if self.logits.shape[-1] == 1:
+            return self.mode()
+        return jax.random.categorical(key, self._masked).astype(jnp.int32)
+
+    def mode(self) -> Array:
+        return jnp.argmax(self._masked, axis=-1).astype(jnp.int32)
+
+    def expectation(self, values: Array) -> Array:
+        """The exact mean of a value that is a sum over heads, from its terms [..., H, M]."""
+        return (jax.nn.softmax(self._masked) * jnp.where(self.mask, values, 0.0)).sum(axis=(-2, -1))
+
+    def entropy(self) -> Array:
+        return -self.expectation(self.log_probs)
+
+    def log_normaliser(self) -> Array:
+        """logsumexp over all legal combinations; 0 for a head with none."""
+        per_head = jax.nn.logsumexp(self._masked, axis=-1)
+        return jnp.where(self.mask.any(axis=-1), per_head, 0.0).sum(axis=-1)
+
+
+def chosen(values: Array, discrete: Array) -> Array:
+    """The sum over heads of `values` [..., H, M] at the options `discrete` [..., H]."""
+    picked = discrete[..., None] == jnp.arange(values.shape[-1])
+    return jnp.where(picked, values, 0.0).sum(axis=(-2, -1))
