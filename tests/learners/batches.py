@@ -1,0 +1,91 @@
+"""Random batches, tiny networks and comparisons that the learners' tests share."""
+
+import jax
+import numpy as np
+
+from mava_ext.learners.networks import NetworkConfig
+from mava_ext.specs.arrays import Action, Layout, Observation, Transition
+
+TINY = NetworkConfig(hidden=(8,), conv_filters=(2,), conv_outputs=4)
+
+CONTINUOUS = Layout(vector=3, continuous=2)
+DISCRETE = Layout(vector=3, heads=(4,))
+HYBRID = Layout(vector=3, continuous=2, heads=(3, 2))
+
+
+def normal(rng, *shape):
+    return rng.normal(size=shape).astype(np.float32)
+
+
+def random_observation(rng, layout, *lead, masked=False):
+    """With `masked`, some options are illegal, but never all of a head's."""
+    mask = layout.blank_observation(*lead).mask
+    if masked:
+        draws = rng.random(mask.shape) * mask
+        mask = (draws > 0.5) | (draws == draws.max(axis=-1, keepdims=True))
+    images = tuple(rng.integers(0, 256, (*lead, *shape), np.uint8) for shape in layout.images)
+    return Observation(normal(rng, *lead, layout.vector), images, mask)
+
+
+def random_batch(layout, *lead, seed=0, masked=False):
+    """Valid rows with legal actions. `lead` is B for one learner, and B, N for a group."""
+    rng = np.random.default_rng(seed)
+    before, after = (random_observation(rng, layout, *lead, masked=masked) for _ in range(2))
+    actions = Action(
+        np.tanh(normal(rng, *lead, layout.continuous)),
+        (rng.random(before.mask.shape) * before.mask).argmax(axis=-1).astype(np.int32),
+    )
+    extras, next_extras = ({"valid": np.ones(lead, bool)} for _ in range(2))
+    if layout.context:
+        extras["context"], next_extras["context"] = normal(rng, 2, *lead, layout.context)
+    # A termination, a single step and a longer window, in turn.
+    discounts = np.resize(np.float32([0.0, 1.0, 0.81]), lead)
+    return Transition(before, actions, normal(rng, *lead), discounts, after, extras, next_extras)
+
+
+def with_extras(batch, **extras):
+    return batch._replace(extras=batch.extras | extras)
+
+
+def fresh(init, seed=0):
+    """What `init(key)` would start from, compiled as a whole, which is far quicker."""
+    return jax.jit(init)(jax.random.key(seed))
+
+
+def randomised(params, seed=0, scale=0.5):
+    """Parameters of the same shapes, with no zero bias to hide a mistake. Shapes alone will do."""
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(lambda x: scale * normal(rng, *x.shape), params)
+
+
+def numpy_mlp(params, name, x):
+    """The dense layers `name_0`, `name_1`, ... on one sample, in float64."""
+    x, i = np.asarray(x, np.float64), 0
+    while layer := params.get(f"{name}_{i}"):
+        x = (np.maximum(x, 0) if i else x) @ np.asarray(layer["w"]) + np.asarray(layer["b"])
+        i += 1
+    assert i, f"no layer {name}_0 among {list(params)}"
+    return x
+
+
+def row(tree, index):
+    return jax.tree.map(lambda x: np.asarray(x)[index], tree)
+
+
+def assert_same(actual, expected, tolerance=0.0):
+    """Equal structure, shapes and values. NaN equals nothing."""
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    found = jax.tree_util.tree_leaves_with_path(actual)
+    for (path, x), y in zip(found, jax.tree.leaves(expected), strict=True):
+        name = jax.tree_util.keystr(path)
+        assert np.shape(x) == np.shape(y), name
+        np.testing.assert_allclose(x, y, tolerance, tolerance, equal_nan=False, err_msg=name)
+
+
+def differs(a, b):
+    pairs = zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True)
+    return any(not np.array_equal(x, y) for x, y in pairs)
+
+
+def all_finite(tree):
+    return all(np.isfinite(x).all() for x in jax.tree.leaves(tree))
