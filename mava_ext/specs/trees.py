@@ -1,6 +1,7 @@
 """Nests of `dm_env` specs: their leaves, and their JSON form."""
 
 import collections
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -41,7 +42,7 @@ class Leaf(NamedTuple):
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.spec.shape))
+        return int(math.prod(self.spec.shape))
 
 
 def leaves(nest: Any, path: tuple[Any, ...] = (), name: str = "") -> Iterator[Leaf]:
@@ -68,11 +69,15 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     return function(nest)
 
 
+def _is_uniform(bound: np.ndarray) -> bool:
+    return bound.size > 0 and bool((bound == bound[0]).all())
+
+
 def _bound_to_json(bound: np.ndarray) -> Any:
-    values = np.asarray(bound).ravel().tolist()
+    uniform = _is_uniform(bound)
     # Strict JSON has no infinity.
-    values = [value if np.isfinite(value) else str(value) for value in values]
-    return values[0] if len(set(values)) == 1 else values
+    values = [v if math.isfinite(v) else str(v) for v in (bound[:1] if uniform else bound).tolist()]
+    return values[0] if uniform else values
 
 
 def _bound_from_json(data: Any, shape: tuple[int, ...], dtype: str) -> np.ndarray:
@@ -142,7 +147,7 @@ def describe(nest: Any) -> str:
 
 
 def _describe_bound(bound: np.ndarray) -> str:
-    values = [f"{value:g}" for value in bound.tolist()]
-    if len(set(values)) == 1:
+    values = [f"{value:g}" for value in bound[:6].tolist()]
+    if _is_uniform(bound):
         return values[0]
-    return "(" + " ".join(values[:6]) + (" ..." if len(values) > 6 else "") + ")"
+    return "(" + " ".join(values) + (" ..." if bound.size > 6 else "") + ")"

@@ -1,0 +1,200 @@
+"""The boundary: what environments say is checked, cast and copied here, once."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mava_ext.envs.base import Moment, TeamEnv
+from mava_ext.errors import TrainingError, UsageError
+from mava_ext.specs.actions import action_at
+from mava_ext.specs.arrays import Action, Frame, Observation, View
+from mava_ext.specs.codec import GroupCodec, TeamCodec
+from mava_ext.specs.ids import AgentId
+from mava_ext.specs.observations import read_leaf
+from mava_ext.specs.team import TeamSpec
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class _Group:
+    """The working arrays of one group, [E, N, ...]."""
+
+    def __init__(self, codec: GroupCodec, count: int) -> None:
+        shape = (count, len(codec.agents))
+        self.codec, self.values = codec, codec.blank_values(*shape)
+        self.acting, self.done, self.ended = (np.zeros(shape, bool) for _ in range(3))
+        self.reward, self.discount = np.zeros(shape, np.float32), np.ones(shape, np.float32)
+        self.score, self.moves = np.zeros(shape), np.zeros(shape, np.int32)
+
+    def clear_events(self, rows: int | slice) -> None:
+        self.done[rows], self.reward[rows], self.discount[rows] = False, 0, 1
+
+    def clear_episode(self, e: int) -> None:
+        self.clear_events(e)
+        for array in (self.ended, self.score, self.moves, *self.values[:-1]):
+            array[e] = 0
+        self.values[-1][e] = True
+
+
+class FrameBuilder:
+    """Gathers the moments of `count` environments, and gives them as one fresh `Frame`."""
+
+    def __init__(self, codec: TeamCodec, spec: TeamSpec, count: int) -> None:
+        """`spec` is the environment's own, whose ids a codec loaded from a file may not share."""
+        if differences := codec.spec.differences(spec):
+            raise UsageError(f"The environment does not fit the team: {'; '.join(differences)}.")
+        if codec.state and spec.state is None:
+            raise UsageError(
+                "The team's critics read a global state, which this environment lacks."
+            )
+        by_key = {key: codec.places[agent] for agent, key in codec.spec.keys.items()}
+        self._places = {agent: by_key[key] for agent, key in spec.keys.items()}
+        self._groups = [_Group(group, count) for group in codec.groups]
+        self._state_codec = codec.state
+        leaves = codec.state.leaves if codec.state else []
+        self._state = [np.zeros((count, *leaf.spec.shape), leaf.spec.dtype) for leaf in leaves]
+        self._over = np.zeros(count, bool)
+        self.steps = [0] * count
+        """How many steps each environment has taken in its episode."""
+
+    def begin_episode(self, e: int) -> None:
+        self.steps[e] = 0
+        for group in self._groups:
+            group.clear_episode(e)
+
+    def begin_step(self, actions: tuple[Action, ...], active: np.ndarray) -> list[Any]:
+        """Counts the moves of the `active` environments, and decodes each group's actions."""
+        decoded = []
+        for group, given in zip(self._groups, actions, strict=True):
+            action = Action(np.asarray(given.continuous), np.asarray(given.discrete))
+            moving = group.acting & active[:, None]
+            if action.continuous.size:
+                for e, i in _rows(moving & np.isnan(action.continuous).any(-1)):
+                    raise TrainingError(f"{self._at(group, e, i)}: the policy's action is NaN.")
+            group.moves += moving
+            group.clear_events(slice(None))
+            decoded.append(group.codec.actions.decode(action))
+        return decoded
+
+    def actions_for(self, e: int, moment: Moment, decoded: list[Any]) -> dict[AgentId, Any]:
+        actions = {}
+        for agent in moment.acting:
+            g, i = self._places[agent]
+            actions[agent] = action_at(decoded[g], (e, i))
+        return actions
+
+    def write(self, e: int, moment: Moment, env: TeamEnv) -> None:
+        """Copies `moment` at once, since the environment may reuse its arrays."""
+        for group in self._groups:
+            group.acting[e] = False
+        for agent in moment.finished:
+            self._write_agent(e, agent, moment, finished=True)
+        for agent in moment.acting:
+            self._write_agent(e, agent, moment, finished=False)
+        self._over[e] = not moment.acting
+        if self._state_codec:
+            state = env.state()
+            for leaf, room in zip(self._state_codec.leaves, self._state, strict=True):
+                try:
+                    room[e] = read_leaf(leaf, state, "state")
+                except (UsageError, TrainingError) as error:
+                    raise type(error)(f"At step {self.steps[e]}, the global {error}.") from None
+
+    def frame(self) -> Frame:
+        state = np.zeros((len(self._over), 0), np.float32)
+        if self._state_codec:
+            state = self._state_codec.encode(self._state, self._over.shape)[0]
+            for (e,) in _rows(~np.isfinite(state).all(-1)):
+                raise TrainingError(
+                    f"At step {self.steps[e]}, the global state is NaN or infinite."
+                )
+        return Frame(tuple(map(self._view, self._groups)), state, self._over.copy())
+
+    def _write_agent(self, e: int, agent: AgentId, moment: Moment, finished: bool) -> None:
+        if agent not in self._places:
+            raise UsageError(
+                f"Agent {agent!r} appears at step {self.steps[e]}, but the environment did not "
+                "announce it. List every agent that can appear in possible_agents."
+            )
+        g, i = self._places[agent]
+        group, index = self._groups[g], (e, i)
+        try:
+            if group.ended[index]:
+                raise UsageError(
+                    "it is listed again after it finished in this episode. Give each new life "
+                    "an id of its own in possible_agents"
+                )
+            observation = moment.observations.get(agent)
+            if observation is not None:
+                group.codec.read(observation, moment.infos.get(agent), group.values, index)
+            elif not finished:  # One that has finished keeps the last that it saw.
+                raise UsageError("observation is missing, though the agent must act")
+            reward = _number(moment.rewards.get(agent, 0.0), "reward")
+            if agent in moment.discounts:
+                group.discount[index] = discount = _number(moment.discounts[agent], "discount")
+                if not 0 <= discount <= 1:
+                    raise UsageError(f"discount is {discount}, which is outside [0, 1]")
+        except (UsageError, TrainingError) as error:
+            raise type(error)(f"{self._at(group, e, i)}: {error}.") from None
+        group.reward[index] = reward
+        group.score[index] += reward
+        if finished:
+            group.done[index] = group.ended[index] = True
+        else:
+            group.acting[index] = True
+
+    def _view(self, group: _Group) -> View:
+        observation = group.codec.encode(group.values)
+        self._check_finite(group, observation)
+        self._mend_masks(group, observation.mask)
+        return View(
+            observation,
+            acting=group.acting.copy(),
+            done=group.done.copy(),
+            reward=group.reward.copy(),
+            discount=group.discount.copy(),
+            score=group.score.astype(np.float32),
+            moves=group.moves.copy(),
+        )
+
+    def _check_finite(self, group: _Group, observation: Observation) -> None:
+        if np.isfinite(observation.vector).all():
+            return
+        e, i = next(_rows(~np.isfinite(observation.vector).all(-1)))
+        found = zip(group.codec.observations.leaves, group.values, strict=False)
+        name = next(leaf.name for leaf, room in found if not (abs(room[e, i]) <= _LARGEST).all())
+        field = f"observation.{name}" if name else "observation"
+        raise TrainingError(f"{self._at(group, e, i)}: {field} is NaN or infinite.")
+
+    def _mend_masks(self, group: _Group, mask: np.ndarray) -> None:
+        """An agent that need not act may have no legal action, but a softmax needs one."""
+        if group.values[-1].all():
+            return
+        empty = ~mask.any(-1)
+        for e, i in _rows(group.acting & empty.any(-1)):
+            raise UsageError(
+                f"{self._at(group, e, i)}: action_mask allows no action, but the agent must act. "
+                "Finish the agent, or give it an action that does nothing."
+            )
+        mask |= empty[..., None] & group.codec.layout.options
+
+    def _at(self, group: _Group, e: int, i: int) -> str:
+        return f"Agent {group.codec.keys[i]!r} at step {self.steps[e]} of its episode"
+
+
+def _rows(flags: np.ndarray) -> Iterator[tuple[int, ...]]:
+    return zip(*flags.nonzero(), strict=True)
+
+
+def _number(value: Any, field: str) -> float:
+    if not isinstance(value, float | int):
+        array = np.asarray(value, object if isinstance(value, list | tuple) else None)
+        value = array.item() if array.size == 1 else array
+        if not isinstance(value, float | int):
+            found = repr(value) if array.size == 1 else f"of shape {array.shape}"
+            raise UsageError(f"{field} is {found[:80]}, but it must be one number")
+    if not abs(value) <= _LARGEST:
+        raise TrainingError(f"{field} is {'NaN' if math.isnan(value) else 'infinite'}")
+    return float(value)

@@ -1,0 +1,194 @@
+"""Ways to build an environment. Each can be pickled, and imports nothing until it is used."""
+
+import abc
+import dataclasses
+import hashlib
+import importlib
+import sys
+from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar
+
+import gymnasium
+
+from mava_ext._extras import require
+from mava_ext.errors import UsageError, suggest
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe(abc.ABC):
+    name: str
+    """The canonical ENV string."""
+    takes_render_mode: ClassVar[bool] = True
+    published: ClassVar[bool] = True
+    """Whether the code is a library's, so that a failure to build points at the arguments."""
+
+    @abc.abstractmethod
+    def factory(self) -> Callable[..., Any]: ...
+
+    def constructor(self) -> Callable[..., Any]:
+        """The callable whose signature names the arguments."""
+        return self.factory()
+
+
+@dataclasses.dataclass(frozen=True)
+class FromObject(Recipe):
+    """A factory, or an environment to copy."""
+
+    target: Any
+    published = False
+
+    def factory(self) -> Callable[..., Any]:
+        return _factory_for(self.target)
+
+
+@dataclasses.dataclass(frozen=True)
+class FromCode(Recipe):
+    """A name in a module, or in the file at an absolute path."""
+
+    home: str
+    attribute: str
+    published = False
+
+    def factory(self) -> Callable[..., Any]:
+        target = load_file(Path(self.home)) if self.home.endswith(".py") else load_module(self.home)
+        for part in self.attribute.split("."):
+            if not hasattr(target, part):
+                names = [k for k, v in vars(target).items() if callable(v) and k[0] != "_"]
+                raise UsageError(f"{self.home} has no {self.attribute!r}. {suggest(part, names)}")
+            target = getattr(target, part)
+        return _factory_for(target)
+
+
+@dataclasses.dataclass(frozen=True)
+class FromZoo(Recipe):
+    """A module such as `mpe2.simple_spread_v4`."""
+
+    module: str
+
+    def factory(self) -> Callable[..., Any]:
+        module = importlib.import_module(self.module)
+        return getattr(module, "parallel_env", module.env)
+
+    def constructor(self) -> Callable[..., Any]:
+        return getattr(importlib.import_module(self.module), "raw_env", self.factory())
+
+
+@dataclasses.dataclass(frozen=True)
+class FromRegistry(Recipe):
+    """An entry of Gymnasium's or PettingZoo's registry, which a worker's own may lack."""
+
+    entry: Any
+
+    def factory(self) -> Callable[..., Any]:
+        return self.entry.make
+
+    def constructor(self) -> Callable[..., Any]:
+        creator = self.entry.entry_point
+        return (
+            creator if callable(creator) else gymnasium.envs.registration.load_env_creator(creator)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class FromMaMuJoCo(Recipe):
+    scenario: str
+    partition: str | None
+
+    def factory(self) -> Callable[..., Any]:
+        make = self.constructor()
+
+        def build(**args: Any) -> Any:
+            try:
+                return make(self.scenario, self.partition, **args)
+            except Exception as error:
+                # It raises a plain Exception for a partition that it does not know.
+                if type(error) not in (Exception, NotImplementedError):
+                    raise
+                raise UsageError(
+                    f"MaMuJoCo cannot build {self.name!r}: {error}. The form is "
+                    "mamujoco/<scenario>-<partition>, such as mamujoco/HalfCheetah-2x3."
+                ) from error
+
+        return build
+
+    def constructor(self) -> Callable[..., Any]:
+        require("mujoco", "mujoco")
+        return require("gymnasium_robotics", "mujoco").mamujoco_v1.parallel_env
+
+
+@dataclasses.dataclass(frozen=True)
+class FromJax(Recipe):
+    """A function of one of this package's JAX modules, and its leading arguments."""
+
+    module: str
+    function: str
+    leading: tuple[str, ...] = ()
+    takes_render_mode = False
+
+    def factory(self) -> Callable[..., Any]:
+        return lambda **args: self.constructor()(*self.leading, **args)
+
+    def constructor(self) -> Callable[..., Any]:
+        return getattr(importlib.import_module(f"mava_ext.envs.{self.module}"), self.function)
+
+
+def is_instance(env: Any) -> bool:
+    """Whether `env` is an object that is already built, as opposed to a name or a factory."""
+    if isinstance(env, str | type):
+        return False
+    return hasattr(env, "step") or not callable(env)
+
+
+def _factory_for(target: Any) -> Callable[..., Any]:
+    if not is_instance(target):
+        return target
+
+    def copy() -> Any:
+        try:
+            return deepcopy(target)
+        except Exception as error:
+            raise UsageError(
+                f"This {type(target).__name__} cannot be copied ({error}), and several are needed. "
+                "Pass a function that builds it instead."
+            ) from error
+
+    return copy
+
+
+def load_module(name: str) -> ModuleType:
+    # `python -m mava_ext` finds modules in the working folder, so `mava-ext` should too.
+    _search_also(Path.cwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise UsageError(
+            f"There is no module {name!r}. Install it, or give a file as path/to/env.py:Name."
+        ) from error
+
+
+def load_file(path: Path) -> ModuleType:
+    """Runs the file once for each content, under a name that hides no other module."""
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}.")
+    source = path.read_bytes()
+    name = f"_mava_ext_env_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
+    if name not in sys.modules:
+        _search_also(path.parent)
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _search_also(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
