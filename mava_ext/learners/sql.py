@@ -1,0 +1,178 @@
+"""Soft Q-learning: the policy is proportional to exp Q, at temperature 1.
+
+The discrete part of an action is exact. The continuous part comes from a network that turns noise
+into samples, trained by amortised Stein variational gradient descent (SVGD).
+"""
+
+import math
+from typing import Annotated, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import pydantic
+
+from mava_ext._settings import Count, Fraction, Positive, Settings
+from mava_ext.errors import UsageError
+from mava_ext.learners.base import (
+    Key,
+    Learner,
+    Metrics,
+    Params,
+    Trainable,
+    follow,
+    masked_mean,
+    td_target,
+)
+from mava_ext.learners.distributions import Choices, chosen, tanh_log_jacobian
+from mava_ext.learners.networks import Network, NetworkConfig, critic_network, encode, mlp
+from mava_ext.specs.arrays import Action, Array, Layout, Observation, Transition
+
+_LEAST_BANDWIDTH = 1e-3
+
+
+class SQLConfig(Settings):
+    """Soft Q-learning, alone or under AQuaDem or a skill learner."""
+
+    learning_rate: Positive = 3e-4
+    """Adam's step size for the critic and the sampler."""
+    tau: Fraction = 5e-3
+    """How far the target critic moves toward the critic at each target update."""
+    target_update_every: Count = 1
+    """Updates between target updates."""
+    reward_scale: Positive = 1.0
+    """Multiplies every reward. The temperature is 1, so a larger scale makes a greedier policy."""
+    value_samples: Count = 16
+    """Uniform actions behind each estimate of a state's soft value."""
+    particles: Annotated[Count, pydantic.Field(ge=4)] = 16
+    """Samples for each state in the Stein gradient, half fixed and half moved. The greedy action
+    is the best of as many."""
+
+
+class SQLState(NamedTuple):
+    critic: Trainable
+    target: Params
+    sampler: Trainable  # without parameters if no part of the action is continuous
+    greedy_noise: Array  # [particles, C]
+
+
+def stein_direction(fixed: Array, scores: Array, moved: Array) -> Array:
+    """Where SVGD sends `moved` [J, B, C], given grad log p at the particles `fixed` [I, B, C]."""
+    offsets = moved - fixed[:, None]  # [I, J, B, C]
+    distances = (offsets**2).sum(axis=-1, keepdims=True)
+    median = jnp.median(distances, axis=(0, 1))
+    bandwidth = jnp.maximum(median / math.log(len(fixed)), _LEAST_BANDWIDTH)
+    kernel = jnp.exp(-distances / bandwidth)
+    return (kernel * (scores[:, None] + 2.0 * offsets / bandwidth)).mean(axis=0)
+
+
+def sampler_network(layout: Layout, config: NetworkConfig) -> Network:
+    """(observation, noise [P, B, C]) -> particles [P, B, C], before the tanh"""
+
+    def sampler(observation: Observation, noise: Array) -> Array:
+        if not layout.continuous:
+            return noise
+        seen = encode(observation, config)
+        x = jnp.concatenate([jnp.broadcast_to(seen, (len(noise), *seen.shape)), noise], axis=-1)
+        return mlp(x, (*config.hidden, layout.continuous), "sampler", config.precision)
+
+    return Network(sampler, layout.blank_observation(1), layout.blank_action(1, 1).continuous)
+
+
+class SQL(Learner):
+    def __init__(
+        self, layout: Layout, config: SQLConfig, network: NetworkConfig, discount: float
+    ) -> None:
+        if layout.context:
+            raise UsageError(
+                "sql acts through its critic, which therefore cannot see the other agents' "
+                "actions. Set central_critic=false, or use sac."
+            )
+        self.layout, self.config, self.discount = layout, config, discount
+        self.critic = critic_network(layout, network, members=1)
+        self.sampler = sampler_network(layout, network)
+        # With nothing continuous to sample, one empty sample is exact.
+        self._particles = config.particles if layout.continuous else 1
+        self._value_samples = config.value_samples if layout.continuous else 1
+
+    def init(self, key: Key) -> SQLState:
+        critic_key, sampler_key, noise_key = jax.random.split(key, 3)
+        critic, sampler = self.critic.init(critic_key), self.sampler.init(sampler_key)
+        noise = jax.random.normal(noise_key, (self._particles, self.layout.continuous))
+        return SQLState(Trainable.create(critic), critic, Trainable.create(sampler), noise)
+
+    def policy(self, state: SQLState) -> Params:
+        return state.critic.params, state.sampler.params, state.greedy_noise
+
+    def act(self, policy: Params, key: Key, observation: Observation, greedy: bool) -> Action:
+        critic, sampler, greedy_noise = policy
+        noise_key, choice_key = jax.random.split(key)
+        rows, size = len(observation.mask), self.layout.continuous
+        if greedy:
+            noise = jnp.repeat(greedy_noise[:, None], rows, axis=1)
+        else:
+            noise = jax.random.normal(noise_key, (1, rows, size))
+        continuous = jnp.tanh(self.sampler(sampler, observation, noise))
+        choices = self.choices(critic, observation, continuous)
+        discrete = choices.mode() if greedy else choices.sample(choice_key)
+        best = chosen(choices.logits, discrete).argmax(axis=0), jnp.arange(rows)
+        return Action(continuous[best], discrete[best])
+
+    def update(self, state: SQLState, key: Key, batch: Transition) -> tuple[SQLState, Metrics]:
+        critic_key, sampler_key = jax.random.split(key)
+        config, sampler = self.config, state.sampler
+        critic, metrics = state.critic.descend(
+            lambda params: self.critic_loss(params, state.target, critic_key, batch),
+            config.learning_rate,
+        )
+        if self.layout.continuous:
+            sampler, sampler_metrics = sampler.descend(
+                lambda params: self.sampler_loss(params, state.critic.params, sampler_key, batch),
+                config.learning_rate,
+            )
+            metrics |= sampler_metrics
+        target = follow(state.target, critic, config.tau, config.target_update_every)
+        return SQLState(critic, target, sampler, state.greedy_noise), metrics
+
+    def choices(self, critic: Params, observation: Observation, continuous: Array) -> Choices:
+        """The policy over the discrete part, given each continuous part [..., B, C]."""
+        return Choices(self.critic(critic, observation, None, continuous)[0], observation.mask)
+
+    def soft_value(self, critic: Params, key: Key, observation: Observation) -> Array:
+        """The log of the integral of exp Q over all actions, by importance sampling."""
+        shape = (self._value_samples, len(observation.mask), self.layout.continuous)
+        tried = jax.random.uniform(key, shape, minval=-1.0, maxval=1.0)
+        q = self.choices(critic, observation, tried).log_normaliser()
+        log_volume = self.layout.continuous * math.log(2.0)
+        return jax.nn.logsumexp(q, axis=0) - math.log(self._value_samples) + log_volume
+
+    def critic_loss(
+        self, params: Params, target: Params, key: Key, batch: Transition
+    ) -> tuple[Array, Metrics]:
+        valid, (continuous, discrete) = batch.extras["valid"], batch.actions
+        v_next = self.soft_value(target, key, batch.next_observations)
+        wanted = td_target(batch, self.discount, v_next, self.config.reward_scale)
+        q = chosen(self.choices(params, batch.observations, continuous).logits, discrete)
+        loss = masked_mean(0.5 * (q - wanted) ** 2, valid)
+        return loss, {"critic_loss": loss, "q": masked_mean(q, valid)}
+
+    def sampler_loss(
+        self, params: Params, critic: Params, key: Key, batch: Transition
+    ) -> tuple[Array, Metrics]:
+        """A surrogate, whose gradient moves each particle along its Stein direction."""
+        observation, valid = batch.observations, batch.extras["valid"]
+
+        # Particles, kernel and Jacobian all live before the tanh. Adding the Jacobian to a
+        # gradient taken after it would crowd the samples toward 0.
+        def log_density(u: Array) -> Array:
+            q = self.choices(critic, observation, jnp.tanh(u)).log_normaliser()
+            return (q + tanh_log_jacobian(u)).sum()
+
+        noise = jax.random.normal(key, (self._particles, len(valid), self.layout.continuous))
+        half = self._particles // 2
+        fixed = self.sampler(jax.lax.stop_gradient(params), observation, noise[:half])
+        moved = self.sampler(params, observation, noise[half:])
+        scores = jax.grad(log_density)(fixed)
+        direction = stein_direction(fixed, scores, jax.lax.stop_gradient(moved))
+        loss = -masked_mean((direction * moved).sum(axis=-1).mean(axis=0), valid)
+        spread = jnp.tanh(fixed).std(axis=0).mean(axis=-1)
+        return loss, {"action_spread": masked_mean(spread, valid)}
