@@ -160,5 +160,10 @@ class SAC(Learner):
         gaussian, choices = self.actor(actor, observation)
         action, log_density = gaussian.sample(key)
         values = self.critic(critic, observation, context, action)
-        q = choices.expectation(jnp.minimum(values[0], values[1]))
+        if len(self.layout.heads) == 1:
+            q = choices.expectation(jnp.minimum(values[0], values[1]))
+        else:
+            # Critics that agree on a value may split it differently between heads, so the lower
+            # of each term would stay too low for ever.
+            q = choices.expectation(values).min(axis=0)
         return q, jnp.stack([-log_density, choices.entropy()], axis=-1), action
