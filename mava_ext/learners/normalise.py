@@ -30,7 +30,7 @@ class Moments(NamedTuple):
         variance = (w * (x - mean) ** 2).sum(axis=0)
         share, shift = added / jnp.maximum(self.rows + added, 1e-30), mean - self.mean
         return Moments(
-            jnp.minimum(self.rows + added, horizon),
+            jnp.where(added > 0, jnp.minimum(self.rows + added, horizon), self.rows),
             self.mean + share * shift,
             (1 - share) * (self.variance + share * shift**2) + share * variance,
         )

@@ -131,6 +131,8 @@ class Skilled(Learner):
 
         steps = SkillSteps.first_of(recent if self.model.fits_recent else extras)
         model, metrics = self.model.update(state.model, steps)
+        # With no step to learn from, Adam's momentum would still move the model.
+        model = jax.tree.map(lambda *pair: jnp.where(steps.valid.any(), *pair), model, state.model)
         per_step = self.model.reward(state.model, reward_key, extras["features"], skill)
         metrics["skill_reward"] = masked_mean(per_step[:, 0], SkillSteps.first_of(extras).valid)
         paid = (weights > 0) & skill.any(axis=-1, keepdims=True)
