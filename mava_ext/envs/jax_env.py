@@ -1,0 +1,65 @@
+"""The protocol for an environment written in JAX."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mava_ext.specs.arrays import Array
+from mava_ext.specs.ids import AgentId
+from mava_ext.specs.team import TeamSpec
+
+ByAgent = Mapping[AgentId, Any]
+
+
+class JaxStep(NamedTuple):
+    """What `JaxEnv.step` returns. Each of the last three is a dict, or one value for everyone."""
+
+    state: Any
+    observations: ByAgent
+    rewards: ByAgent | Array
+    terminated: ByAgent | Array
+    """The agent's life ends here, and nothing follows."""
+    truncated: ByAgent | Array = False
+    """The agent's life is cut short. `episode_limit` needs no flag."""
+
+
+class JaxEnv(abc.ABC):
+    """One copy of an environment, as pure functions that can be compiled and batched.
+
+    Every agent starts the episode, and all move at once. An agent's life ends at its first flag.
+    It keeps its place in every dict: the environment should ignore its actions from then on, and
+    the library ignores what is said about it. The episode is over when nobody is left.
+    """
+
+    is_jax_env = True
+    spec: TeamSpec
+    episode_limit: int
+    """The library truncates every episode after this many steps."""
+    traced: tuple[str, ...] = ()
+    """Array attributes that the host passes as arguments, so new values need no compilation."""
+
+    @abc.abstractmethod
+    def reset(self, key: Array) -> tuple[Any, ByAgent]:
+        """A new state, which is any pytree of arrays, and each agent's observation."""
+
+    @abc.abstractmethod
+    def step(self, key: Array, state: Any, actions: ByAgent) -> JaxStep:
+        """Moves the whole team once. It never resets."""
+
+    def action_masks(self, state: Any) -> ByAgent:
+        """For agents with illegal actions, a flag for each option: true where it is legal."""
+        return {}
+
+    def global_state(self, state: Any) -> Any:
+        """What a central critic sees. Called only if `spec.state` is set."""
+        return None
+
+    def infos(self, state: Any) -> ByAgent:
+        """For any of the agents, a dict of arrays to show on the host. Learners never see it."""
+        return {}
+
+    def render(self, state: Any) -> np.ndarray | None:
+        """An RGB picture of a state of NumPy arrays. It is not compiled."""
+        return None

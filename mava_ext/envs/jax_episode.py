@@ -1,0 +1,233 @@
+"""One copy of a `JaxEnv`, checked and cast, with the lives of its agents and its time limit.
+
+Agents are in the spec's order, along an axis A or in tuples: JAX would sort the keys of a dict.
+"""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mava_ext.envs.jax_env import JaxEnv, JaxStep
+from mava_ext.errors import UsageError
+from mava_ext.specs.arrays import Array
+from mava_ext.specs.ids import AgentId
+from mava_ext.specs.team import TeamSpec
+from mava_ext.specs.trees import leaves, map_leaves
+
+
+class EpisodeState(NamedTuple):
+    inner: Any  # the environment's own state
+    alive: Array  # bool [A]
+    time: Array  # int32
+
+
+class Signals(NamedTuple):
+    """What the environment says at one moment."""
+
+    observations: tuple[list[Array], ...]  # the leaves of each agent's observation
+    masks: tuple[Array | None, ...]  # flat flags, from `action_masks`
+    state: list[Array]  # the leaves of the global state, if asked for
+    rewards: Array  # float32 [A]; 0 for agents that were gone already
+    done: Array  # bool [A]: its life has just ended
+    terminated: Array  # bool [A]: and nothing follows
+
+
+class JaxEpisode:
+    """Pure `reset` and `step` whose outputs have the spec's shapes and dtypes, or a UsageError."""
+
+    def __init__(self, env: JaxEnv, limit: int | None = None, with_state: bool = True) -> None:
+        name = type(env).__name__
+        if not isinstance(env, JaxEnv):
+            raise UsageError(f"{name} must derive from mava_ext.envs.jax_env.JaxEnv.")
+        if not isinstance(getattr(env, "spec", None), TeamSpec):
+            raise UsageError(f"{name}.spec must be a mava_ext.specs.TeamSpec.")
+        if env.spec.turn_based:
+            raise UsageError(f"{name} is turn-based, but a JaxEnv moves all its agents at once.")
+        own = check_count(getattr(env, "episode_limit", None), f"{name}.episode_limit")
+        self.limit = own if limit is None else min(own, check_count(limit, "episode_limit"))
+        self.env, self.spec = env, env.spec
+        self._with_state = with_state and env.spec.state is not None
+
+    def reset(self, key: Array) -> tuple[EpisodeState, Signals]:
+        inner, observations = self._reset(key)
+        inner = jax.tree.map(_cast, inner, self._inner_types)
+        nobody = jnp.zeros(len(self.spec.agents), bool)
+        sights = self._sights(inner, observations)
+        signals = Signals(*sights, nobody.astype(np.float32), nobody, nobody)
+        return EpisodeState(inner, ~nobody, jnp.zeros((), np.int32)), signals
+
+    def step(
+        self, key: Array, state: EpisodeState, actions: Sequence[Sequence[Array]]
+    ) -> tuple[EpisodeState, Signals]:
+        """`actions` holds the leaves of each agent's action."""
+        step = self._step(key, state.inner, actions)
+        inner = jax.tree.map(_cast, step.state, self._inner_types)
+        time = state.time + 1
+        terminated = state.alive & self._scalars(step.terminated, "terminated", bool)
+        truncated = self._scalars(step.truncated, "truncated", bool) | (time >= self.limit)
+        done = terminated | (state.alive & truncated)
+        rewards = jnp.where(state.alive, self._scalars(step.rewards, "reward", np.float32), 0)
+        signals = Signals(*self._sights(inner, step.observations), rewards, done, terminated)
+        return EpisodeState(inner, state.alive & ~done, time), signals
+
+    @cached_property
+    def idle_actions(self) -> list[list[np.ndarray]]:
+        """For each agent, the leaves of an action in its space."""
+        return [
+            [
+                np.clip(0, *leaf.bounds()).astype(jax_dtype(leaf.spec)).reshape(leaf.spec.shape)
+                for leaf in leaves(own.actions)
+            ]
+            for own in self.spec.agents.values()
+        ]
+
+    def _reset(self, key: Array) -> tuple[Any, Any]:
+        result = self.env.reset(key)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise UsageError("The environment's reset must return (state, observations).")
+        return result
+
+    def _step(self, key: Array, inner: Any, actions: Sequence[Sequence[Array]]) -> JaxStep:
+        by_agent = {
+            agent: nest_like(own.actions, values, lambda v, spec: jnp.asarray(v, jax_dtype(spec)))
+            for (agent, own), values in zip(self.spec.agents.items(), actions, strict=True)
+        }
+        result = self.env.step(key, inner, by_agent)
+        if not isinstance(result, tuple) or len(result) != len(JaxStep._fields):
+            raise UsageError(f"The environment's step must return ({', '.join(JaxStep._fields)}).")
+        return JaxStep(*result)
+
+    @cached_property
+    def _inner_types(self) -> Any:
+        """Types that hold the state both after `reset` and after `step`: 0 may become 0.5."""
+
+        def widened() -> Any:
+            key = jax.random.key(0)
+            first = self._reset(key)[0]
+            _check_arrays(first)
+            first = jax.tree.map(jnp.asarray, first)
+            second = self._step(key, first, self.idle_actions).state
+            forms: list[Any] = [jax.tree.structure(state) for state in (first, second)]
+            if forms[0] != forms[1]:
+                raise UsageError(
+                    f"The environment's state is {forms[0]} after reset, but {forms[1]} after "
+                    "step. Give both the same structure."
+                )
+            return jax.tree_util.tree_map_with_path(_widen, first, second)
+
+        return jax.eval_shape(widened)
+
+    def _sights(self, inner: Any, observations: Any) -> tuple[Any, Any, Any]:
+        seen = tuple(
+            _read(own.observations, *self._entry(observations, agent, "observation"))
+            for agent, own in self.spec.agents.items()
+        )
+        masks = self.env.action_masks(inner)
+        if not isinstance(masks, Mapping) or any(agent not in self.spec.agents for agent in masks):
+            raise UsageError("The environment's action_masks must return a dict by agent id.")
+        flags = tuple(self._mask(masks, agent) for agent in self.spec.agents)
+        if not self._with_state:
+            return seen, flags, []
+        return seen, flags, _read(self.spec.state, self.env.global_state(inner), "global_state")
+
+    def _mask(self, masks: Any, agent: AgentId) -> Array | None:
+        if masks.get(agent) is None:
+            return None
+        mask, label = self._entry(masks, agent, "action_mask")
+        choices = (a for a in leaves(self.spec.agents[agent].actions) if a.spec.dtype.kind != "f")
+        size = sum(int(np.sum(1.0 + leaf.bounds()[1] - leaf.bounds()[0])) for leaf in choices)
+        return flat_mask(mask, size, label)
+
+    def _scalars(self, values: Any, field: str, dtype: Any) -> Array:
+        if not isinstance(values, Mapping):
+            shared = _array(values, (), dtype, f"The team's {field}")
+            return jnp.broadcast_to(shared, len(self.spec.agents))
+        entries = (self._entry(values, agent, field) for agent in self.spec.agents)
+        return jnp.stack([_array(value, (), dtype, label) for value, label in entries])
+
+    def _entry(self, values: Any, agent: AgentId, field: str) -> tuple[Any, str]:
+        label = f"Agent {self.spec.keys[agent]!r}: {field}"
+        if not isinstance(values, Mapping) or agent not in values:
+            raise UsageError(f"{label} is missing. Return a dict with every agent, alive or not.")
+        return values[agent], label
+
+
+def check_count(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise UsageError(f"{name} must be a whole number, at least 1, not {value!r}.")
+    return int(value)
+
+
+def jax_dtype(spec: Any) -> Any:
+    """The spec's dtype, in 32 bits unless JAX is told otherwise."""
+    return jax.dtypes.canonicalize_dtype(spec.dtype)
+
+
+def nest_like(spec: Any, values: Sequence[Array], convert: Any) -> Any:
+    """The nest of `spec`, with `convert(value, leaf spec)` at its leaves."""
+    remaining = iter(values)
+    return map_leaves(lambda leaf: convert(next(remaining), leaf), spec)
+
+
+def flat_mask(mask: Any, size: int, label: str) -> Array:
+    """A mask, flat or nested like the action, as `size` flags."""
+    parts = (leaf.spec for leaf in leaves(mask) if leaf.spec is not None)
+    flags = jnp.concatenate([jnp.zeros(0, bool), *(jnp.ravel(jnp.asarray(p)) != 0 for p in parts)])
+    if flags.size != size:
+        raise UsageError(f"{label} has {flags.size} entries, not {size}.")
+    return flags
+
+
+def _read(spec: Any, nest: Any, field: str) -> list[Array]:
+    values = []
+    for leaf in leaves(spec):
+        label = f"{field}.{leaf.name}" if leaf.name else field
+        try:
+            value = leaf.pick(nest)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise UsageError(f"{label} is missing.") from error
+        values.append(_array(value, leaf.spec.shape, jax_dtype(leaf.spec), label))
+    return values
+
+
+def _array(value: Any, shape: tuple[int, ...], dtype: Any, label: str) -> Array:
+    try:
+        if value is None:
+            raise TypeError
+        array = jnp.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{label} is a {type(value).__name__}, not an array.") from error
+    if array.shape != shape:
+        raise UsageError(f"{label} has shape {array.shape}, but should have {shape}.")
+    return jax.lax.convert_element_type(array, dtype)
+
+
+def _check_arrays(state: Any) -> None:
+    for path, leaf in jax.tree_util.tree_leaves_with_path(state):
+        if not isinstance(leaf, jax.Array | np.ndarray | np.generic | numbers.Number):
+            raise UsageError(
+                f"The environment's state{jax.tree_util.keystr(path)} is a {type(leaf).__name__}. "
+                "Make the state a pytree of arrays, such as a NamedTuple or a dict."
+            )
+
+
+def _is_key(array: Array) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _widen(path: Any, first: Array, second: Array) -> Array:
+    if first.shape != jnp.shape(second):
+        raise UsageError(
+            f"The environment's state{jax.tree_util.keystr(path)} has shape {first.shape} after "
+            f"reset, but {jnp.shape(second)} after step."
+        )
+    return first if _is_key(first) else first.astype(jnp.result_type(first, second))
+
+
+def _cast(value: Array, like: Any) -> Array:
+    return value if _is_key(like) else jax.lax.convert_element_type(value, like.dtype)

@@ -1,0 +1,138 @@
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from mava_ext.envs import jaxmarl
+from mava_ext.envs.jax_batch import JaxBatch
+from mava_ext.envs.jax_host import HostedJaxEnv
+from mava_ext.envs.sources import EnvSource
+from mava_ext.errors import UsageError
+from mava_ext.specs.codec import TeamCodec
+from tests.extras import needs
+
+KEY = jax.random.key(0)
+SPREAD = "MPE_simple_spread_v3"
+
+
+@pytest.fixture(autouse=True)
+def installed():
+    needs("jaxmarl")
+
+
+def episode(env, action=0):
+    hosted = HostedJaxEnv(env)
+    moments = [hosted.reset(0)]
+    while moments[-1].acting:
+        moments.append(hosted.step(dict.fromkeys(moments[-1].acting, action)))
+    return moments
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_simple_spread_equals_mpe2_s_from_the_same_state(continuous):
+    port = jaxmarl.make(SPREAD, continuous_actions=continuous)
+    original = EnvSource("mpe/simple_spread", {"continuous_actions": continuous}).make()
+    assert port.spec.differences(original.spec) == []
+    assert port.episode_limit == 25
+    step, random = jax.jit(port.step), np.random.default_rng(0)
+    collisions = 0
+    for seed in range(6):
+        original.reset(seed)
+        world = original.env.unwrapped.world
+        state, extra = port.reset(KEY)[0]
+        for _ in range(25):
+            state = state.replace(
+                p_pos=np.float32([entity.state.p_pos for entity in world.entities]),
+                p_vel=np.float32([entity.state.p_vel for entity in world.entities]),
+            )
+            draws = random.random((3, 5), np.float32) if continuous else random.integers(5, size=3)
+            actions = dict(zip(port.spec.agents, draws, strict=True))
+            mine, theirs = (
+                jax.device_get(step(KEY, (state, extra), actions)),
+                original.step(actions),
+            )
+            state = mine.state[0]
+            for agent in actions:
+                assert mine.observations[agent] == pytest.approx(
+                    theirs.observations[agent], abs=1e-5
+                )
+                assert mine.rewards[agent] == pytest.approx(theirs.rewards[agent], abs=1e-5)
+            assert not any(mine.terminated.values())
+            collisions += len(set(theirs.rewards.values())) > 1
+        assert not theirs.acting
+    assert collisions
+
+
+def test_simple_spread_is_truncated_at_25_with_its_final_observation():
+    env = jaxmarl.make(SPREAD)
+    batch = JaxBatch(env, TeamCodec(env.spec), 2)
+    blank = batch.codec.groups[0].layout.blank_action(2, 3)
+
+    def step(state, key):
+        state, *frames = batch.step(key, state, (blank._replace(discrete=blank.discrete + 2),))
+        return state, frames
+
+    roll = jax.jit(lambda: jax.lax.scan(step, batch.reset(KEY)[0], jax.random.split(KEY, 50))[1])
+    outcome, start = jax.device_get(roll())
+    assert np.flatnonzero(outcome.over[:, 0]).tolist() == [24, 49]
+    assert (outcome.groups[0].discount == 1).all()
+    assert (outcome.groups[0].observation.vector[24, ..., 0] > 1).all()
+    assert (start.groups[0].observation.vector[24, ..., 0] == 0).all()
+
+
+def test_copies_share_compiled_code_and_draw():
+    first, second = (HostedJaxEnv(jaxmarl.make(SPREAD, N=2)) for _ in range(2))
+    assert first._program is second._program and len(first.spec.agents) == 2
+    first.reset(0)
+    assert (first.render() == (115, 243, 115)).all(-1).any()
+
+
+def test_one_flag_is_split_into_termination_and_truncation():
+    env = jaxmarl.make("switch_riddle")
+    waiting, telling = episode(env, 0), episode(env, 2)
+    assert (len(waiting) - 1, set(waiting[-1].discounts.values())) == (6, {1})
+    assert (len(telling) - 1, set(telling[-1].discounts.values())) == (1, {0})
+
+
+def test_smax_has_masks_and_a_state_and_keeps_its_fallen():
+    env = HostedJaxEnv(jaxmarl.make("HeuristicEnemySMAX", num_allies=2, num_enemies=3))
+    moment, legal = env.reset(0), set()
+    while moment.acting:
+        assert len(moment.acting) == 2
+        masks = {agent: moment.infos[agent]["action_mask"] for agent in moment.acting}
+        legal |= {mask.sum() for mask in masks.values()}
+        moment = env.step({"ally_0": 1 if masks["ally_0"][1] else 4, "ally_1": 4})
+    assert {1, 5} <= legal and set(moment.discounts.values()) == {0}
+    assert env.state().shape == env.spec.state.shape
+
+
+def test_misstated_spaces_are_mended():
+    (group,) = TeamCodec(jaxmarl.make("overcooked").spec).groups
+    assert (group.layout.vector, group.layout.images) == (4 * 5 * 26, ())
+    assert TeamCodec(jaxmarl.make("hanabi").spec).groups[0].layout.vector == 658
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "message"),
+    [
+        ("MPE_simple_spred_v3", {}, f"Did you mean '{SPREAD}'"),
+        (SPREAD, {"max_step": 5}, "Did you mean 'max_steps'"),
+        (SPREAD, {"local_ratio": 2}, "local_ratio must be between"),
+        ("coin_game", {}, "not supported"),
+    ],
+)
+def test_mistakes_are_named(name, args, message):
+    with pytest.raises(UsageError, match=message):
+        jaxmarl.make(name, **args)
+
+
+def test_the_import_prints_nothing_and_leaves_the_streams_alone(monkeypatch, capfd):
+    for name in [name for name in sys.modules if name.split(".")[0] == "jaxmarl"]:
+        monkeypatch.delitem(sys.modules, name)
+    streams = (sys.stdout, sys.stderr, sys.__stdout__)
+    capfd.readouterr()
+    jaxmarl.make("switch_riddle")
+    sys.__stdout__.flush()
+    assert capfd.readouterr().out == ""
+    assert (sys.stdout, sys.stderr, sys.__stdout__) == streams
