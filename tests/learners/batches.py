@@ -3,7 +3,9 @@
 import jax
 import numpy as np
 
+from mava_ext.learners.base import Trainable
 from mava_ext.learners.networks import NetworkConfig
+from mava_ext.learners.normalise import Moments
 from mava_ext.specs.arrays import Action, Layout, Observation, Transition
 
 TINY = NetworkConfig(hidden=(8,), conv_filters=(2,), conv_outputs=4)
@@ -89,3 +91,35 @@ def differs(a, b):
 
 def all_finite(tree):
     return all(np.isfinite(x).all() for x in jax.tree.leaves(tree))
+
+
+def scrambled_state(init, seed=0):
+    """A state of `init`'s shapes, with nothing compiled: random values, and fresh optimisers."""
+    rng = np.random.default_rng(seed)
+
+    def scramble(part):
+        if isinstance(part, Trainable):
+            optimiser = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), part.optimiser)
+            return Trainable(randomised(part.params, rng), optimiser)
+        if isinstance(part, Moments):
+            rows, mean, variance = randomised(part, rng)
+            return Moments(np.full_like(rows, 10), mean, 0.5 + np.abs(variance))
+        return randomised(part, rng)
+
+    shapes = jax.eval_shape(init, jax.random.key(0))
+    return jax.tree.map(scramble, shapes, is_leaf=lambda x: isinstance(x, Trainable | Moments))
+
+
+def assert_gradient(loss, old, new):
+    """Checks the first step of a `Trainable` against finite differences of a NumPy `loss`."""
+    direction, step = randomised(old.params, seed=7), np.float64(1e-6)
+    above, below = (
+        loss(
+            jax.tree.map(lambda p, d, s=s: np.float64(p) + s * np.float64(d), old.params, direction)
+        )
+        for s in (step, -step)
+    )
+    # After one step, Adam's momentum is a tenth of the gradient.
+    parts = jax.tree.map(lambda mu, d: (10 * np.asarray(mu) * d).sum(), new.optimiser.mu, direction)
+    found = sum(jax.tree.leaves(parts))
+    np.testing.assert_allclose(found, (above - below) / (2 * step), rtol=2e-3, atol=1e-5)

@@ -1,0 +1,166 @@
+import jax
+import numpy as np
+import pytest
+
+from mava_ext.learners.diayn import DIAYN
+from mava_ext.learners.metra import METRA, METRAConfig
+from mava_ext.learners.sac import SAC, SACConfig
+from mava_ext.learners.skills import Skilled, SkillsConfig
+from mava_ext.learners.smerl import SMERL, Finished, SMERLConfig
+from mava_ext.specs.arrays import Layout
+from tests.learners.batches import (
+    TINY,
+    all_finite,
+    assert_same,
+    differs,
+    normal,
+    random_batch,
+    row,
+    scrambled_state,
+    with_extras,
+)
+from tests.learners.spies import OwnNoise, Spy
+
+K, ROWS, LAYOUT, KEY = 3, 6, Layout(vector=2, continuous=1), jax.random.key(0)
+MODEL = DIAYN(2, SkillsConfig(count=K, hidden=(8,)))
+
+
+def finished(returns, task_only=False, lengths=10, seed=0):
+    """Rows from episodes with these returns, [B] or [updates, B]."""
+    rng, lead = np.random.default_rng(seed), np.shape(returns)
+    skill = np.eye(K, dtype=np.float32)[rng.integers(K, size=lead)]
+    skill[np.broadcast_to(task_only, lead)] = 0
+    return with_extras(
+        random_batch(LAYOUT, *lead, seed=seed),
+        skill=skill,
+        features=normal(rng, *lead, 3, 2),
+        weights=np.tile(np.float32([1, 0.9]), (*lead, 1)),
+        episode_return=np.float32(returns),
+        episode_length=np.broadcast_to(np.int32(lengths), lead),
+    )
+
+
+def start(learner):
+    state = scrambled_state(learner.init)
+    return state._replace(gate=learner.gate.init())
+
+
+def run_gate(config, batches):
+    """The gate's metrics at each update."""
+    gate = SMERL(config)
+
+    def update(state, batch):
+        return gate.update(state, batch, Finished.of(batch.extras))
+
+    return jax.device_get(jax.lax.scan(update, gate.init(), batches)[1])
+
+
+@pytest.mark.parametrize(
+    ("settings", "returns"),
+    [
+        ({"target": 10, "margin": 3}, [7, 6.9, 12, -1, 0, 8]),
+        ({"target": -20}, [-22, -22.1, -5, -30, -23, 0]),
+    ],
+)
+def test_the_papers_form_pays_skill_reward_inside_the_margin(settings, returns):
+    gated = Skilled(LAYOUT, Spy, MODEL, gate=SMERL(SMERLConfig(scale=2.5, **settings)))
+    state, batch, is_open = start(gated), finished(returns), np.array([1, 0, 1, 0, 0, 1])
+    new, metrics = jax.jit(gated.update)(state, KEY, batch)
+    alone, _ = jax.jit(Skilled(LAYOUT, Spy, MODEL).update)(state, KEY, batch)
+    assert np.all(alone.inner.rewards != 0)
+    assert_same(new.inner.rewards, batch.rewards + 2.5 * is_open * alone.inner.rewards, 1e-5)
+    assert metrics["gate_open"] == 0.5
+    # The skill model learns from closed gates too.
+    assert_same(new.model, alone.model, 1e-6)
+
+
+def test_a_closed_gate_gives_the_task_only_update():
+    def make(layout):
+        return OwnNoise(SAC(layout, SACConfig(), TINY, 0.9))
+
+    learner = Skilled(LAYOUT, make, MODEL, gate=SMERL(SMERLConfig(target=10, scale=5)))
+    state, batch, update = start(learner), finished(np.zeros(ROWS)), jax.jit(learner.update)
+    before, after = (
+        side._replace(vector=np.concatenate([side.vector, batch.extras["skill"]], axis=-1))
+        for side in (batch.observations, batch.next_observations)
+    )
+    plain = batch._replace(observations=before, next_observations=after)
+    expected, _ = jax.jit(learner.inner.update)(state.inner, KEY, plain)
+    assert_same(update(state, KEY, batch)[0].inner, expected, 1e-6)
+    assert differs(update(state, KEY, finished(np.full(ROWS, 10)))[0].inner, expected)
+
+
+@pytest.fixture(scope="module")
+def paid():
+    """What the inner learner is paid at each update, under the default gate."""
+    learner = Skilled(LAYOUT, Spy, MODEL, gate=SMERL(SMERLConfig()))
+
+    def update(state, batch):
+        state, metrics = learner.update(state, KEY, batch)
+        return state, (state.inner.rewards, metrics["gate_open"])
+
+    run, state = jax.jit(lambda *args: jax.lax.scan(update, *args)[1]), start(learner)
+    return lambda batches: jax.device_get(run(state, batches))
+
+
+@pytest.mark.parametrize("factor", [100, 0.01])
+def test_the_default_gate_does_not_depend_on_the_units_of_reward(paid, factor):
+    returns = np.random.default_rng(0).normal(-20, 3, (200, ROWS))
+    batches = finished(returns, task_only=np.arange(ROWS) < 2)
+    scaled = with_extras(batches, episode_return=np.float32(factor * returns))
+    rewards, gate_open = paid(batches)
+    assert 0.2 < gate_open.mean() < 0.9
+    assert_same(paid(scaled._replace(rewards=factor * batches.rewards)), (rewards, gate_open), 1e-3)
+
+
+def test_a_task_that_never_pays_gives_finite_rewards(paid):
+    batches = finished(np.zeros((200, ROWS)), task_only=np.arange(ROWS) < 2)
+    assert all_finite(paid(batches._replace(rewards=0 * batches.rewards)))
+
+
+def test_an_auto_target_opens_no_gate_until_it_has_been_measured(paid):
+    task_only = (np.arange(200)[:, None] >= 50) & (np.arange(ROWS) < 2)
+    _, gate_open = paid(finished(np.full((200, ROWS), 5), task_only))
+    assert gate_open.tolist() == [0] * 50 + [1] * 150
+
+
+def test_an_auto_target_is_the_mean_of_task_only_episodes():
+    rng = np.random.default_rng(0)
+    # Episodes return 0 or 100, equally often. The good ones last 9 times as long, so fill replay.
+    good, task_only = rng.random((1000, 256)) < 0.9, np.arange(256) < 128
+    returns = np.where(task_only, 100 * good, 500)
+    metrics = run_gate(SMERLConfig(), finished(returns, task_only, np.where(good, 90, 10)))
+    assert metrics["smerl_target"][-1] == pytest.approx(50, abs=6)
+
+
+def test_an_auto_target_follows_progress_and_outlasts_a_slump():
+    means = np.repeat([-50, -20, -40], [100, 500, 100])
+    returns = means[:, None] + np.random.default_rng(0).normal(0, 3, (700, 64))
+    target = run_gate(SMERLConfig(), finished(returns, task_only=True))["smerl_target"]
+    assert target[[99, 599]] == pytest.approx([-50, -20], abs=1.5)
+    assert target[-1] > -30
+
+
+def test_an_auto_target_survives_updates_with_no_recent_row():
+    """As when an agent takes part in few episodes: the next one must not become the whole mean."""
+    returns = np.repeat([10, 0, 100], [100, 5, 1])[:, None] * np.ones(16)
+    batches = finished(returns, task_only=True)
+    target = run_gate(SMERLConfig(), with_extras(batches, valid=returns != 0))["smerl_target"]
+    assert 10 < target[-1] < 25
+
+
+def test_an_adaptive_scale_grows_with_return_to_spare_and_shrinks_without():
+    config = SMERLConfig(target=100, scale_learning_rate=0.05, min_scale=0.1, max_scale=4)
+    returns = np.repeat([100, 50], 400)[:, None] * np.ones(ROWS)
+    scale = run_gate(config, finished(returns))["smerl_scale"]
+    assert scale[[399, -1]] == pytest.approx([4, 0.1], rel=1e-4)
+    assert scale.min() >= 0.1 - 1e-6
+    assert scale.max() <= 4 + 1e-5
+
+
+def test_among_continuous_skills_the_task_alone_has_a_flag_of_its_own():
+    model = METRA(2, SkillsConfig(dimensions=K, hidden=(8,)), METRAConfig())
+    learner = Skilled(LAYOUT, Spy, model, gate=SMERL(SMERLConfig()))
+    task_only = np.arange(ROWS) < 2
+    new, _ = jax.jit(learner.update)(start(learner), KEY, finished(np.ones(ROWS), task_only))
+    assert_same(row(new.inner.before.T, -1), task_only.astype(float))
