@@ -1,0 +1,151 @@
+"""What the adders share: the order of calls, the tables and the priorities."""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import dm_env
+import numpy as np
+
+from mava_ext.adders.intake import Intake, Record
+from mava_ext.adders.reverb.writers import ReverbStore
+from mava_ext.adders.store import (
+    InProcessStore,
+    Store,
+    Writer,
+    check_table,
+    checked_priority,
+)
+from mava_ext.errors import UsageError
+from mava_ext.specs.trees import map_leaves
+
+PriorityFns = Mapping[str, Callable[[Any], float] | None]
+
+
+class Item(NamedTuple):
+    data: Any
+    end: int = 0
+    """Where a sequence ends among all the steps of its cutter; 0 if it shares none of them."""
+
+
+class Cutter(Protocol):
+    """Cuts the steps of a team, or of one agent's life, into items."""
+
+    intake: Intake
+
+    def push(self, record: Record) -> list[Item]: ...
+
+    def finish(self) -> list[Item]:
+        """The items that the end of the episode completes."""
+
+    def abandon(self) -> None: ...
+
+
+class Adder(abc.ABC):
+    """Call `add_first`, then `add` for each step. An episode's last `add` flushes its items."""
+
+    _sequence_length: int | None = None
+
+    def __init__(
+        self,
+        client: Any,
+        priority_fns: PriorityFns | None,
+        max_in_flight_items: int | None,
+        timeout: float,
+    ) -> None:
+        in_flight = 0 if max_in_flight_items is None else max_in_flight_items
+        if not isinstance(in_flight, int | np.integer) or in_flight < 0:
+            raise UsageError(f"max_in_flight_items must be 0 or more, not {in_flight!r}.")
+        self._store: Store = (
+            client if isinstance(client, InProcessStore) else ReverbStore(client, timeout)
+        )
+        self._in_flight = in_flight
+        self._priority_fns = dict(priority_fns or {})
+        self._cutters: dict[str | None, Cutter] = {}
+        self._writers: dict[str | None, Writer] = {}
+        self._running = False
+
+    def add_priority_table(
+        self, table_name: str, priority_fn: Callable[[Any], float] | None
+    ) -> None:
+        """Writes later items to one more table."""
+        if table_name in self._priority_fns:
+            raise UsageError(f"The adder already has a priority function for {table_name!r}.")
+        check_table(table_name, self._store.signatures())
+        self._priority_fns[table_name] = priority_fn
+
+    def flush(self, timeout_ms: int | None = None) -> None:
+        """Returns once every finished item is in its table."""
+        for writer in self._writers.values():
+            writer.flush(None if timeout_ms is None else timeout_ms / 1000)
+
+    def reset(self, timeout_ms: int | None = None) -> None:
+        """Gives up the running episode, if any. Items that were already written stay."""
+        if self._running:
+            for cutter in self._cutters.values():
+                cutter.abandon()
+        self._running = False
+        self.flush(timeout_ms)
+
+    @abc.abstractmethod
+    def _new_cutter(self, signature: Any, table: str, owner: str | None) -> Cutter: ...
+
+    def _cutter(self, owner: str | None, tables: Sequence[str]) -> Cutter:
+        """The cutter for an agent, or for the team, shaped by the first table with a signature."""
+        if owner not in self._cutters:
+            signatures = self._store.signatures()
+            signed = [table for table in tables if signatures[table] is not None]
+            table = signed[0] if signed else ""
+            self._cutters[owner] = self._new_cutter(signatures.get(table), table, owner)
+        return self._cutters[owner]
+
+    def _check_first(self, timestep: dm_env.TimeStep) -> None:
+        if self._running:
+            raise UsageError(
+                "add_first was called during an episode. End it with a last timestep, "
+                "or call reset() to give it up."
+            )
+        if not timestep.first():
+            raise UsageError("add_first takes an episode's first timestep; later ones go to add.")
+        for table in self._priority_fns:
+            check_table(table, self._store.signatures())
+
+    def _check_next(self, timestep: dm_env.TimeStep) -> None:
+        if not self._running:
+            raise UsageError("No episode is running: call add_first before add.")
+        if timestep.first():
+            raise UsageError(
+                "add got the first timestep of another episode. Pass the final observation in a "
+                "last timestep, then call add_first."
+            )
+
+    def _write(self, item: Item, tables: Sequence[str], channel: str | None = None) -> None:
+        priorities = {}
+        for table in tables:
+            function = self._priority_fns.get(table)
+            # Items share arrays with their neighbours, so a function gets its own copy.
+            priority = function(map_leaves(np.copy, item.data)) if function else 1.0
+            priorities[table] = checked_priority(priority, table)
+        if channel not in self._writers:
+            self._writers[channel] = self._store.writer(self._sequence_length, self._in_flight)
+        self._writers[channel].write(item.data, priorities, item.end)
+
+
+def check_fields(signature: Any, kind: Any, table: str, adder: object) -> None:
+    if getattr(signature, "_fields", None) != kind._fields:
+        name = type(adder).__name__
+        raise UsageError(
+            f"Table {table!r} does not hold the items of a {name}. "
+            f"Its signature needs the fields {', '.join(kind._fields)}."
+        )
+
+
+def check_sharing(signature: Any, table: str, owner: str | None) -> None:
+    """Joint items need every agent in each of the first four fields."""
+    fields = signature[:4]
+    if owner is None and not all(
+        isinstance(field, Mapping) and field.keys() == fields[0].keys() for field in fields
+    ):
+        raise UsageError(
+            f"Table {table!r} holds one agent's items, not a team's. Pass per_agent=True."
+        )

@@ -1,0 +1,290 @@
+"""The n-step transition adders."""
+
+import collections
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dm_env
+import numpy as np
+
+from mava_ext.adders.base import Adder, Cutter, Item, PriorityFns, check_fields, check_sharing
+from mava_ext.adders.conform import conform, zeros, zip_leaves
+from mava_ext.adders.intake import Intake, Moment, Move, Record
+from mava_ext.adders.nstep import fold
+from mava_ext.adders.parallel import ParallelAdder
+from mava_ext.adders.reverb.backend import DEFAULT_TIMEOUT, tensor_specs
+from mava_ext.adders.store import DEFAULT_TABLE
+from mava_ext.errors import UsageError
+from mava_ext.specs.arrays import Transition
+from mava_ext.specs.ids import distinct_keys
+from mava_ext.specs.signatures import (
+    EPISODE_RETURN,
+    SingleTransition,
+    check_count,
+    single_signature,
+    transition_signature,
+    with_return,
+)
+from mava_ext.specs.team import AgentSpec
+from mava_ext.specs.trees import leaves, map_leaves
+
+_LONE = "agent"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rule:
+    n_step: int
+    discount: Any
+    one_per_step: bool
+    episode_return: bool
+
+    def __post_init__(self) -> None:
+        check_count("n_step", self.n_step)
+        for leaf in leaves(self.discount):
+            g = np.asarray(leaf.spec)
+            if g.dtype.kind not in "iuf" or not ((g >= 0) & (g <= 1)).all():
+                raise UsageError(f"discount must lie between 0 and 1, not {leaf.spec!r}.")
+        # A float32, as in Acme, so that it never widens an environment's rewards.
+        object.__setattr__(self, "discount", map_leaves(np.float32, self.discount))
+
+    def intake(self, signature: Any, table: str, owner: str | None) -> Intake:
+        if signature is None:
+            return Intake(None, None, owner)
+        extras = signature.extras
+        if self.episode_return:
+            if not isinstance(extras, Mapping) or EPISODE_RETURN not in extras:
+                raise UsageError(
+                    f"Table {table!r} has no place for the episode's return. "
+                    "Make its signature with episode_return=True."
+                )
+            extras = {name: spec for name, spec in extras.items() if name != EPISODE_RETURN}
+        return Intake(AgentSpec(*signature[:4]), extras, owner)
+
+
+class _Windows:
+    """Slides a window of up to n steps over an episode."""
+
+    def __init__(self, intake: Intake, rule: _Rule, discounts: Mapping[str, Any] | None) -> None:
+        self.intake, self._rule, self._discounts = intake, rule, discounts
+        self._g: dict[str, Any] = {}
+        self._window: collections.deque[Record] = collections.deque(maxlen=rule.n_step)
+        self._held: list[Transition] = []
+        self._returns: dict[str, Any] = {}
+
+    def push(self, record: Record) -> list[Item]:
+        self._window.append(record)
+        if self._rule.episode_return:
+            for key, move in record.moves.items():
+                rewards = map_leaves(lambda leaf: leaf.astype(np.float64), move.rewards)
+                if key in self._returns:
+                    rewards = zip_leaves(np.add, self._returns[key], rewards)
+                self._returns[key] = rewards
+        if len(self._window) == self._rule.n_step or not self._rule.one_per_step:
+            self._held.append(self._transition())
+        return [] if self._rule.episode_return else self._release()
+
+    def finish(self) -> list[Item]:
+        if len(self._window) < self._rule.n_step and self._rule.one_per_step:
+            self._held.append(self._transition())
+        while len(self._window) > 1:
+            self._window.popleft()
+            self._held.append(self._transition())
+        if self._rule.episode_return:
+            returns = self.intake.each(
+                lambda key, own: conform(
+                    self._returns.get(key, 0), own.rewards, "The return", broadcast=True
+                )
+            )
+            self._held = [t._replace(extras=with_return(t.extras, returns)) for t in self._held]
+        items = self._release()
+        self.abandon()
+        return items
+
+    def abandon(self) -> None:
+        self._window.clear()
+        self._held, self._returns = [], {}
+
+    def _release(self) -> list[Item]:
+        items, self._held = [Item(transition) for transition in self._held], []
+        return items
+
+    def _transition(self) -> Transition:
+        first, last = self._window[0], self._window[-1]
+        folded, arrivals = {}, dict(last.after.observations)
+        for key, move in first.moves.items():
+            # An agent's window ends with its life, even where the team's goes on.
+            lived = [record for record in self._window if key in record.moves]
+            folded[key] = Move(move.actions, *self._fold(key, [r.moves[key] for r in lived]))
+            if lived[-1] is not last:
+                final = lived[-1].after.observations
+                blank = self.intake.agents[key].observations
+                arrivals[key] = final[key] if key in final else zeros(blank)
+        return Transition(
+            self.intake.gather("observations", first.before.observations),
+            *self.intake.gather_moves(folded),
+            self.intake.gather("observations", arrivals),
+            first.before.extras,
+            last.after.extras,
+        )
+
+    def _fold(self, key: str, moves: Sequence[Move]) -> tuple[Any, Any]:
+        totals = []
+
+        def fold_leaf(g: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+            rewards, discounts = np.array(arrays[0::2]), np.array(arrays[1::2])
+            # Time comes first, so the other axes are lined up by hand. The last axis keeps
+            # NumPy 1 from widening what would be scalars.
+            padding = (1,) * (rewards.ndim - discounts.ndim)
+            aligned = discounts.reshape(len(moves), *padding, *g.shape, 1)
+            inside = np.ones(aligned.shape, bool)
+            result = fold(rewards[..., None], aligned, inside, g[..., None])  # type: ignore[arg-type]
+            totals.append(result.discount.reshape(g.shape))
+            return result.reward[..., 0]
+
+        g = self._own_discount(key)
+        rewards = zip_leaves(fold_leaf, g, *(part for move in moves for part in move[1:]))
+        remaining = iter(totals)
+        return rewards, map_leaves(lambda _: next(remaining), g)
+
+    def _own_discount(self, key: str) -> Any:
+        if key not in self._g:
+            g = self._rule.discount if self._discounts is None else self._discounts.get(key)
+            spec = self.intake.agents[key].discounts
+            where = f"The adder's discount for {key!r}"
+            self._g[key] = conform(g, spec, where, broadcast=True)
+        return self._g[key]
+
+
+class ParallelNStepTransitionAdder(ParallelAdder):
+    """Writes a team's n-step `Transition`s, as id-mava's adder of this name does.
+
+    Args:
+        client: a `reverb.Client` or an `InProcessStore`.
+        n_step: the longest window.
+        discount: the learner's discount, or a dict of them by agent.
+        net_ids_to_keys, table_network_config: id-mava's routing of agents to tables by network.
+        priority_fns: from table name to a function of the item, or to None for priority 1.
+        max_in_flight_items: how many items may be unconfirmed when `add` returns.
+        per_agent: write each agent's own transitions to the table named by its key.
+        one_per_step: leave out the short windows at an episode's start, so that each step starts
+            exactly one window.
+        episode_return: hold items until the episode ends (with `per_agent`, the agent's life),
+            and add its undiscounted return to their extras.
+        timeout: seconds to wait for Reverb before raising `TrainingError`.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        n_step: int,
+        discount: Any,
+        net_ids_to_keys: Sequence[str] | None = None,
+        table_network_config: Mapping[str, Sequence[str]] | None = None,
+        *,
+        priority_fns: PriorityFns | None = None,
+        max_in_flight_items: int = 5,
+        per_agent: bool = False,
+        one_per_step: bool = False,
+        episode_return: bool = False,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        self._rule = _Rule(n_step, discount, one_per_step, episode_return)
+        self.n_step = n_step
+        super().__init__(
+            client,
+            net_ids_to_keys,
+            table_network_config,
+            priority_fns=priority_fns,
+            max_in_flight_items=max_in_flight_items,
+            per_agent=per_agent,
+            timeout=timeout,
+        )
+
+    @classmethod
+    def signature(
+        cls,
+        environment_spec: Any,
+        extras_spec: Any = None,
+        per_agent: bool = False,
+        *,
+        episode_return: bool = False,
+    ) -> Any:
+        """`transition_signature` with `tf.TensorSpec` leaves, for `reverb.Table`."""
+        plain = transition_signature(
+            environment_spec, extras_spec, per_agent, episode_return=episode_return
+        )
+        return tensor_specs(plain)
+
+    def _new_cutter(self, signature: Any, table: str, owner: str | None) -> Cutter:
+        if signature is not None:
+            check_fields(signature, Transition, table, self)
+            check_sharing(signature, table, owner)
+        g, by_key = self._rule.discount, None
+        if isinstance(g, Mapping):
+            by_key = {key: g[agent] for agent, key in distinct_keys(g).items()}
+        return _Windows(self._rule.intake(signature, table, owner), self._rule, by_key)
+
+
+class NStepTransitionAdder(Adder):
+    """Writes one agent's n-step `SingleTransition`s, as Acme's adder of this name does.
+
+    The arguments are those of `ParallelNStepTransitionAdder`. `discount` may be an array or a nest
+    that broadcasts to the environment's discount.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        n_step: int,
+        discount: Any,
+        *,
+        priority_fns: PriorityFns | None = None,
+        max_in_flight_items: int = 5,
+        one_per_step: bool = False,
+        episode_return: bool = False,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        self._rule = _Rule(n_step, discount, one_per_step, episode_return)
+        self.n_step = n_step
+        super().__init__(
+            client, priority_fns or {DEFAULT_TABLE: None}, max_in_flight_items, timeout
+        )
+        self._moment = Moment({}, ())
+
+    @classmethod
+    def signature(
+        cls, environment_spec: Any, extras_spec: Any = (), *, episode_return: bool = False
+    ) -> Any:
+        """`single_signature` with `tf.TensorSpec` leaves, for `reverb.Table`."""
+        plain = single_signature(environment_spec, extras_spec, episode_return=episode_return)
+        return tensor_specs(plain)
+
+    def add_first(self, timestep: dm_env.TimeStep) -> None:
+        """Starts an episode."""
+        self._check_first(timestep)
+        intake = self._cutter(_LONE, list(self._priority_fns)).intake
+        self._moment = intake.moment({_LONE: timestep.observation}, ())
+        self._running = True
+
+    def add(self, action: Any, next_timestep: dm_env.TimeStep, extras: Any = ()) -> None:
+        """Records an action with its `extras`, and the timestep that followed."""
+        self._check_next(next_timestep)
+        cutter = self._cutters[_LONE]
+        move = Move(action, next_timestep.reward, next_timestep.discount)
+        record = Record(
+            self._moment._replace(extras=cutter.intake.extras(() if extras is None else extras)),
+            cutter.intake.moves({_LONE: move}, self._moment),
+            cutter.intake.moment({_LONE: next_timestep.observation}, ()),
+        )
+        self._moment, self._running = record.after, not next_timestep.last()
+        items = cutter.push(record) + ([] if self._running else cutter.finish())
+        for item in items:
+            self._write(Item(SingleTransition(*item.data[:-1])), list(self._priority_fns))
+        if not self._running:
+            self.flush()
+
+    def _new_cutter(self, signature: Any, table: str, owner: str | None) -> Cutter:
+        if signature is not None:
+            check_fields(signature, SingleTransition, table, self)
+        return _Windows(self._rule.intake(signature, table, owner), self._rule, None)
