@@ -37,9 +37,11 @@ def test_simple_spread_equals_mpe2_s_from_the_same_state(continuous):
     assert port.episode_limit == 25
     step, random = jax.jit(port.step), np.random.default_rng(0)
     collisions = 0
-    for seed in range(6):
+    for seed in range(4):
         original.reset(seed)
         world = original.env.unwrapped.world
+        for agent in world.agents:  # A crowd, so that some collide.
+            agent.state.p_pos *= 0.3
         state, extra = port.reset(KEY)[0]
         for _ in range(25):
             state = state.replace(
