@@ -30,15 +30,15 @@ class Recorder:
         self._buffers: list[np.ndarray] = []  # one for each leaf of a step, [E, capacity, ...]
         self._ready: list[TeamBatch] = []
 
-    def add(self, step: TeamStep) -> None:
-        """Takes one step of every environment: leaves are [E, ...]."""
+    def add(self, step: TeamStep, active: np.ndarray | bool = True) -> None:
+        """Takes one step of every environment, or of the `active` ones: leaves are [E, ...]."""
         leaves, self._structure = jax.tree.flatten(step)
         if not self._buffers or self._held.max() == self._buffers[0].shape[1]:
             self._grow(leaves)
         envs = np.arange(len(self._held))
         for buffer, leaf in zip(self._buffers, leaves, strict=True):
             buffer[envs, self._held] = leaf
-        self._held += 1
+        self._held += active
 
         for env in np.flatnonzero(step.outcome.over):
             self._release(env, keep=0)

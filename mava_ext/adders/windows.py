@@ -121,7 +121,7 @@ def _episode_totals(outcome: Frame, count: int, xp: Any) -> tuple[list[Array], l
 
 
 def _own_moves(steps: TeamStep) -> TeamStep:
-    """A turn-based episode, rearranged so that step k holds each agent's k-th move and its result."""
+    """Rearranges a turn-based episode so that step k is each agent's k-th move and its result."""
 
     def gather(rows: Any, chosen: Array) -> Any:
         order = np.argsort(~chosen, axis=0, kind="stable")

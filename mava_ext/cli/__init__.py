@@ -1,0 +1,92 @@
+"""The `mava-ext` command.
+
+Each command is a module with `add_arguments(parser)` and `run(args)`. It imports what is slow
+inside `run`, and returns its result: a dict to print as JSON, text, or something that rich draws.
+"""
+
+import argparse
+import contextlib
+import importlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from mava_ext import __version__
+from mava_ext.envs.quiet import stdout_to_stderr
+from mava_ext.errors import TrainingError, UsageError
+
+COMMANDS = (
+    "inspect",
+    "train",
+    "evaluate",
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        with _messages(), stdout_to_stderr():
+            result = args.run(args)
+        _show(result)
+    except (UsageError, TrainingError) as error:
+        print(f"mava-ext: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader left early, as `head` does; keep Python's last flush from complaining.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mava-ext", description="Multi-agent reinforcement learning with per-agent skills."
+    )
+    parser.add_argument("--version", action="version", version=f"mava-ext {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"mava_ext.cli.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+@contextlib.contextmanager
+def _messages() -> Iterator[None]:
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            label = "warning: " if record.levelno >= logging.WARNING else ""
+            # Looked up each time, since the progress bar stands in for standard error.
+            print(f"{label}{record.getMessage()}", file=sys.stderr)
+
+    logger, handler = logging.getLogger("mava_ext"), Handler()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+def _show(result: Any) -> None:
+    if isinstance(result, dict):
+        print(json.dumps(result, indent=2, allow_nan=False))
+    elif isinstance(result, str):
+        print(result)
+    elif result is not None:
+        from rich.console import Console
+
+        # Names come from users, so nothing in them is markup. A pipe has no width to wrap at.
+        width = None if sys.stdout.isatty() else 160
+        Console(markup=False, emoji=False, highlight=False, width=width).print(result)
+    sys.stdout.flush()

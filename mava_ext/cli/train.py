@@ -1,0 +1,62 @@
+"""Train a team, or go on with an earlier run."""
+
+import argparse
+import logging
+from typing import Any
+
+from mava_ext.cli import options
+from mava_ext.errors import UsageError
+
+_FLAGS = ("env", "algo", "steps", "seed", "dataset")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", metavar="FILE.toml", help="settings; flags beat them")
+    parser.add_argument("--env", help=options.ENV_HELP)
+    options.add_env_args(parser)
+    parser.add_argument(
+        "--algo",
+        help="sac (the default), sql, dqn, diayn, dads, metra, diayn-smerl, dads-smerl, "
+        "metra-smerl, crr or aquadem",
+    )
+    parser.add_argument("--steps", type=options.count, help="environment steps; offline, updates")
+    parser.add_argument("--seed", type=options.seed)
+    parser.add_argument("--dataset", action="append", help="data for crr or aquadem (repeatable)")
+    parser.add_argument("--out", metavar="RUN", help="a new folder (default: one under runs/)")
+    options.add_settings(parser)
+    parser.add_argument("--resume", metavar="RUN", help="go on until the run has --steps in all")
+    parser.add_argument(
+        "--print-config",
+        action="store_true",
+        help="show every setting and where it came from, and do not train",
+    )
+
+
+def run(args: argparse.Namespace) -> Any:
+    from mava_ext.cli.tables import scores_table
+    from mava_ext.systems import training
+
+    settings = options.settings(args, *_FLAGS)
+    if args.resume and (args.file or args.out or args.print_config):
+        raise UsageError("--resume takes its config and its folder from the run itself.")
+    if args.print_config:
+        return _explained_config(args.file, settings)
+    if args.resume:
+        team = training.resume_with(args.resume, settings)
+    else:
+        team = training.train_with(args.file, settings, args.out)
+    logging.getLogger("mava_ext").info("Saved in %s", team.path)
+    return None if team.scores is None else scores_table(team.scores)
+
+
+def _explained_config(file: str | None, settings: dict[str, Any]) -> str:
+    """Valid TOML, with each value's origin as a comment."""
+    from mava_ext.systems.config_files import toml_line
+    from mava_ext.systems.request import read_request
+    from mava_ext.systems.resolution import flatten
+
+    config, origins, _ = read_request(file, settings)
+    values = flatten(config.model_dump())
+    return "\n".join(
+        f"{toml_line(name, value):<48} # {origins.get(name, 'default')}" for name, value in values
+    )

@@ -1,0 +1,152 @@
+"""Checkpoints: a folder of safetensors files, and a JSON header that vouches for them."""
+
+import dataclasses
+import json
+import logging
+import re
+import shutil
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from mava_ext.errors import UsageError
+from mava_ext.runs.storage import FORMAT, NewerFormat, check_format, sync, write_text, writing
+
+log = logging.getLogger("mava_ext")
+
+_HEADER = "checkpoint.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Counters:
+    steps: int = 0
+    episodes: int = 0
+    updates: int = 0
+    seconds: float = 0.0
+
+
+def _named(nest: Any) -> dict[str, Any]:
+    """Leaves by path, such as `learners/0/actor/params/policy_0/w`, in JAX's order."""
+
+    def label(entry: Any) -> str:
+        return next(str(getattr(entry, a)) for a in ("key", "name", "idx") if hasattr(entry, a))
+
+    pairs, _ = jax.tree_util.tree_flatten_with_path(nest)
+    return {"/".join(map(label, path)): leaf for path, leaf in pairs}
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+class Checkpoint:
+    """One whole checkpoint. Opening a damaged one raises."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        header = json.loads((path / _HEADER).read_text(encoding="utf-8"))
+        check_format(header, path)
+        self.counters, self._checksums = Counters(**header["counters"]), header["crc32"]
+        for name, checksum in self._checksums.items():
+            if _checksum(self._file(name)) != checksum:
+                raise ValueError(f"{self._file(name).name} does not match its checksum")
+        # Read now: a run that is still training may prune this folder at any moment.
+        self._state = load_file(self._file("state"))
+
+    def holds(self, name: str) -> bool:
+        return name in self._checksums
+
+    def read(self, name: str, template: Any, rows: bool = False) -> Any:
+        """Saved arrays in the shape of `template`; with `rows`, under one more leading axis."""
+        saved = self._state if name == "state" else load_file(self._file(name))
+        expected = _named(template)
+        shapes = {key: value.shape[rows:] for key, value in saved.items()}
+        for key in (*expected, *saved):
+            wanted = expected[key].shape if key in expected else "nothing"
+            if shapes.get(key, "nothing") != wanted:
+                raise UsageError(
+                    f"{self.path} does not fit the run's config and spec: for {key} it holds "
+                    f"{shapes.get(key, 'nothing')}, where they need {wanted}."
+                )
+        return jax.tree.unflatten(jax.tree.structure(template), [saved[key] for key in expected])
+
+    def _file(self, name: str) -> Path:
+        return self.path / f"{name}.safetensors"
+
+
+class Checkpoints:
+    """A run's checkpoints. Each appears, and disappears, in one rename."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def steps(self) -> list[int]:
+        matches = (re.fullmatch(r"step_(\d+)", entry.name) for entry in self.path.glob("step_*"))
+        return sorted(int(match[1]) for match in matches if match)
+
+    def save(self, counters: Counters, arrays: Mapping[str, Any], keep: int) -> None:
+        partial = self.path / ".partial"
+        try:
+            with writing(self.path):
+                shutil.rmtree(partial, ignore_errors=True)
+                partial.mkdir(parents=True)
+                self._write(partial, counters, arrays)
+                self._remove(counters.steps)
+                partial.rename(self._folder(counters.steps))
+                sync(self.path)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        # Any later step is a damaged checkpoint that resuming passed over; it must not count.
+        for step in [step for step in self.steps() if step <= counters.steps][:-keep]:
+            self._remove(step)
+
+    def newest(self) -> Checkpoint:
+        """The newest whole checkpoint."""
+        problems = []
+        for step in reversed(steps := self.steps()):
+            try:
+                checkpoint = Checkpoint(self._folder(step))
+            except NewerFormat:
+                raise
+            except (OSError, ValueError, KeyError, TypeError) as error:
+                if self.steps() != steps:
+                    return self.newest()
+                problems.append(f"{self._folder(step)} is damaged ({error}).")
+                continue
+            for problem in problems:
+                log.warning("%s Using step %s instead.", problem, f"{step:,}")
+            return checkpoint
+        raise UsageError(" ".join([f"{self.path.parent} has no whole checkpoint.", *problems]))
+
+    @staticmethod
+    def _write(folder: Path, counters: Counters, arrays: Mapping[str, Any]) -> None:
+        checksums = {}
+        for name, nest in arrays.items():
+            file = folder / f"{name}.safetensors"
+            save_file({key: np.asarray(x, order="C") for key, x in _named(nest).items()}, file)
+            sync(file)
+            checksums[name] = _checksum(file)
+        header = {"format": FORMAT, "counters": dataclasses.asdict(counters), "crc32": checksums}
+        write_text(folder / _HEADER, json.dumps(header, indent=2) + "\n")
+        # safetensors makes files that only their owner can read.
+        for name in arrays:
+            shutil.copymode(folder / _HEADER, folder / f"{name}.safetensors")
+        sync(folder)
+
+    def _remove(self, step: int) -> None:
+        doomed = self.path / ".removed"
+        shutil.rmtree(doomed, ignore_errors=True)
+        if self._folder(step).exists():
+            shutil.rmtree(self._folder(step).rename(doomed))
+
+    def _folder(self, step: int) -> Path:
+        return self.path / f"step_{step:010d}"

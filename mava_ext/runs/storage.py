@@ -1,0 +1,58 @@
+"""Writing that survives a kill or a full disk, and the format number of what is stored."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from mava_ext.errors import TrainingError, UsageError
+
+FORMAT = 1
+
+
+def check_format(header: Mapping[str, Any], path: Path) -> None:
+    if header["format"] > FORMAT:
+        raise NewerFormat(
+            f"{path} has format {header['format']}, and this version of mava-ext reads up to "
+            f"format {FORMAT}. Upgrade mava-ext."
+        )
+
+
+class NewerFormat(UsageError):
+    """Unlike damage, this is no reason to fall back on an older checkpoint."""
+
+
+def sync(path: Path) -> None:
+    """Waits until a file or a folder's entries are on the disk."""
+    if path.is_dir() and os.name != "posix":
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replaces a file in one step."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise TrainingError(
+            f"Cannot write to {path}: {getattr(error, 'strerror', None) or error}. Checkpoints "
+            "that were saved before are whole; make room, then go on with train --resume."
+        ) from error

@@ -1,0 +1,172 @@
+"""Every setting of a run. Defaults are those of the papers' own code; presets go on top."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import pydantic
+
+from mava_ext._settings import ONE_OR_MORE, Count, Fraction, Positive, Settings, Whole
+from mava_ext.learners.aquadem import AQuaDemConfig
+from mava_ext.learners.crr import CRRConfig
+from mava_ext.learners.dads import DADSConfig
+from mava_ext.learners.dqn import DQNConfig
+from mava_ext.learners.metra import METRAConfig
+from mava_ext.learners.networks import NetworkConfig
+from mava_ext.learners.sac import SACConfig
+from mava_ext.learners.skills import SkillsConfig
+from mava_ext.learners.smerl import SMERLConfig
+from mava_ext.learners.sql import SQLConfig
+from mava_ext.specs.actions import ActionConfig
+from mava_ext.specs.observations import ObservationConfig
+
+Algorithm = Literal[
+    "sac",
+    "sql",
+    "dqn",
+    "diayn",
+    "dads",
+    "metra",
+    "diayn-smerl",
+    "dads-smerl",
+    "metra-smerl",
+    "crr",
+    "aquadem",
+    "random",
+]
+Auto = Literal["auto"]
+
+
+class AgentConfig(Settings):
+    """Settings that each group may change, under `groups.NAME`."""
+
+    algo: Algorithm = "sac"
+    """The algorithm. `random` never learns."""
+    discount: Fraction = 0.99
+    """The learner's discount, g."""
+    n_step: Count = 1
+    """The most steps in one transition."""
+    share_weights: bool = False
+    """Whether a group's agents share one learner, which is told each agent's identity."""
+    central_critic: bool = False
+    """Whether critics also see the global state (or all observations), and the others' actions
+    and skills."""
+    normalize_observations: bool = False
+    """Whether observations are standardised by running statistics."""
+    frozen: str = ""
+    """The folder of an earlier run, whose policy these agents follow without learning."""
+    observation: ObservationConfig = ObservationConfig()
+    action: ActionConfig = ActionConfig()
+    network: NetworkConfig = NetworkConfig()
+    sac: SACConfig = SACConfig()
+    sql: SQLConfig = SQLConfig()
+    dqn: DQNConfig = DQNConfig()
+    crr: CRRConfig = CRRConfig()
+    aquadem: AQuaDemConfig = AQuaDemConfig()
+    skills: SkillsConfig = SkillsConfig()
+    dads: DADSConfig = DADSConfig()
+    metra: METRAConfig = METRAConfig()
+    smerl: SMERLConfig = SMERLConfig()
+
+    @property
+    def skill_method(self) -> str | None:
+        method = self.algo.removesuffix("-smerl")
+        return method if method in ("diayn", "dads", "metra") else None
+
+    @property
+    def learns(self) -> bool:
+        return self.algo != "random" and not self.frozen
+
+    @property
+    def gated(self) -> bool:
+        return self.algo.endswith("-smerl")
+
+
+class ReplayConfig(Settings):
+    """Where experience waits to be learned from. One row is one step of the whole team."""
+
+    size: Count = 1_000_000
+    """The most rows kept. A shorter run takes only the room it needs."""
+    episodes: Whole = 0
+    """Above 0, replay holds this many episodes of full length instead."""
+    min_size: Count = 128
+    """Learning waits for this many rows."""
+    recent: Count = 4_000
+    """The newest rows, from which DADS fits its model and SMERL measures returns. SMERL widens
+    it to 100 episodes."""
+
+
+class EvaluationConfig(Settings):
+    """Greedy episodes, played during training and at its end."""
+
+    every: Whole | Auto = "auto"
+    """Steps between evaluations. `auto` is a tenth of the run; 0 evaluates only at the end."""
+    episodes: Whole = 10
+    """Episodes in each. Skill learners play more at the end, to measure accuracy. 0 plays none."""
+    env: str = ""
+    """Another environment to evaluate on, with the same spec."""
+    env_args: dict[str, Any] = pydantic.Field(default_factory=dict)
+    """Arguments for it; without `evaluation.env`, changes to those of the training environment."""
+
+
+class CheckpointConfig(Settings):
+    """A run also saves at its start, at its end, and when it is stopped."""
+
+    every: Whole | Auto = "auto"
+    """Steps between checkpoints. `auto` is a tenth of the run; 0 saves none in between."""
+    keep: Count = 3
+    """How many of the newest checkpoints stay on disk."""
+    replay: bool = False
+    """Whether replay is saved too. Without it, a resumed run refills replay before it learns."""
+
+
+class Config(AgentConfig):
+    """The whole run."""
+
+    env: str = ""
+    """The environment."""
+    env_args: dict[str, Any] = pydantic.Field(default_factory=dict)
+    """Arguments for its constructor."""
+    dataset: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    """The data that `crr` and `aquadem` learn from. Several are mixed."""
+    preset: Literal["tuned", "reference"] = "tuned"
+    """`reference` leaves out this project's tuning, and keeps the published settings."""
+    steps: Count = 200_000
+    """Environment steps, each of which moves the whole team; offline, updates."""
+    seed: Annotated[Whole, pydantic.Field(lt=2**32)] = 0
+    """Decides the whole run, unless it is distributed."""
+    num_envs: Count = 1
+    """Copies of the environment that step together."""
+    env_workers: Whole | Auto = "auto"
+    """Processes that step them. `auto` uses some only where they pay. Results do not change."""
+    episode_limit: Whole = 0
+    """Above 0, a time limit added to the environment."""
+    batch_size: Count = 256
+    """Rows in each update, for each agent."""
+    warmup_steps: Whole = 1_000
+    """Steps of random actions before learning starts."""
+    updates_per_step: Positive = 1.0
+    """Updates for each environment step."""
+    train_every: Count = 16
+    """Steps in a round. A round's updates are one compiled call."""
+    log_every: Count | Auto = "auto"
+    """Steps between lines of metrics. `auto` is a hundredth of the run."""
+    replay: ReplayConfig = ReplayConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    groups: dict[str, dict[str, Any]] = pydantic.Field(default_factory=dict)
+    """For each group by name, its own values of the per-group settings. With `agents`, a list of
+    ids, the entry makes a new group."""
+
+    def for_group(self, name: str) -> AgentConfig:
+        own = {key: value for key, value in self.groups.get(name, {}).items() if key != "agents"}
+        shared = self.model_dump(include=set(AgentConfig.model_fields))
+        return AgentConfig.model_validate(merge(shared, own))
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` on top, section by section."""
+    merged = dict(base)
+    for name, value in changes.items():
+        both_sections = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
+        merged[name] = merge(base[name], value) if both_sections else value
+    return merged

@@ -1,0 +1,52 @@
+"""The ways in which a run that looks healthy has failed, each with the setting to change."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mava_ext.systems.system import System
+
+# An agent's recent share of open gates, or skill reward in nats, below which it counts as none.
+_SHUT = 0.02
+_NO_SKILL_REWARD = 0.02
+
+
+def diagnose(
+    system: System, updates: int, latest: Mapping[str, float], scores: Mapping[str, Any] | None
+) -> Iterator[str]:
+    """`latest` holds the recent value of each metric; `scores` is the final evaluation."""
+    if not any(own.learns for own in system.groups):
+        return
+    if not updates:
+        waits = " and for episodes to end (see episode_limit)" * system.windows.whole_episodes
+        yield (
+            f"Nothing was learned: updates wait for warmup_steps ({system.config.warmup_steps:,}), "
+            f"for replay.min_size rows{waits}. Raise steps, or lower those."
+        )
+        return
+    for own, codec in zip(system.groups, system.codec.groups, strict=True):
+        if not (own.skill_method and own.learns):
+            continue
+        shut = [key for key in codec.keys if latest.get(f"gate_open/{key}", 1) < _SHUT]
+        if shut:
+            yield (
+                f"The SMERL gate stays shut for {', '.join(shut)}: episodes do not reach a return "
+                f"of {latest[f'smerl_threshold/{shut[0]}']:.4g}, so skills earn nothing and this "
+                "is plain task learning. Lower smerl.target, widen smerl.margin, or raise steps."
+            )
+        alike = [key for key in codec.keys if key not in shut and _at_chance(key, latest, scores)]
+        if alike:
+            scale = "smerl.margin" if own.smerl.scale == "adaptive" else "smerl.scale"
+            yield (
+                f"The skills of {', '.join(alike)} stay at chance: their paths cannot be told "
+                f"apart. Raise {scale if own.gated else 'skills.reward_scale'} or steps, or set "
+                "skills.features to something that the agent controls."
+            )
+
+
+def _at_chance(key: str, latest: Mapping[str, float], scores: Mapping[str, Any] | None) -> bool:
+    skills = (scores or {}).get("skills", {}).get(key, {})
+    if skills.get("accuracy") is None:
+        return latest.get(f"skill_reward/{key}", math.inf) < _NO_SKILL_REWARD
+    chance, paths = 1 / len(skills["confusion"]), sum(map(sum, skills["confusion"]))
+    return skills["accuracy"] < chance + max(0.1, 3 * math.sqrt(chance * (1 - chance) / paths))

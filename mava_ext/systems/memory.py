@@ -1,0 +1,60 @@
+"""Refuses, before training starts, a replay or an episode that would not fit."""
+
+from pathlib import Path
+
+import jax
+import psutil
+
+from mava_ext.errors import UsageError
+from mava_ext.systems.system import System
+
+# The rest is for batches, environments and the copy made while saving.
+_USABLE = 0.7
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def host_bytes() -> float:
+    """The memory that a run may take."""
+    limits = [psutil.virtual_memory().available]
+    for path in map(Path, _CONTAINER_LIMITS):
+        if path.exists() and (text := path.read_text().strip()).isdigit():
+            limits.append(int(text))
+    return _USABLE * min(limits)
+
+
+def _device_bytes() -> float:
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return _USABLE * limit if limit else host_bytes()
+
+
+def replay_capacity(system: System, episode_limit: int | None) -> int:
+    """The rows that this run's replay holds."""
+    config = system.config
+    if config.replay.episodes and not episode_limit:
+        raise UsageError("replay.episodes needs to know how long one can be: set episode_limit.")
+    wanted = config.replay.episodes * (episode_limit or 0) or config.replay.size
+    if wanted < config.replay.min_size:
+        raise UsageError(
+            f"Learning would never start: replay holds {wanted:,} rows, and waits for "
+            f"{config.replay.min_size:,}. Raise replay.size or lower replay.min_size."
+        )
+    capacity, room = min(wanted, config.steps), _device_bytes()
+    if capacity * system.row_bytes > room:
+        raise UsageError(
+            f"Replay would take {capacity * system.row_bytes / 1e9:,.1f} GB ({capacity:,} rows of "
+            f"{system.row_bytes:,} bytes), and {room / 1e9:.1f} GB can be spared. "
+            f"Set replay.size to {int(room / system.row_bytes):,} or less."
+        )
+    return capacity
+
+
+def check_episodes_fit(system: System, episode_limit: int | None) -> None:
+    if not (system.windows.whole_episodes and episode_limit):
+        return
+    step_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(system.blank_step()))
+    needed = min(episode_limit, system.config.steps) * system.config.num_envs * step_bytes
+    if needed > host_bytes():
+        raise UsageError(
+            f"This run holds each episode until it ends, which can take {needed / 1e9:,.1f} GB, "
+            f"and {host_bytes() / 1e9:.1f} GB can be spared. Lower episode_limit or num_envs."
+        )

@@ -1,0 +1,58 @@
+"""What a user asked to train, from a file and from flags or keyword arguments."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mava_ext.envs.sources import EnvSource
+from mava_ext.errors import UsageError
+from mava_ext.systems.config import Config, merge
+from mava_ext.systems.config_files import read_toml
+from mava_ext.systems.resolution import Layer, nest, resolve, validate
+
+
+class Request(NamedTuple):
+    config: Config
+    origins: dict[str, str]
+    source: EnvSource | None
+
+
+def read_request(file: str | os.PathLike | None, flags: Mapping[str, Any]) -> Request:
+    """Flags beat the file, which beats the presets. `flags["env"]` may be a Python object."""
+    flags = dict(flags)
+    env = flags.pop("env", None)
+    written = {} if file is None else _beside(Path(file).parent, nest(read_toml(file)))
+    asked = validate(Config, merge(written, nest(flags)))
+    env = (asked.env or None) if env is None else env
+    if env is None and not asked.dataset:
+        raise UsageError("Name an environment with --env, such as --env mpe/simple_spread.")
+
+    layers = [Layer(str(file), written), Layer("flag", flags)]
+    if env is not None:
+        # Presets match on the one spelling that a run records.
+        name = {"env": EnvSource(env, asked.env_args).name}
+        at = 0 if env == asked.env else 1
+        layers[at] = Layer(layers[at].label, {**layers[at].settings, **name})
+    config, origins = resolve(layers)
+    if config.dataset:
+        paths = tuple(str(Path(p).resolve()) if Path(p).exists() else p for p in config.dataset)
+        config = config.model_copy(update={"dataset": paths})
+    return Request(config, origins, None if env is None else EnvSource(env, config.env_args))
+
+
+def _beside(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    """Files that a config names are looked for in the working folder, then beside the config."""
+
+    def found(path: Any) -> Any:
+        if not isinstance(path, str):
+            return [found(item) for item in path] if isinstance(path, list) else path
+        file = path.rpartition(":")[0] if ".py:" in path else path
+        return (
+            str(folder / path)
+            if file and not Path(file).exists() and (folder / file).exists()
+            else path
+        )
+
+    names = ["dataset", *(["env"] if ".py:" in str(settings.get("env")) else [])]
+    return settings | {name: found(settings[name]) for name in names if name in settings}

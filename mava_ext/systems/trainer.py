@@ -1,0 +1,123 @@
+"""The central learner: sampling and updating, many times in one compiled call."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mava_ext.adders.replay import Replay
+from mava_ext.learners.base import Key, Metrics, Params
+from mava_ext.specs.arrays import TeamBatch
+from mava_ext.systems.seeds import derive_key
+from mava_ext.systems.system import System
+
+TeamMetrics = tuple[Metrics, ...]
+Sampler = Callable[[Key, Any], tuple[TeamBatch, TeamBatch | None]]
+
+_RECENT_EPISODES = 100
+
+
+class TrainState(NamedTuple):
+    learners: tuple[Any, ...]
+    key: Key
+
+
+def initial_state(system: System, key: Key) -> TrainState:
+    init_key, key = jax.random.split(key)
+    return TrainState(system.learner.init(init_key), key)
+
+
+def sample(
+    system: System, replay: Replay, demonstrations: Replay | None, key: Key
+) -> tuple[TeamBatch, TeamBatch | None]:
+    """A batch, and one of the newest rows if some learner wants it."""
+    config = system.config
+    batch_key, recent_key, demonstration_key = jax.random.split(key, 3)
+    batch = replay.sample(batch_key, config.batch_size)
+    if demonstrations is not None:
+        batch = _with_demonstrations(system, batch, demonstrations, demonstration_key)
+    if not system.needs_recent:
+        return batch, None
+    newest = config.replay.recent
+    for group in batch.groups:
+        if "episode_length" in group.extras:
+            newest = jnp.maximum(newest, _RECENT_EPISODES * group.extras["episode_length"].max())
+    return batch, replay.sample(recent_key, config.batch_size, newest)
+
+
+def _with_demonstrations(system: System, batch: TeamBatch, source: Replay, key: Key) -> TeamBatch:
+    ratio = max(own.aquadem.demonstration_ratio for own in system.groups if own.algo == "aquadem")
+    count = round(ratio * system.config.batch_size)
+    shown = source.sample(key, count)
+    return jax.tree.map(lambda own, other: jnp.concatenate([other, own[count:]]), batch, shown)
+
+
+def learn(
+    system: System, state: TrainState, sampler: Sampler, count: int, inputs: Any = None
+) -> tuple[TrainState, TeamMetrics]:
+    """`count` updates, and the mean of their metrics. Each takes `sampler(key, inputs[i])`."""
+
+    def update(state: TrainState, given: Any) -> tuple[TrainState, TeamMetrics]:
+        key, sample_key, update_key = jax.random.split(state.key, 3)
+        batch, recent = sampler(sample_key, given)
+        learners, metrics = system.learner.update(state.learners, update_key, batch, recent)
+        return TrainState(learners, key), metrics
+
+    state, metrics = jax.lax.scan(update, state, inputs, length=count)
+    return state, jax.tree.map(lambda values: values.mean(axis=0), metrics)
+
+
+def learn_from_replay(
+    system: System, count: int, state: TrainState, replay: Replay, demonstrations: Replay | None
+) -> tuple[TrainState, TeamMetrics]:
+    return learn(system, state, lambda key, _: sample(system, replay, demonstrations, key), count)
+
+
+def round_size(system: System, envs: int) -> tuple[int, int]:
+    """How often `envs` environments step in a round, and how many updates that earns."""
+    config = system.config
+    steps = max(config.train_every, 1 / config.updates_per_step)
+    ticks = int(np.ceil(steps / envs))
+    return ticks, max(1, round(ticks * envs * config.updates_per_step))
+
+
+class Trainer:
+    """Holds what the pure functions above pass around, for loops that run in Python."""
+
+    def __init__(self, system: System, state: TrainState, replay: Replay | None = None) -> None:
+        self.system, self.state, self.replay = system, state, replay
+        self.demonstrations: Replay | None = None
+        self.rows = 0 if replay is None else int(replay.size)
+        """The rows given to replay, counted here so that nobody waits for the device."""
+        self._chunk = max(64, 2 * system.config.train_every)
+        self._insert = jax.jit(Replay.insert, donate_argnums=0)
+        self._learn = jax.jit(functools.partial(learn_from_replay, system), static_argnums=0)
+
+    @classmethod
+    def fresh(cls, system: System, replay: Replay | None = None) -> "Trainer":
+        key = derive_key(system.config.seed, "learner")
+        return cls(system, jax.jit(functools.partial(initial_state, system))(key), replay)
+
+    @property
+    def policy(self) -> Params:
+        return self.system.learner.policy(self.state.learners)
+
+    def insert(self, rows: TeamBatch | None) -> None:
+        """Adds any number of rows, in chunks of one size so that nothing compiles again."""
+        total = 0 if rows is None else len(rows.state)
+        for start in range(0, total, self._chunk):
+            count = min(self._chunk, total - start)
+            places = np.minimum(start + np.arange(self._chunk), total - 1)
+            chunk = jax.tree.map(lambda x: x[places], rows)  # noqa: B023
+            self.replay = self._insert(self.replay, chunk, np.int32(count))
+        self.rows += total
+
+    def learn(self, count: int) -> TeamMetrics:
+        """Returns when the updates are done."""
+        state, metrics = self._learn(count, self.state, self.replay, self.demonstrations)
+        metrics = jax.device_get(metrics)
+        self.state = state
+        return metrics

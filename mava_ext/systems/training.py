@@ -1,0 +1,222 @@
+"""Starts and resumes runs."""
+
+import contextlib
+import importlib
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+
+from mava_ext.adders.replay import Replay
+from mava_ext.envs.sources import EnvSource
+from mava_ext.errors import UsageError
+from mava_ext.runs.checkpoints import Counters
+from mava_ext.runs.folder import RunFolder, fresh_path
+from mava_ext.specs.team import TeamSpec
+from mava_ext.systems import memory
+from mava_ext.systems.config import Config
+from mava_ext.systems.config_files import to_toml
+from mava_ext.systems.earlier_runs import with_frozen_groups, with_measured_targets
+from mava_ext.systems.episodes import Player
+from mava_ext.systems.interrupts import Interrupts
+from mava_ext.systems.monitor import Monitor
+from mava_ext.systems.request import Request, read_request
+from mava_ext.systems.resolution import changed, flatten
+from mava_ext.systems.run import Run
+from mava_ext.systems.seeds import derive_seeds
+from mava_ext.systems.system import System
+from mava_ext.systems.team import Team, saved_state, saved_system
+from mava_ext.systems.trainer import Trainer
+
+log = logging.getLogger("mava_ext")
+
+# A resumed run may change these, and anything within them. The rest is built into its arrays.
+_MAY_CHANGE_ON_RESUME = (
+    *("steps", "env", "env_args", "num_envs", "env_workers", "batch_size", "updates_per_step"),
+    *("train_every", "log_every", "replay", "evaluation", "checkpoint", "dataset"),
+)
+
+
+def train(
+    env: Any = None,
+    algo: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    out: str | os.PathLike | None = None,
+    *,
+    config: str | os.PathLike | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Team:
+    """Trains a team, and leaves a run folder at `out` (by default a new one under `runs/`).
+
+    `env` is an ENV string or a factory. `config` is a TOML file. Any other setting is a keyword,
+    such as `n_step=3`, `env_args={"N": 5}` or `skills={"count": 4}`, and beats the file.
+    """
+    named = {"env": env, "algo": algo, "steps": steps, "seed": seed}
+    return train_with(config, settings | _given(named), out, progress)
+
+
+def resume(
+    run: str | os.PathLike,
+    steps: int | None = None,
+    env: Any = None,
+    *,
+    progress: bool = True,
+    **settings: Any,
+) -> Team:
+    """Goes on from a run's newest checkpoint, until it has `steps` in all.
+
+    Pass `env` again if it was a factory that cannot be imported by name.
+    """
+    return resume_with(run, settings | _given({"steps": steps, "env": env}), progress)
+
+
+def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def train_with(
+    file: str | os.PathLike | None,
+    settings: Mapping[str, Any],
+    out: str | os.PathLike | None,
+    progress: bool = True,
+) -> Team:
+    """`train`, for callers whose settings are data and may have any name."""
+    with begin(read_request(file, settings), out) as start:
+        return _train(start, progress)
+
+
+def resume_with(run: str | os.PathLike, settings: Mapping[str, Any], progress: bool = True) -> Team:
+    changes = dict(settings)
+    with _reopen(run, changes.pop("env", None), changes) as start:
+        return _train(start, progress)
+
+
+class Start(NamedTuple):
+    """A locked run folder, and the state from which training goes on."""
+
+    folder: RunFolder
+    trainer: Trainer
+    counters: Counters
+    source: EnvSource | None
+    player: Player | None
+
+
+@contextlib.contextmanager
+def begin(request: Request, out: str | os.PathLike | None) -> Iterator[Start]:
+    """Everything that can be refused is checked before the folder is made."""
+    config, source = request.config, request.source
+    path = fresh_path(out, f"{config.env or 'offline'}-{config.algo}")
+    spec, episode_limit = _probe(config, source)
+    config, frozen = with_frozen_groups(config, spec)
+    system = System(with_measured_targets(config, spec, source), spec)
+    text, capacity = to_toml(system.config.model_dump()), _capacity(system, episode_limit)
+
+    trainer = Trainer.fresh(system, Replay.create(system.blank_row, capacity))
+    learners = zip(system.spec.groups, trainer.state.learners, strict=True)
+    trainer.state = trainer.state._replace(learners=tuple(frozen.get(*own) for own in learners))
+    _load_data(trainer, fresh=True)
+    with _player(system, source) as player, RunFolder(path).locked() as folder:
+        folder.create(text, system.spec, {"state": jax.device_get(trainer.state)})
+        yield Start(folder, trainer, Counters(), source, player)
+
+
+@contextlib.contextmanager
+def _reopen(run: str | os.PathLike, env: Any, changes: Mapping[str, Any]) -> Iterator[Start]:
+    with RunFolder.open(run).locked() as folder:
+        saved = saved_system(folder)
+        config = _resumed_config(saved.config, changes)
+        env = (config.env or None) if env is None else env
+        source = None if env is None else EnvSource(env, config.env_args)
+        config = changed(config, {"env": source.name}) if source else config
+        spec, episode_limit = _probe(config, source)
+        saved.check_fits(spec, f"The environment has changed since {run} was saved")
+
+        system, checkpoint = System(config, spec), folder.checkpoints.newest()
+        capacity = _capacity(system, episode_limit)
+        if checkpoint.holds("replay"):
+            replay = Replay.holding(
+                checkpoint.read("replay", system.blank_row, rows=True), capacity
+            )
+        else:
+            replay = Replay.create(system.blank_row, capacity)
+        trainer = Trainer(system, jax.device_put(saved_state(system, checkpoint)), replay)
+        _load_data(trainer, fresh=False)
+        with _player(system, source) as player:
+            if checkpoint.counters.steps < config.steps:
+                folder.write_config(to_toml(config.model_dump()))
+            else:
+                log.warning("%s has all its steps already; raise --steps to go on.", run)
+            yield Start(folder, trainer, checkpoint.counters, source, player)
+
+
+def _resumed_config(saved: Config, changes: Mapping[str, Any]) -> Config:
+    config, before = changed(saved, changes), dict(flatten(saved.model_dump()))
+    for name, value in flatten(config.model_dump()):
+        if value != before.get(name) and name.split(".")[0] not in _MAY_CHANGE_ON_RESUME:
+            raise UsageError(
+                f"A resumed run cannot change {name}. "
+                f"It can change: {', '.join(_MAY_CHANGE_ON_RESUME)}."
+            )
+    return config
+
+
+def _train(start: Start, progress: bool) -> Team:
+    folder, trainer, counters, source, player = start
+    with (
+        Interrupts() as interrupts,
+        Monitor(trainer, folder, counters, player, interrupts, progress) as monitor,
+    ):
+        run = Run(trainer.system, source, trainer, monitor)
+        importlib.import_module(f"mava_ext.systems.{_loop_name(run)}").run(run)
+    team = Team(trainer.system, jax.device_get(trainer.state.learners), folder.path, source)
+    team.scores = monitor.scores
+    return team
+
+
+def _loop_name(run: Run) -> str:
+    return "offline_loop" if run.system.offline else "host_loop"
+
+
+def _probe(config: Config, source: EnvSource | None) -> tuple[TeamSpec, int | None]:
+    """The team's spec, and the most steps in an episode if that is known."""
+    if source is None:
+        return importlib.import_module("mava_ext.datasets").read_spec(config.dataset), None
+    with contextlib.closing(source.make()) as env:
+        limits = [limit for limit in (config.episode_limit, env.episode_limit) if limit]
+        return env.spec, min(limits, default=None)
+
+
+def _capacity(system: System, episode_limit: int | None) -> int:
+    config = system.config
+    from_data = [own.algo for own in system.groups if own.learns and own.algo in ("crr", "aquadem")]
+    if from_data and not config.dataset:
+        raise UsageError(f"{from_data[0]} learns from data: give it some with --dataset.")
+    if config.dataset and not from_data:
+        raise UsageError(f"Only crr and aquadem learn from a dataset, and this is {config.algo}.")
+    if system.offline:
+        return 1
+    if not config.env:
+        raise UsageError(f"{config.algo} needs an environment: name one with --env.")
+    memory.check_episodes_fit(system, episode_limit)
+    return memory.replay_capacity(system, episode_limit)
+
+
+def _load_data(trainer: Trainer, fresh: bool) -> None:
+    """Gives the trainer its dataset. What is learned from it beforehand is learned only once."""
+    if trainer.system.config.dataset:
+        importlib.import_module("mava_ext.systems.demonstrations").prepare(trainer, fresh)
+
+
+def _player(system: System, source: EnvSource | None) -> contextlib.AbstractContextManager:
+    config = system.config.evaluation
+    if config.env:
+        source = EnvSource(config.env, config.env_args)
+    elif source and config.env_args:
+        source = EnvSource(source.env, {**source.args, **config.env_args})
+    if source is None or not config.episodes:
+        return contextlib.nullcontext()
+    return Player(system, source, config.episodes, derive_seeds(1, system.config.seed, "player")[0])
