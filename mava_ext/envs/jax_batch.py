@@ -129,7 +129,7 @@ class JaxBatch:
         if size and (path := group.observations.mask_path):
             own = nest_like(spec, observation, lambda value, _: value)[path[0]]
             label = f"Agent {self.codec.spec.keys[agent]!r}: observation.{path[0]}"
-            mask = flat_mask(own, size, label)
+            mask = flat_mask(own, self.codec.spec.agents[agent].actions, label)
         flags = jnp.ones(size, bool) if mask is None else mask
         return [*_pick(group.observations.leaves, spec, observation), flags]
 

@@ -17,7 +17,7 @@ from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.team import TeamSpec
-from mava_ext.specs.trees import leaves, map_leaves
+from mava_ext.specs.trees import Leaf, leaves, map_leaves
 
 
 class EpisodeState(NamedTuple):
@@ -139,9 +139,7 @@ class JaxEpisode:
         if masks.get(agent) is None:
             return None
         mask, label = self._entry(masks, agent, "action_mask")
-        choices = (a for a in leaves(self.spec.agents[agent].actions) if a.spec.dtype.kind != "f")
-        size = sum(int(np.sum(1.0 + leaf.bounds()[1] - leaf.bounds()[0])) for leaf in choices)
-        return flat_mask(mask, size, label)
+        return flat_mask(mask, self.spec.agents[agent].actions, label)
 
     def _scalars(self, values: Any, field: str, dtype: Any) -> Array:
         if not isinstance(values, Mapping):
@@ -174,23 +172,46 @@ def nest_like(spec: Any, values: Sequence[Array], convert: Any) -> Any:
     return map_leaves(lambda leaf: convert(next(remaining), leaf), spec)
 
 
-def flat_mask(mask: Any, size: int, label: str) -> Array:
-    """A mask, flat or nested like the action, as `size` flags."""
-    parts = (leaf.spec for leaf in leaves(mask) if leaf.spec is not None)
-    flags = jnp.concatenate([jnp.zeros(0, bool), *(jnp.ravel(jnp.asarray(p)) != 0 for p in parts)])
+def flat_mask(mask: Any, action: Any, label: str) -> Array:
+    """A mask, flat or nested like the `action` spec, as each choice's flags end to end.
+
+    The order is the action's, since JAX sorts the keys of a dict. None allows everything.
+    """
+    choices = [leaf for leaf in leaves(action) if leaf.spec.dtype.kind != "f"]
+    sizes = [int(np.sum(1.0 + leaf.bounds()[1] - leaf.bounds()[0])) for leaf in choices]
+    is_flat = hasattr(mask, "shape") or (
+        isinstance(mask, tuple | list) and all(map(np.isscalar, mask))
+    )
+    if is_flat:
+        return _flags(mask, sum(sizes), label)
+    parts = [jnp.zeros(0, bool)]
+    for leaf, size in zip(choices, sizes, strict=True):
+        name = f"{label}.{leaf.name}" if leaf.name else label
+        parts.append(_flags(_part(leaf, mask, name), size, name))
+    return jnp.concatenate(parts)
+
+
+def _flags(mask: Any, size: int, label: str) -> Array:
+    if mask is None:
+        return jnp.ones(size, bool)
+    flags = jnp.concatenate([jnp.ravel(jnp.asarray(leaf.spec)) != 0 for leaf in leaves(mask)])
     if flags.size != size:
         raise UsageError(f"{label} has {flags.size} entries, not {size}.")
     return flags
+
+
+def _part(leaf: Leaf, nest: Any, label: str) -> Any:
+    try:
+        return leaf.pick(nest)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise UsageError(f"{label} is missing.") from error
 
 
 def _read(spec: Any, nest: Any, field: str) -> list[Array]:
     values = []
     for leaf in leaves(spec):
         label = f"{field}.{leaf.name}" if leaf.name else field
-        try:
-            value = leaf.pick(nest)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise UsageError(f"{label} is missing.") from error
+        value = _part(leaf, nest, label)
         values.append(_array(value, leaf.spec.shape, jax_dtype(leaf.spec), label))
     return values
 

@@ -2,10 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from dm_env import specs
 from numpy.testing import assert_array_equal
 
 from mava_ext.envs.batch import EnvBatch
 from mava_ext.envs.jax_batch import JaxBatch
+from mava_ext.envs.jax_episode import flat_mask
 from mava_ext.envs.sources import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Action
@@ -131,6 +133,14 @@ def test_each_agent_gets_its_own_nested_action():
     assert eye.observation.mask[0, 0, 0].tolist() == [1, 0, 1, 1]
     assert (arms.reward.tolist(), eye.reward.tolist()) == ([[5, -1]], [[3]])
     assert (eye.observation.images[0] == 3).all()
+
+
+def test_a_nested_mask_is_read_in_the_action_s_order():
+    action = {name: specs.DiscreteArray(2) for name in "zma"}
+    mask = {"a": np.array([0, 1]), "m": None, "z": np.array([1, 0])}
+    assert flat_mask(mask, action, "mask").tolist() == [1, 0, 1, 1, 0, 1]
+    with pytest.raises(UsageError, match=r"mask\.z is missing"):
+        flat_mask({"a": None, "m": None}, action, "mask")
 
 
 def test_frames_equal_the_host_s():
