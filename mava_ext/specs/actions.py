@@ -1,7 +1,7 @@
 """Between a learner's `Action` and the nested action that an environment takes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -109,10 +109,31 @@ class ActionCodec:
     def read_mask(self, mask: Any) -> np.ndarray:
         """An environment's mask, flat or nested like the action, as `mask_size` flags."""
         if not isinstance(mask, np.ndarray):
-            mask = np.concatenate([np.ravel(leaf.spec) for leaf in leaves(mask)])
+            mask = self._flatten_mask(mask)
         if mask.size != self.mask_size:
             raise UsageError(f"action_mask has {mask.size} entries, not {self.mask_size}")
         return mask.ravel() != 0
+
+    def _flatten_mask(self, mask: Any) -> np.ndarray:
+        """In the action's order, not the mask's. A part that is None allows everything."""
+        nested = isinstance(mask, Mapping) or (
+            isinstance(mask, tuple | list) and any(not np.isscalar(part) for part in mask)
+        )
+        if not nested:
+            return np.asarray(mask)
+        parts = []
+        for leaf in self.leaves:
+            if _is_continuous(leaf):
+                continue
+            try:
+                part = leaf.pick(mask)
+            except (KeyError, IndexError, TypeError) as error:
+                raise UsageError(f"action_mask has no part {leaf.name!r}") from error
+            if part is None:
+                low, high = _joined_bounds([leaf])
+                part = np.ones(int((high - low + 1).sum()))
+            parts += [np.ravel(piece.spec) for piece in leaves(part)]
+        return np.concatenate(parts)
 
     def encode_mask(self, flags: Array, xp: Any = np) -> Array:
         """From [..., mask_size] flags to [..., H, M]: an option is legal if all its digits are."""
@@ -145,9 +166,7 @@ def _continuous_bounds(
 
 def action_at(batch: Any, index: Any) -> Any:
     """One agent's action out of a decoded batch, in the form that its space would sample."""
-
-    def pick(values: np.ndarray) -> Any:
-        value = np.asarray(values[index])
-        return int(value) if value.ndim == 0 and value.dtype.kind in "iu" else value
-
-    return map_leaves(pick, batch)
+    if not hasattr(batch, "dtype"):
+        return map_leaves(lambda part: action_at(part, index), batch)
+    value = batch[index]
+    return int(value) if value.ndim == 0 and batch.dtype.kind in "iu" else np.asarray(value)

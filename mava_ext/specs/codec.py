@@ -52,9 +52,7 @@ class GroupCodec:
                 return observation[self.observations.mask_path[0]]
             except (KeyError, IndexError) as error:
                 raise UsageError("observation.action_mask is missing") from error
-        if not isinstance(info, Mapping):
-            return None
-        return info.get("action_mask")
+        return info.get("action_mask") if hasattr(info, "get") else None
 
     def encode(self, values: Sequence[Array], xp: Any = np) -> Observation:
         vector, images = self.observations.encode(values[:-1], values[-1].shape[:-1], xp)

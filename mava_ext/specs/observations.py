@@ -7,12 +7,15 @@ import numpy as np
 from dm_env import specs
 
 from mava_ext._settings import ONE_OR_MORE, Count, Settings
-from mava_ext.errors import UsageError, suggest
+from mava_ext.errors import TrainingError, UsageError, suggest
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.trees import CategoricalArray, Leaf, leaves
 
 MASK_KEYS = ("action_mask", "legal_actions")
+_OLT = ("observation", "legal_actions", "terminal")  # The fields of id-mava's observations.
+_CATEGORICAL = (specs.DiscreteArray, CategoricalArray)
 _SMALLEST_IMAGE = 5
+_WIDEST_ONE_HOT = 1_000_000
 
 
 class ObservationConfig(Settings):
@@ -31,8 +34,13 @@ def _is_image(spec: Any) -> bool:
     return spec.dtype == np.uint8 and len(spec.shape) in (2, 3) and wide_axes >= 2
 
 
+def _channels_first(first: int, second: int, third: int) -> bool:
+    """True of a few planes, or of a stack of square ones that is thinner than it is wide."""
+    return first < _SMALLEST_IMAGE or first < second == third
+
+
 def _is_categorical(spec: Any) -> bool:
-    return isinstance(spec, specs.DiscreteArray | CategoricalArray)
+    return isinstance(spec, _CATEGORICAL)
 
 
 def _within(leaf: Leaf, key: str) -> bool:
@@ -54,11 +62,14 @@ class ObservationCodec:
             kept = [leaf for leaf in found if any(_within(leaf, key) for key in config.keys)]
         else:
             kept = [leaf for leaf in found if leaf.path[:1] != self.mask_path]
+            if getattr(spec, "_fields", None) == _OLT:
+                # No policy acts with this flag set, so no value that it bootstraps may see it.
+                kept = [leaf for leaf in kept if leaf.name != "terminal"]
         self._flat = [leaf for leaf in kept if not _is_image(leaf.spec)]
         self._images = [leaf for leaf in kept if _is_image(leaf.spec) and config.images]
         self.leaves = self._flat + self._images
         """What `encode` takes, in order."""
-        self._one_hots = [_one_hot_table(leaf) for leaf in self._flat]
+        self._one_hots = [_one_hot_table(leaf, owner) for leaf in self._flat]
         self._widths = [
             leaf.size if table is None else len(table[0])
             for leaf, table in zip(self._flat, self._one_hots, strict=True)
@@ -85,7 +96,7 @@ class ObservationCodec:
     def _image(self, image: Array, lead: int, xp: Any) -> Array:
         if image.ndim == lead + 2:
             image = image[..., None]
-        elif image.shape[lead] < _SMALLEST_IMAGE:
+        elif _channels_first(*image.shape[lead:]):
             image = xp.moveaxis(image, lead, -1)
         height, width = image.shape[-3:-1]
         factor = min(-(-max(height, width) // self._image_size), height, width)
@@ -125,11 +136,17 @@ class ObservationCodec:
                 )
 
 
-def _one_hot_table(leaf: Leaf) -> tuple[np.ndarray, np.ndarray] | None:
+def _one_hot_table(leaf: Leaf, owner: str) -> tuple[np.ndarray, np.ndarray] | None:
     """For each one-hot cell of a categorical leaf: the element it reads, and the value it means."""
     if not _is_categorical(leaf.spec):
         return None
-    ranges = [np.arange(int(low), int(high) + 1) for low, high in zip(*leaf.bounds(), strict=True)]
+    spans = [range(int(low), int(high) + 1) for low, high in zip(*leaf.bounds(), strict=True)]
+    if sum(map(len, spans)) > _WIDEST_ONE_HOT:
+        raise UsageError(
+            f"The discrete observation of {owner} has over {_WIDEST_ONE_HOT:,} values, too many "
+            "to give each an input. Make it a Box, or leave it out with observation.keys."
+        )
+    ranges = [np.arange(span.start, span.stop) for span in spans]
     elements = np.repeat(np.arange(leaf.size), [len(values) for values in ranges])
     return elements, np.concatenate(ranges)
 
@@ -145,10 +162,15 @@ def read_leaf(leaf: Leaf, nest: Any, field: str) -> np.ndarray:
         raise UsageError(f"{label} is not numeric: {str(leaf.pick(nest))[:80]}")
     if value.shape != leaf.spec.shape:
         raise UsageError(f"{label} has shape {value.shape}, but its space has {leaf.spec.shape}")
-    # A cast to integers would hide a NaN, and one-hot would hide a stray choice.
-    if value.dtype.kind == "f" and leaf.spec.dtype.kind != "f" and not np.isfinite(value).all():
-        raise UsageError(f"{label} is NaN or infinite")
+    # A cast to integers would hide a NaN or wrap around, and one-hot would hide a stray choice.
     spec = leaf.spec
+    if value.dtype != spec.dtype and spec.dtype.kind != "f" and value.size:
+        if not np.isfinite(value).all():
+            raise TrainingError(f"{label} is NaN or infinite")
+        if spec.dtype.kind != "b":
+            room = np.iinfo(spec.dtype)
+            if value.min().item() < room.min or value.max().item() > room.max:
+                raise UsageError(f"{label} has values that its space's {spec.dtype} cannot hold")
     if _is_categorical(spec) and ((value < spec.minimum) | (value > spec.maximum)).any():
         raise UsageError(f"{label} is {value}, which is outside its space")
     return value

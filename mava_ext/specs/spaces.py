@@ -26,6 +26,8 @@ def space_to_spec(space: Any, owner: str) -> Any:
         return {key: space_to_spec(part, f"{owner}[{key!r}]") for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(space_to_spec(part, f"{owner}[{i}]") for i, part in enumerate(space))
+    if type(space).__module__.startswith("gym."):
+        raise UsageError(f"{owner} comes from the old gym package. Use gymnasium.spaces instead.")
     raise UsageError(
         f"{owner} is a {type(space).__name__} space, which has no fixed shape that networks can "
         "take. Use Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple "

@@ -87,10 +87,10 @@ def _bound_from_json(data: Any, shape: tuple[int, ...], dtype: str) -> np.ndarra
 
 def tree_to_json(nest: Any) -> dict[str, Any]:
     if isinstance(nest, Mapping):
-        fields = [[id_to_json(key), tree_to_json(child)] for key, child in nest.items()]
-        if all(isinstance(key, str) for key in nest):
+        fields = [(id_to_json(key), tree_to_json(child)) for key, child in nest.items()]
+        if all(isinstance(key, str) for key, _ in fields):
             return {"type": "dict", "fields": dict(fields)}
-        return {"type": "dict", "fields": fields}
+        return {"type": "dict", "fields": list(map(list, fields))}
     if hasattr(nest, "_asdict"):
         return {**tree_to_json(nest._asdict()), "type": "record", "name": type(nest).__name__}
     if isinstance(nest, tuple | list):
