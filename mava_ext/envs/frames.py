@@ -53,8 +53,10 @@ class FrameBuilder:
         self._places = {agent: by_key[key] for agent, key in spec.keys.items()}
         self._groups = [_Group(group, count) for group in codec.groups]
         self._state_codec = codec.state
-        leaves = codec.state.leaves if codec.state else []
-        self._state = [np.zeros((count, *leaf.spec.shape), leaf.spec.dtype) for leaf in leaves]
+        self._state = [
+            (leaf, np.zeros((count, *leaf.spec.shape), leaf.spec.dtype))
+            for leaf in (codec.state.leaves if codec.state else ())
+        ]
         self._over = np.zeros(count, bool)
         self.steps = [0] * count
         """How many steps each environment has taken in its episode."""
@@ -95,22 +97,30 @@ class FrameBuilder:
             self._write_agent(e, agent, moment, finished=False)
         self._over[e] = not moment.acting
         if self._state_codec:
-            state = env.state()
-            for leaf, room in zip(self._state_codec.leaves, self._state, strict=True):
-                try:
-                    room[e] = read_leaf(leaf, state, "state")
-                except (UsageError, TrainingError) as error:
-                    raise type(error)(f"At step {self.steps[e]}, the global {error}.") from None
+            self._write_state(e, moment, env)
 
     def frame(self) -> Frame:
         state = np.zeros((len(self._over), 0), np.float32)
         if self._state_codec:
-            state = self._state_codec.encode(self._state, self._over.shape)[0]
+            state = self._state_codec.encode([room for _, room in self._state], self._over.shape)[0]
             for (e,) in _rows(~np.isfinite(state).all(-1)):
                 raise TrainingError(
                     f"At step {self.steps[e]}, the global state is NaN or infinite."
                 )
         return Frame(tuple(map(self._view, self._groups)), state, self._over.copy())
+
+    def _write_state(self, e: int, moment: Moment, env: TeamEnv) -> None:
+        try:
+            state = env.state()
+        except Exception:
+            if moment.acting or any(moment.discounts.get(a, 1) for a in moment.finished):
+                raise
+            return  # Multiwalker has no state once it has fallen, and no target needs one.
+        for leaf, room in self._state:
+            try:
+                room[e] = read_leaf(leaf, state, "state")
+            except (UsageError, TrainingError) as error:
+                raise type(error)(f"At step {self.steps[e]}, the global {error}.") from None
 
     def _write_agent(self, e: int, agent: AgentId, moment: Moment, finished: bool) -> None:
         if agent not in self._places:
@@ -172,7 +182,7 @@ class FrameBuilder:
         """An agent that need not act may have no legal action, but a softmax needs one."""
         if group.values[-1].all():
             return
-        empty = ~mask.any(-1)
+        empty = np.asarray(~mask.any(-1))
         for e, i in _rows(group.acting & empty.any(-1)):
             raise UsageError(
                 f"{self._at(group, e, i)}: action_mask allows no action, but the agent must act. "

@@ -75,7 +75,7 @@ class ParallelTeam(WrappedEnv):
 
 def _check_by_agent(**fields: Any) -> None:
     for name, value in fields.items():
-        if not isinstance(value, dict | Mapping):
+        if type(value) is not dict and not isinstance(value, Mapping):
             raise UsageError(
                 f"The environment's {name} must be a dict by agent, not a {type(value).__name__}."
             )

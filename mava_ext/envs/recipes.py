@@ -69,6 +69,14 @@ class FromZoo(Recipe):
     module: str
 
     def factory(self) -> Callable[..., Any]:
+        import pettingzoo
+
+        # Where there is a registry, importing the module is deprecated. Its package fills it.
+        importlib.import_module(self.module.rpartition(".")[0])
+        versioned = f"{self.name}-v{self.module.rpartition('_v')[2]}"
+        for registry in ("parallel_registry", "aec_registry"):
+            if entry := getattr(pettingzoo, registry, {}).get(versioned):
+                return entry.make
         module = importlib.import_module(self.module)
         return getattr(module, "parallel_env", module.env)
 

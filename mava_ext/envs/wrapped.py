@@ -35,7 +35,7 @@ def from_step(result: Any) -> tuple[Any, Any, Any, Any, Any]:
 
 
 def _checked(result: Any, method: str, fields: tuple[str, ...]) -> Any:
-    if isinstance(result, tuple | list) and len(result) == len(fields):
+    if isinstance(result, (tuple, list)) and len(result) == len(fields):
         return result
     found = f"{len(result)} values" if isinstance(result, tuple) else f"a {type(result).__name__}"
     raise UsageError(

@@ -1,5 +1,6 @@
 """The spec of a PettingZoo environment, parallel or turn-based, where much is optional."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -23,7 +24,10 @@ def zoo_spec(env: Any, start: Callable[[], Iterable[AgentId]], turn_based: bool)
         agent: AgentSpec(_spec_of(env, "observation", agent), _spec_of(env, "action", agent))
         for agent in ids
     }
-    return TeamSpec(agents, state=_state_spec(env, start), turn_based=turn_based)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The user did not ask for the state, or its warnings.
+        state = _state_spec(env, start)
+    return TeamSpec(agents, state=state, turn_based=turn_based)
 
 
 def _spec_of(env: Any, kind: str, agent: AgentId) -> Any:
