@@ -21,6 +21,8 @@ from tests.learners.batches import (
 )
 from tests.learners.spies import OwnNoise, Spy
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 K, ROWS, LAYOUT, KEY = 3, 6, Layout(vector=2, continuous=1), jax.random.key(0)
 MODEL = DIAYN(2, SkillsConfig(count=K, hidden=(8,)))
 

@@ -1,0 +1,59 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mava_ext.adders.replay import Replay
+
+CAPACITY, PADDED, KEY = 5, 8, jax.random.key(0)
+insert = jax.jit(Replay.insert)
+sample = jax.jit(lambda replay, newest: replay.sample(KEY, 3000, newest))
+
+
+def rows(numbers):
+    numbers = np.array(numbers, np.int32)
+    return {"number": numbers, "image": np.tile(numbers[:, None], 2).astype(np.uint8)}
+
+
+def empty():
+    return Replay.create(jax.tree.map(lambda x: x[0], rows([0])), CAPACITY)
+
+
+def add(replay, numbers):
+    return insert(replay, rows([*numbers, *[255] * (PADDED - len(numbers))]), len(numbers))
+
+
+def assert_holds(replay, numbers):
+    found = replay.contents()
+    for name, expected in rows(numbers).items():
+        np.testing.assert_array_equal(found[name], expected, strict=True)
+
+
+@settings(max_examples=50, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.integers(0, PADDED), max_size=6))
+def test_the_ring_keeps_the_newest_rows_in_order_and_no_padding(counts):
+    replay, total = empty(), 0
+    for count in counts:
+        replay = add(replay, range(total, total + count))
+        total += count
+        assert_holds(replay, range(total)[-CAPACITY:])
+
+
+@pytest.mark.parametrize(
+    ("added", "newest", "expected"),
+    [(3, None, [1, 2, 3]), (7, None, [3, 4, 5, 6, 7]), (7, 3, [5, 6, 7]), (2, 4, [1, 2])],
+)
+def test_samples_are_uniform_over_whole_stored_rows(added, newest, expected):
+    drawn = jax.device_get(sample(add(empty(), range(1, added + 1)), newest))
+    numbers, counts = np.unique(drawn["number"], return_counts=True)
+    assert numbers.tolist() == expected
+    assert counts / 3000 == pytest.approx(1 / len(expected), abs=0.03)
+    assert (drawn["image"] == drawn["number"][:, None]).all()
+
+
+@pytest.mark.parametrize("count", [0, 3, CAPACITY, 7])
+def test_a_ring_made_from_saved_rows_carries_on_after_them(count):
+    replay = Replay.holding(rows(range(count)), CAPACITY)
+    assert_holds(replay, range(count)[-CAPACITY:])
+    assert_holds(add(replay, [count, count + 1]), range(count + 2)[-CAPACITY:])

@@ -1,0 +1,51 @@
+import jax
+import numpy as np
+import pytest
+
+from mava_ext.learners.normalise import Moments, Normalised
+from mava_ext.specs.arrays import Layout
+from tests.learners.batches import assert_same, fresh, normal, random_batch, with_extras
+from tests.learners.spies import Spy
+
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
+KEY = jax.random.key(0)
+merge = jax.jit(Moments.update)
+
+
+def test_batches_merge_into_the_weighted_moments_of_all_their_rows():
+    rng = np.random.default_rng(0)
+    x = normal(rng, 4, 8, 2) + np.float32([0, 5, -3, 100])[:, None, None]
+    weights = rng.choice(np.float32([0, 0.1, 1]), (4, 8))
+    weights[0] = 0
+    moments = Moments.create(2)
+    for rows, own in zip(x, weights, strict=True):
+        moments = merge(moments, np.where(own[:, None] > 0, rows, np.nan), own, 1e6)
+    mean = np.average(x.reshape(-1, 2), 0, weights.ravel())
+    variance = np.average((x.reshape(-1, 2) - mean) ** 2, 0, weights.ravel())
+    assert_same(moments, Moments(weights.sum(), mean, variance), 1e-5)
+
+
+def test_rows_beyond_the_horizon_fade():
+    moments = Moments.create(2)
+    for value in [0] * 50 + [1] * 20:
+        moments = merge(moments, np.full((8, 2), value, np.float32), np.ones(8, np.float32), 16.0)
+    assert np.asarray(moments.mean) == pytest.approx(1, abs=1e-3)
+
+
+def test_acting_and_learning_see_the_same_standardised_inputs():
+    layout = Layout(vector=3, continuous=3, context=2)
+    learner, valid = Normalised(layout, Spy), np.arange(6) < 5
+    batch = with_extras(random_batch(layout, 6), valid=valid)
+    batch.observations.vector[:] = batch.observations.vector * [1, 50, 0.1] + [0, 200, -1]
+    batch.next_observations.vector[:] = batch.observations.vector[::-1]
+    state, _ = jax.jit(learner.update)(fresh(learner.init), KEY, batch)
+
+    for seen, given in [
+        (state.inner[:2], (batch.observations.vector, batch.next_observations.vector)),
+        (state.inner[3:5], (batch.extras["context"], batch.next_extras["context"])),
+    ]:
+        known = given[0][valid]
+        assert_same(seen, tuple((x - known.mean(0)) / known.std(0) for x in given), 1e-4)
+    action = jax.jit(learner.act)(learner.policy(state), KEY, batch.observations, True)
+    assert_same(action.continuous, np.tanh(state.inner.before), 1e-5)
