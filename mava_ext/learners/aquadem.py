@@ -77,9 +77,8 @@ def candidate_network(layout: Layout, config: AQuaDemConfig, network: NetworkCon
             x = jax.nn.relu(Dense(outputs, network.precision, f"candidates_{i}")(x))
             if key is not None and config.dropout:
                 x = hk.dropout(jax.random.fold_in(key, i), config.dropout, x)
-        spread = hk.initializers.TruncatedNormal(1.0 / math.sqrt(width))
         with hk.name_scope("candidates_out"):
-            w = hk.get_parameter("w", (count, width, size), init=spread)
+            w = hk.get_parameter("w", (count, width, size), init=jnp.zeros)
             b = hk.get_parameter("b", (count, size), init=jnp.zeros)
         return jnp.einsum("bkh,khc->bkc", x.reshape(-1, count, width), w) + b
 
@@ -159,10 +158,10 @@ class AQuaDem(Learner):
         moments, params, _ = policy
         return jnp.clip(self.encoder(params, _standardise(moments, observation), None), -1.0, 1.0)
 
-    def nearest(self, policy: Params, observation: Observation, continuous: Array) -> Action:
-        """The candidate closest to each of the actions [B, C]."""
+    def nearest(self, policy: Params, observation: Observation, continuous: Array) -> Array:
+        """The index [B] of the candidate closest to each of the actions [B, C]."""
         distances = ((self.candidates(policy, observation) - continuous[:, None]) ** 2).sum(axis=-1)
-        return self._take(policy, observation, distances.argmin(axis=-1, keepdims=True))
+        return distances.argmin(axis=-1).astype(jnp.int32)
 
     def _take(self, policy: Params, observation: Observation, index: Array) -> Action:
         candidates = self.candidates(policy, observation)

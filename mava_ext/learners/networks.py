@@ -13,7 +13,6 @@ from mava_ext.learners.distributions import Choices, TanhGaussian
 from mava_ext.specs.arrays import Array, Layout, Observation
 
 _LOG_STD_RANGE = (-20.0, 2.0)
-_GLOROT = hk.initializers.VarianceScaling(1.0, "fan_avg", "uniform")
 
 
 class NetworkConfig(Settings):
@@ -34,12 +33,14 @@ class NetworkConfig(Settings):
 
 
 class Dense(hk.Module):
+    """A linear layer, whose first values come from `Network.init`."""
+
     def __init__(self, size: int, precision: str, name: str) -> None:
         super().__init__(name)
         self._size, self._precision = size, precision
 
     def __call__(self, x: Array) -> Array:
-        w = hk.get_parameter("w", (x.shape[-1], self._size), init=_GLOROT)
+        w = hk.get_parameter("w", (x.shape[-1], self._size), init=jnp.zeros)
         b = hk.get_parameter("b", (self._size,), init=jnp.zeros)
         x, w = x.astype(self._precision), w.astype(self._precision)
         return jnp.matmul(x, w, preferred_element_type=jnp.float32) + b
@@ -82,7 +83,16 @@ class Network:
         self._examples = examples
 
     def init(self, key: Array) -> hk.Params:
-        return self._transformed.init(key, *self._examples)
+        """Glorot weights `w` and zero biases, cut from one draw: each draw is slow to compile."""
+        shapes = jax.eval_shape(self._transformed.init, key, *self._examples)
+        params = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+        layers = list(params.values())
+        ends = np.cumsum([layer["w"].size for layer in layers])
+        draws = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1.0), ends[:-1])
+        for layer, draw in zip(layers, draws, strict=True):
+            shape = layer["w"].shape
+            layer["w"] = draw.reshape(shape) * (6 / sum(shape[-2:])) ** 0.5
+        return params
 
     def __call__(self, params: hk.Params, *inputs: object) -> Array:
         return self._transformed.apply(params, *inputs)
