@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from mava_ext.errors import TrainingError, UsageError
 
 if TYPE_CHECKING:
+    from mava_ext.datasets import save_dataset as save_dataset
     from mava_ext.envs.sources import make_spec as make_spec
     from mava_ext.specs.team import TeamSpec as TeamSpec
+    from mava_ext.systems.recording import record as record
     from mava_ext.systems.team import Team as Team
     from mava_ext.systems.team import load as load
     from mava_ext.systems.training import resume as resume
@@ -21,7 +23,9 @@ _HOMES = {
     "TeamSpec": "specs.team",
     "load": "systems.team",
     "make_spec": "envs.sources",
+    "record": "systems.recording",
     "resume": "systems.training",
+    "save_dataset": "datasets",
     "train": "systems.training",
 }
 

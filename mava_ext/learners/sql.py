@@ -73,7 +73,9 @@ def sampler_network(layout: Layout, config: NetworkConfig) -> Network:
             return noise
         seen = encode(observation, config)
         x = jnp.concatenate([jnp.broadcast_to(seen, (len(noise), *seen.shape)), noise], axis=-1)
-        return mlp(x, (*config.hidden, layout.continuous), "sampler", config.precision)
+        # Particles start spread over the whole range. From a narrow start they all climb the
+        # nearest peak of Q, and SVGD never finds the others.
+        return noise + mlp(x, (*config.hidden, layout.continuous), "sampler", config.precision)
 
     return Network(sampler, layout.blank_observation(1), layout.blank_action(1, 1).continuous)
 

@@ -16,7 +16,7 @@ from mava_ext.systems.system import System
 
 _MOST_COPIES = 10
 # Where nobody states a time limit, a greedy policy that is stuck would otherwise play for ever.
-_LONGEST_EPISODE = 10_000
+LONGEST_EPISODE = 10_000
 
 
 class Episode(NamedTuple):
@@ -38,7 +38,7 @@ class Player:
         probe = source.make()
         probe.close()
         system.check_fits(probe.spec, f"{source.name} does not fit this team")
-        limit = system.config.episode_limit or probe.episode_limit or _LONGEST_EPISODE
+        limit = system.config.episode_limit or probe.episode_limit or LONGEST_EPISODE
         seeds = derive_seeds(min(copies, _MOST_COPIES), seed, "evaluation")
         self.envs = EnvBatch(source, system.codec_for(probe.spec), seeds, limit, render)
 

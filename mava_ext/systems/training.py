@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import jax
 
 from mava_ext.adders.replay import Replay
+from mava_ext.datasets import read_spec
 from mava_ext.envs.sources import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.runs.checkpoints import Counters
 from mava_ext.runs.folder import RunFolder, fresh_path
 from mava_ext.specs.team import TeamSpec
-from mava_ext.systems import memory
+from mava_ext.systems import demonstrations, memory, offline_loop
 from mava_ext.systems.config import Config
 from mava_ext.systems.config_files import to_toml
 from mava_ext.systems.earlier_runs import with_frozen_groups, with_measured_targets
@@ -184,7 +185,7 @@ def _loop_name(run: Run) -> str:
 def _probe(config: Config, source: EnvSource | None) -> tuple[TeamSpec, int | None]:
     """The team's spec, and the most steps in an episode if that is known."""
     if source is None:
-        return importlib.import_module("mava_ext.datasets").read_spec(config.dataset), None
+        return read_spec(config.dataset), None
     with contextlib.closing(source.make()) as env:
         limits = [limit for limit in (config.episode_limit, env.episode_limit) if limit]
         return env.spec, min(limits, default=None)
@@ -207,8 +208,10 @@ def _capacity(system: System, episode_limit: int | None) -> int:
 
 def _load_data(trainer: Trainer, fresh: bool) -> None:
     """Gives the trainer its dataset. What is learned from it beforehand is learned only once."""
-    if trainer.system.config.dataset:
-        importlib.import_module("mava_ext.systems.demonstrations").prepare(trainer, fresh)
+    if trainer.system.offline:
+        offline_loop.prepare(trainer)
+    elif trainer.system.config.dataset:
+        demonstrations.prepare(trainer, fresh)
 
 
 def _player(system: System, source: EnvSource | None) -> contextlib.AbstractContextManager:

@@ -1,0 +1,221 @@
+"""From episodes held as plain arrays, as users, Minari and OG-MARL keep them, to records."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mava_ext.datasets.records import STATE, Columns, RecordLayout
+from mava_ext.errors import UsageError, suggest
+from mava_ext.specs.observations import MASK_KEYS
+from mava_ext.specs.trees import Leaf
+
+_REQUIRED = ("observations", "actions", "rewards")
+_BY_AGENT = (*_REQUIRED, "terminations", "truncations", "action_masks", "steps")
+
+_log = logging.getLogger(__name__)
+
+
+class _Life(NamedTuple):
+    """One agent's T moves."""
+
+    seen: dict[str, np.ndarray]  # by column, [T + 1, ...]
+    actions: dict[str, np.ndarray]  # by column, [T, ...]
+    rewards: np.ndarray
+    steps: np.ndarray  # the team's step at each move
+    terminated: bool
+    lacks_final_observation: bool
+
+
+def convert(name: str, layout: RecordLayout, episodes: Iterable[Any]) -> Iterator[np.ndarray]:
+    """Each episode's records. `save_dataset` describes the episodes."""
+    short = []
+    for index, episode in enumerate(episodes):
+        try:
+            lives = _lives(layout, episode)
+            records = _records(layout, lives, episode.get(STATE))
+        except UsageError as error:
+            raise UsageError(f"Episode {index} of {name}: {error}") from None
+        if any(life.lacks_final_observation for life in lives.values()):
+            short.append(index)
+        yield records
+    if short:
+        _log.warning(
+            "%s has as many observations as actions, not one more, in %s. A last step with no "
+            "next observation is kept if it terminated, and left out otherwise.",
+            name,
+            name_episodes(short),
+        )
+
+
+def name_episodes(indices: list[int]) -> str:
+    more = f" and {len(indices) - 5:,} more" if len(indices) > 5 else ""
+    return f"episode{'s' * (len(indices) > 1)} {', '.join(map(str, indices[:5]))}{more}"
+
+
+def _lives(layout: RecordLayout, episode: Any) -> dict[str, _Life]:
+    if not isinstance(episode, Mapping):
+        raise UsageError(f"it is a {type(episode).__name__}, not a dict of arrays.")
+    for field in episode:
+        if field not in (*_BY_AGENT, STATE):
+            raise UsageError(f"{field!r} is not a field. {suggest(field, (*_BY_AGENT, STATE))}")
+    spec, by_agent = layout.spec, dict[str, dict[str, Any]]()
+    for field in (field for field in _BY_AGENT if episode.get(field) is not None):
+        values = dict.fromkeys(spec.agents, episode[field]) if spec.bare else episode[field]
+        if not isinstance(values, Mapping):
+            raise UsageError(f"{field} must be a dict by agent.")
+        for agent, value in values.items():
+            by_agent.setdefault(spec.keys[spec.find(agent)], {})[field] = value
+    if not by_agent:
+        raise UsageError(f"it needs {', '.join(_REQUIRED)}.")
+    lives = {}
+    for key, own in by_agent.items():
+        try:
+            lives[key] = _life(layout.agents[key], own, spec.turn_based)
+        except UsageError as error:
+            raise UsageError(f"for agent {key!r}, {error}") from None
+    return lives
+
+
+def _life(columns: Columns, own: Mapping[str, Any], turn_based: bool) -> _Life:
+    for field in (*_REQUIRED, "steps") if turn_based else _REQUIRED:
+        if field not in own:
+            raise UsageError(f"{field} is missing.")
+    count = len(np.atleast_1d(_numbers(own["rewards"], "rewards")))
+    rewards = _series(own["rewards"], "rewards", (), np.float32, count)
+    actions = {
+        name: _leaf(leaf, own["actions"], "actions", count) for name, leaf in columns.action.items()
+    }
+    seen = {
+        name: _leaf(leaf, own["observations"], "observations", count + 1, count)
+        for name, leaf in columns.observation.items()
+    }
+    short = any(len(values) == count for values in seen.values())
+    if (masks := _masks(columns, own, seen)) is not None:
+        shape = (columns.mask_size,)
+        seen[columns.mask] = _series(masks, "action_masks", shape, bool, count + 1, count)
+        if len(masks) == count:
+            seen[columns.mask] = np.concatenate([seen[columns.mask], np.ones((1, *shape), bool)])
+
+    steps = _series(own.get("steps", np.arange(count)), "steps", (), np.int64, count)
+    gaps = np.diff(steps)
+    if (gaps < 1).any() or (not turn_based and (gaps > 1).any()):
+        raise UsageError(f"steps must rise{'' if turn_based else ' by 1'} from move to move.")
+    terminated = _ends_with(own, "terminations", count)
+    _ends_with(own, "truncations", count)
+
+    # After a termination the next observation is never valued, so any will do.
+    kept = max(count - (short and not terminated), 0)
+    return _Life(
+        {name: _with_rows(values, kept + 1) for name, values in seen.items()} if kept else {},
+        {name: values[:kept] for name, values in actions.items()},
+        rewards[:kept],
+        steps[:kept],
+        terminated,
+        short,
+    )
+
+
+def _masks(columns: Columns, own: Mapping[str, Any], seen: Mapping[str, np.ndarray]) -> Any:
+    """Given as a field, or found inside the observations. Nested ones follow the action's order."""
+    if "action_masks" in own or not columns.mask_size:
+        return own.get("action_masks")
+    inside = {
+        name: leaf.path[1:]
+        for name, leaf in columns.observation.items()
+        if leaf.name.split(".")[0] in MASK_KEYS
+    }
+    parts = [
+        seen[name]
+        for leaf in columns.action.values()
+        for name, path in inside.items()
+        if path[: len(leaf.path)] == leaf.path
+    ] or [seen[name] for name in inside]
+    return np.concatenate([part.reshape(len(part), -1) for part in parts], 1) if parts else None
+
+
+def _ends_with(own: Mapping[str, Any], field: str, count: int) -> bool:
+    flags = _numbers(own.get(field, False), field)
+    flags = _series(flags, field, (), bool, count) if flags.ndim else flags[None]
+    if flags[:-1].any():
+        raise UsageError(
+            f"{field} is true at step {flags.argmax()}, before the last. Give each episode a "
+            "dict of its own, and end an agent's arrays where its life ends."
+        )
+    return bool(flags.any())
+
+
+def _records(layout: RecordLayout, lives: Mapping[str, _Life], state: Any) -> np.ndarray:
+    played, movers = np.unique(
+        np.concatenate([x.steps for x in lives.values()]), return_counts=True
+    )
+    if layout.spec.turn_based and (movers > 1).any():
+        raise UsageError(f"two agents move at step {played[movers.argmax()]} of a turn-based game.")
+    records = layout.blank(len(played) + 1)
+    for key, life in lives.items():
+        if not len(life.steps):
+            continue
+        own, moves = layout.agents[key], np.searchsorted(played, life.steps)
+        moments = np.append(moves, moves[-1] + 1)
+        for name, values in life.seen.items():
+            records[name][moments] = values
+        for name, values in life.actions.items():
+            records[name][moves] = values
+        records[own.acting][moves] = True
+        records[own.reward][moments[1:]] = life.rewards
+        records[own.done][moments[-1]] = True
+        records[own.discount][moments[-1]] = not life.terminated
+    if layout.state:
+        if state is None:
+            raise UsageError("state is missing, though the first episode has one.")
+        lengths = (len(records), len(records) - 1)
+        parts = [_leaf(leaf, state, STATE, *lengths) for leaf in layout.state.leaves]
+        parts = [_with_rows(part, len(records)) for part in parts]
+        records[STATE] = layout.state.encode(parts, records.shape)[0]
+    return records
+
+
+def _with_rows(values: np.ndarray, count: int) -> np.ndarray:
+    """Cut to `count` rows, or with the last one repeated."""
+    return values[:count] if len(values) >= count else np.concatenate([values, values[-1:]])
+
+
+def _leaf(leaf: Leaf, nest: Any, field: str, *lengths: int) -> np.ndarray:
+    label = f"{field}.{leaf.name}" if leaf.name else field
+    try:
+        # A list has one nest for each step, as an environment gives them.
+        values = [leaf.pick(x) for x in nest] if isinstance(nest, list) else leaf.pick(nest)
+    except (KeyError, IndexError, TypeError) as error:
+        raise UsageError(f"{label} is missing.") from error
+    return _series(values, label, leaf.spec.shape, leaf.spec.dtype, *lengths)
+
+
+def _series(
+    values: Any, label: str, shape: tuple[int, ...], dtype: Any, *lengths: int
+) -> np.ndarray:
+    """One of `lengths` values of `shape`, cast without hiding a mistake."""
+    array = _numbers(values, label)
+    if not array.size and 0 in lengths:
+        array = array.reshape(0, *shape)
+    if array.shape not in [(length, *shape) for length in lengths]:
+        raise UsageError(f"{label} has shape {array.shape}, not {(lengths[0], *shape)}.")
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype, copy=False)
+    exact = np.isfinite(cast) if cast.dtype.kind == "f" else cast == array
+    if not exact.all():
+        place = tuple(np.argwhere(~exact)[0])
+        raise UsageError(
+            f"{label} holds {array[place]} at step {place[0]}, which is not a finite {cast.dtype}."
+        )
+    return cast
+
+
+def _numbers(values: Any, label: str) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise UsageError(f"{label} is ragged.") from error
+    if array.dtype.kind not in "biuf":
+        raise UsageError(f"{label} is not an array of numbers.")
+    return array

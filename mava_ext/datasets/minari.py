@@ -1,0 +1,73 @@
+"""Minari's datasets, which hold one agent.
+
+`minari.load_dataset` may build the environment that a dataset names, which runs whatever code the
+name points to. So the storage is opened directly, with spaces from the metadata or the caller.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from mava_ext._extras import require
+from mava_ext.datasets.arrays import convert
+from mava_ext.datasets.records import Dataset, RecordLayout
+from mava_ext.envs.single import AGENT
+from mava_ext.errors import UsageError
+from mava_ext.specs.spaces import space_to_spec
+from mava_ext.specs.team import AgentSpec, TeamSpec
+from mava_ext.specs.trees import Leaf
+
+_FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
+
+
+def open_minari(path: Path, like: TeamSpec | None) -> Dataset:
+    """`path` is the folder that holds `metadata.json`."""
+    serialization = require("minari.serialization", "minari")
+    metadata = json.loads((path / "metadata.json").read_text(encoding="utf-8"))
+    names = ("observation_space", "action_space")
+    if all(name in metadata for name in names):
+        spaces = [serialization.deserialize_space(metadata[name]) for name in names]
+        own = AgentSpec(*(space_to_spec(space, f"A space of {path}") for space in spaces))
+    elif like is not None:
+        own = next(iter(like.agents.values()))
+        spaces = [_outline(own.observations), _outline(own.actions)]
+    else:
+        raise UsageError(
+            f"The Minari dataset {path} does not state its spaces, and the environment that it "
+            "names is never built unasked. Give that environment with --env."
+        )
+    # Minari has no name for its agent, so it takes the name of any team of one.
+    (agent,) = like.agents if like is not None and len(like.agents) == 1 else (AGENT,)
+    layout = RecordLayout(TeamSpec({agent: own}, bare=True))
+
+    def episodes() -> Iterator[dict[str, Any]]:
+        storages = require("minari.dataset._storages", "minari")
+        # Minari before 0.5.4 has no such option, and does not write it.
+        options = {name: metadata[name] for name in ("jpeg_encoding",) if name in metadata}
+        try:
+            storage = storages.get_minari_storage(metadata.get("data_format", "hdf5"))
+            for episode in storage(path, *spaces, **options).get_episodes(
+                range(metadata["total_episodes"])
+            ):
+                masks = (episode.get("infos") or {}).get("action_mask")
+                yield {field: episode[field] for field in _FIELDS} | {"action_masks": masks}
+        except (ImportError, OSError, KeyError, ValueError, AssertionError) as error:
+            raise UsageError(f"Minari cannot read {path}: {error!r}.") from error
+
+    return Dataset(
+        str(path), layout, lambda: layout.in_chunks(convert(str(path), layout, episodes()))
+    )
+
+
+def _outline(spec: Any) -> Any:
+    """A space with the nesting and shapes of `spec`, which is all that Minari's decoding reads."""
+    if isinstance(spec, dict):
+        return gymnasium.spaces.Dict({key: _outline(part) for key, part in spec.items()})
+    if isinstance(spec, tuple):
+        return gymnasium.spaces.Tuple(map(_outline, spec))
+    low, high = (np.reshape(side, spec.shape) for side in Leaf((), "", spec).bounds())
+    return gymnasium.spaces.Box(low, high, dtype=spec.dtype)

@@ -1,0 +1,105 @@
+"""Episodes as NumPy records: the form on disk, and the one that every other format is read into.
+
+An episode of T steps is T + 1 records, one for each moment. A record holds what each agent sees,
+what it has earned since it last acted, and what it does next. Nobody acts in an episode's last.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mava_ext.specs.observations import ObservationCodec, ObservationConfig
+from mava_ext.specs.team import AgentSpec, TeamSpec
+from mava_ext.specs.trees import Leaf, leaves
+
+STATE = "state"
+
+CHUNK_BYTES = 1 << 22
+"""Datasets are converted in pieces of about this size, so the work needs little memory."""
+
+
+class Columns(NamedTuple):
+    """The names of one agent's fields."""
+
+    observation: dict[str, Leaf]
+    action: dict[str, Leaf]
+    mask: str
+    acting: str
+    done: str
+    reward: str
+    discount: str
+
+    @classmethod
+    def of(cls, index: int, spec: AgentSpec) -> "Columns":
+        observation, action = (
+            {f"{index}/{field}/{j}": leaf for j, leaf in enumerate(leaves(nest))}
+            for field, nest in (("observation", spec.observations), ("action", spec.actions))
+        )
+        return cls(observation, action, *(f"{index}/{field}" for field in cls._fields[2:]))
+
+    @property
+    def mask_size(self) -> int:
+        """The options of every discrete choice, end to end."""
+        bounds = [leaf.bounds() for leaf in self.action.values() if leaf.spec.dtype.kind != "f"]
+        return sum(int((high.astype(np.int64) - low + 1).sum()) for low, high in bounds)
+
+
+class RecordLayout:
+    """The fields of a team's records."""
+
+    def __init__(self, spec: TeamSpec) -> None:
+        self.spec = spec
+        self.agents = {
+            spec.keys[agent]: Columns.of(index, own)
+            for index, (agent, own) in enumerate(spec.agents.items())
+        }
+        self.state: ObservationCodec | None = None
+        """How the global state is flattened. A state with pictures is not kept."""
+        if spec.state is not None:
+            state = ObservationCodec(spec.state, ObservationConfig(), "the global state")
+            self.state = None if state.image_shapes else state
+
+        self.fields: list[tuple[str, str, tuple[int, ...]]] = []
+        for own in self.agents.values():
+            for name, leaf in (own.observation | own.action).items():
+                dtype = leaf.spec.dtype.newbyteorder("<").str
+                self.fields.append((name, dtype, tuple(map(int, leaf.spec.shape))))
+            self.fields += [(own.mask, "|b1", (own.mask_size,))]
+            self.fields += [(own.acting, "|b1", ()), (own.done, "|b1", ())]
+            self.fields += [(own.reward, "<f4", ()), (own.discount, "<f4", ())]
+        self.fields.append((STATE, "<f4", (self.state.size if self.state else 0,)))
+        self.dtype = np.dtype(self.fields)
+
+        self._blank = np.zeros(1, self.dtype)
+        for own in self.agents.values():
+            self._blank[own.mask], self._blank[own.discount] = True, 1.0
+
+    def blank(self, count: int) -> np.ndarray:
+        """Records in which nothing happens and everything is legal."""
+        return np.frombuffer(bytearray(self._blank.tobytes()) * count, self.dtype)
+
+    def over(self, records: np.ndarray) -> np.ndarray:
+        """Which records end an episode."""
+        return ~np.any([records[own.acting] for own in self.agents.values()], axis=0)
+
+    def in_chunks(self, episodes: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        held = bytearray()
+        for episode in episodes:
+            held += episode.tobytes()
+            if len(held) >= CHUNK_BYTES:
+                yield np.frombuffer(held, self.dtype)
+                held = bytearray()
+        if held:
+            yield np.frombuffer(held, self.dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """A dataset of any format, of which only the description has been read."""
+
+    name: str
+    layout: RecordLayout
+    chunks: Callable[[], Iterator[np.ndarray]]
+    """Reads the records, some whole episodes at a time."""

@@ -1,0 +1,47 @@
+"""Datasets from a user's own arrays."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mava_ext.datasets.arrays import convert
+from mava_ext.datasets.native import DatasetWriter
+from mava_ext.datasets.records import STATE
+from mava_ext.envs.sources import make_spec
+from mava_ext.errors import UsageError
+from mava_ext.specs.team import TeamSpec
+
+
+def save_dataset(path: str | os.PathLike, episodes: Iterable[Mapping[str, Any]], env: Any) -> Path:
+    """Writes `episodes` of `env`, which is a `TeamSpec` or anything that `make_spec` takes.
+
+    An episode of T steps is a dict of `observations` [T + 1, ...], `actions` [T, ...] and
+    `rewards` [T]. It may add `terminations` and `truncations` ([T], or one flag for the last step),
+    `action_masks` [T + 1, options], and `steps` [T]: when an agent that joins late or takes turns
+    made each move. Without a termination, the episode counts as cut short by a time limit.
+
+    For a team each of those is a dict by agent, and agents may differ in T. The optional `state`
+    is the team's, with one row for each of its steps and one more.
+    """
+    if isinstance(episodes, Mapping):
+        raise UsageError("episodes must be a list of dicts, one for each episode, not one dict.")
+    spec, remaining = env if isinstance(env, TeamSpec) else make_spec(env), iter(episodes)
+    first = next(remaining, None)
+    if first is None:
+        raise UsageError("There are no episodes to save.")
+    if not isinstance(first, Mapping) or first.get(STATE) is None:
+        spec = dataclasses.replace(spec, state=None)
+    elif spec.state is None:
+        raise UsageError("The episodes have a state, but the environment has none. Leave it out.")
+    writer = DatasetWriter(path, spec, {"source": "arrays"})
+    try:
+        with writer:
+            for records in convert(str(path), writer.layout, itertools.chain([first], remaining)):
+                writer.add(records.tobytes())
+    except UsageError:
+        writer.discard()
+        raise
+    return writer.path

@@ -1,0 +1,30 @@
+"""Training from datasets alone: a loop with no actor, in which a step is one update."""
+
+import jax
+import jax.numpy as jnp
+
+from mava_ext.adders.replay import Replay
+from mava_ext.datasets import load_rows
+from mava_ext.specs.arrays import TeamBatch
+from mava_ext.systems.run import Run
+from mava_ext.systems.trainer import Trainer
+
+
+def prepare(trainer: Trainer) -> None:
+    """Makes the run's datasets its replay."""
+    system = trainer.system
+    rows = load_rows(system.config.dataset, system.codec, system.windows)
+    trainer.replay, trainer.rows = full_replay(rows), len(rows.state)
+
+
+def full_replay(rows: TeamBatch) -> Replay:
+    """A ring that holds exactly `rows`, made without a spare copy of them."""
+    return Replay(jax.device_put(rows), jnp.int32(0), jnp.int32(len(rows.state)))
+
+
+def run(run: Run) -> None:
+    config, monitor = run.system.config, run.monitor
+    while monitor.running:
+        count = min(config.train_every, config.steps - monitor.steps)
+        monitor.add_updates(count, run.trainer.learn(count))
+        monitor.advance(monitor.steps + count)
