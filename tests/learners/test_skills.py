@@ -5,6 +5,7 @@ import math
 import jax
 import numpy as np
 import pytest
+from dm_env import specs
 
 from mava_ext.errors import UsageError
 from mava_ext.learners.dads import DADS, DADSConfig
@@ -12,6 +13,7 @@ from mava_ext.learners.diayn import DIAYN
 from mava_ext.learners.metra import METRA, METRAConfig
 from mava_ext.learners.skills import Skilled, SkillsConfig, SkillSpace, SkillSteps
 from mava_ext.specs.arrays import Layout
+from mava_ext.specs.observations import ObservationCodec, ObservationConfig
 from tests.learners.batches import (
     assert_gradient,
     assert_same,
@@ -208,6 +210,12 @@ def test_diayn_pays_0_at_chance_and_at_most_log_k(cases):
 
     assert_same(first_step_rewards(0), np.zeros(ROWS), 1e-6)
     assert max(first_step_rewards(100)) == pytest.approx(math.log(K))
+
+
+def test_a_missing_descriptor_is_an_error_and_not_zeros():
+    codec = ObservationCodec({"position": specs.Array((2,), np.float32)}, ObservationConfig(), "a")
+    with pytest.raises(UsageError, match=r"skills\.features names 'velocity'"):
+        codec.indices(["velocity"], "skills.features")
 
 
 def test_dads_keeps_statistics_of_single_valid_steps_unless_told_not_to(cases):
