@@ -1,0 +1,1 @@
+"""Training with actors in other processes."""

@@ -1,0 +1,125 @@
+"""Starts a Ray that only this host can reach, or joins one."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+from mava_ext._extras import require
+from mava_ext.errors import UsageError
+
+# Ray ignores a request for 127.0.0.1, and listens everywhere, unless clusters are switched off.
+_CLUSTERS = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+_CONNECT_SECONDS = 10
+
+
+@contextlib.contextmanager
+def connected(address: str = "") -> Iterator[Any]:
+    """Yields the `ray` module, connected to `address`, or to a new local Ray if that is empty.
+
+    A local Ray listens on loopback, asks for a token, and has no dashboard and no usage
+    statistics. A connection that the caller made earlier is used as it is, and stays open.
+    """
+    variables = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token"),
+    }
+    with _environment(variables):
+        ray = require("ray", "ray")
+        if ray.is_initialized():
+            yield ray
+            return
+        with contextlib.nullcontext() if address else _loopback_only(ray):
+            try:
+                with _own_sigterm_handler():
+                    _start(ray, address)
+                yield ray
+            finally:
+                with _own_sigterm_handler():
+                    ray.shutdown(wait_for_processes=True)
+
+
+def _start(ray: ModuleType, address: str) -> None:
+    quietly = {"logging_level": logging.WARNING, "log_to_driver": False}
+    if not address:
+        # With no address at all, Ray would look for an earlier cluster, and hang on a dead one.
+        with _no_dashboard_process(ray):
+            ray.init("local", include_dashboard=False, **quietly)
+        return
+    try:
+        _knock(address)
+        ray.init(address, **quietly)
+    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise UsageError(
+            f"Cannot join Ray at {address}: {str(error).rstrip('.')}. This needs the HOST:PORT "
+            "of a running head, `ray start` on this host too, and the cluster's RAY_AUTH_TOKEN."
+        ) from error
+
+
+def _knock(address: str) -> None:
+    """Fails at once where Ray would retry for minutes."""
+    if address != "auto":
+        host, _, port = address.rpartition(":")
+        if not host or "/" in host or not port.isdecimal() or int(port) >= 2**16:
+            raise ValueError("that is neither HOST:PORT nor `auto`")
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+
+
+@contextlib.contextmanager
+def _loopback_only(ray: ModuleType) -> Iterator[None]:
+    # Ray's processes read the variable. This one read it when Ray was imported.
+    with (
+        _environment({_CLUSTERS: "0"}),
+        _replaced(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        yield
+
+
+def _no_dashboard_process(ray: ModuleType) -> contextlib.AbstractContextManager[None]:
+    """With the dashboard and usage statistics off, Ray still starts their process, which then
+    asks the metadata addresses of three clouds where it is running."""
+
+    def skip(node: Any, **_: object) -> None:
+        node._webui_url = ""
+
+    return _replaced(ray._private.node.Node, "start_api_server", skip)
+
+
+@contextlib.contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextlib.contextmanager
+def _own_sigterm_handler() -> Iterator[None]:
+    """Ray replaces the handler when it starts and when it stops. A run needs its own, to save."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
