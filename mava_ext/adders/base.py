@@ -44,7 +44,9 @@ class Cutter(Protocol):
 class Adder(abc.ABC):
     """Call `add_first`, then `add` for each step. An episode's last `add` flushes its items."""
 
-    _sequence_length: int | None = None
+    _reach: int
+    """The steps that an item spans."""
+    _sequences = False
 
     def __init__(
         self,
@@ -127,7 +129,9 @@ class Adder(abc.ABC):
             priority = function(map_leaves(np.copy, item.data)) if function else 1.0
             priorities[table] = checked_priority(priority, table)
         if channel not in self._writers:
-            self._writers[channel] = self._store.writer(self._sequence_length, self._in_flight)
+            self._writers[channel] = self._store.writer(
+                self._reach, self._sequences, self._in_flight
+            )
         self._writers[channel].write(item.data, priorities, item.end)
 
 

@@ -10,6 +10,8 @@ from mava_ext.errors import UsageError
 from mava_ext.specs.signatures import ANY_LENGTH, is_empty, is_nest, rebuild
 from mava_ext.specs.trees import describe, map_leaves
 
+_ARRAYS = (np.ndarray, np.generic)
+
 
 def conform(
     value: Any, spec: Any, where: str, *, broadcast: bool = False, optional: Container[Any] = ()
@@ -20,6 +22,8 @@ def conform(
     structure or in shape. Dict entries whose names are `optional` are zeros if missing.
     """
     if isinstance(spec, specs.Array):
+        if isinstance(value, _ARRAYS) and value.dtype == spec.dtype and value.shape == spec.shape:
+            return np.array(value, order="C")
         return _conform_array(value, spec, where, broadcast)
     if not spec and is_empty(value):
         return rebuild(spec, [])

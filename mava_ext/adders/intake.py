@@ -100,12 +100,11 @@ class Intake:
         )
 
     def gather_moves(self, moves: Mapping[str, Move]) -> Move:
-        return Move(
-            *(
-                self.gather(field, {key: move[index] for key, move in moves.items()})
-                for index, field in enumerate(Move._fields)
-            )
-        )
+        rows = [moves.get(key) or zeros(own[1:]) for key, own in self.agents.items()]
+        if self._owner is not None:
+            return Move(*rows[0])
+        fields = zip(*rows, strict=True)
+        return Move(*(dict(zip(self.agents, field, strict=True)) for field in fields))
 
     def each(self, value: Callable[[str, AgentSpec], Any]) -> Any:
         """A dict by agent, or the owner's bare value."""

@@ -129,6 +129,8 @@ class ParallelSequenceAdder(ParallelAdder):
     The other arguments are those of `ParallelNStepTransitionAdder`.
     """
 
+    _sequences = True
+
     def __init__(
         self,
         client: Any,
@@ -147,7 +149,7 @@ class ParallelSequenceAdder(ParallelAdder):
     ) -> None:
         check_count("sequence_length", sequence_length)
         check_count("period", period)
-        self._sequence_length: int = sequence_length
+        self._reach = sequence_length
         self._period, self._end = period, _end_behavior(end_of_episode_behavior)
         self._uses_first_extras = use_next_extras
         super().__init__(
@@ -180,9 +182,7 @@ class ParallelSequenceAdder(ParallelAdder):
             self._check_length(signature.start_of_episode.shape[0], table)
             step = map_leaves(without_time, signature)
             intake = Intake(AgentSpec(*step[:4]), step.extras, owner)
-        return _Sequences(
-            intake, self._sequence_length, self._period, self._end, self._uses_first_extras
-        )
+        return _Sequences(intake, self._reach, self._period, self._end, self._uses_first_extras)
 
     def _check_length(self, length: int, table: str) -> None:
         if length == ANY_LENGTH:
@@ -192,7 +192,7 @@ class ParallelSequenceAdder(ParallelAdder):
                 f"TRUNCATE writes short sequences, but table {table!r} takes only {length} steps. "
                 "Make its signature without a sequence_length."
             )
-        if length != self._sequence_length:
+        if length != self._reach:
             raise UsageError(
-                f"Table {table!r} takes sequences of {length} steps, not {self._sequence_length}."
+                f"Table {table!r} takes sequences of {length} steps, not {self._reach}."
             )

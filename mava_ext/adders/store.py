@@ -41,7 +41,8 @@ class Store(Protocol):
     def signatures(self) -> dict[str, Any]:
         """Each table's plain signature, or None."""
 
-    def writer(self, sequence_length: int | None, max_in_flight_items: int) -> Writer: ...
+    def writer(self, reach: int, sequences: bool, max_in_flight_items: int) -> Writer:
+        """For items that span `reach` steps, and whose arrays never change."""
 
 
 def by_table(signature: Any) -> dict[str, Any]:
@@ -112,7 +113,7 @@ class InProcessStore:
     def signatures(self) -> dict[str, Any]:
         return {name: table.signature for name, table in self._tables.items()}
 
-    def writer(self, sequence_length: int | None, max_in_flight_items: int) -> Writer:
+    def writer(self, reach: int, sequences: bool, max_in_flight_items: int) -> Writer:
         return self
 
     def write(self, item: Any, priorities: Mapping[str, float], end: int = 0) -> None:

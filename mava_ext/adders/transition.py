@@ -62,6 +62,36 @@ class _Rule:
         return Intake(AgentSpec(*signature[:4]), extras, owner)
 
 
+class _Folder:
+    """Folds many windows, with one call of the n-step rule for all the leaves that are alike."""
+
+    def __init__(self) -> None:
+        self._alike: dict[Any, list[Any]] = {}
+
+    def promise(self, moves: Sequence[Move], g: Any) -> tuple[Any, Any]:
+        """A window's reward and discount, as nests of arrays that `run` fills."""
+        outputs = [zip_leaves(np.empty_like, nest) for nest in (moves[0].rewards, g)]
+        zip_leaves(self._enlist, *outputs, g, *(part for move in moves for part in move[1:]))
+        return outputs[0], outputs[1]
+
+    def _enlist(self, reward: np.ndarray, total: np.ndarray, g: np.ndarray, *steps: Any) -> None:
+        kind = len(steps), reward.shape, reward.dtype, g.shape, g.dtype
+        self._alike.setdefault(kind, []).append((reward, total, g, steps[0::2], steps[1::2]))
+
+    def run(self) -> None:
+        for windows in self._alike.values():
+            reward_outputs, total_outputs, *inputs = zip(*windows, strict=True)
+            g, rewards, discounts = map(np.array, inputs)
+            # Time and window come first, so the other axes are lined up by hand.
+            shape = (len(g), *(1,) * (rewards.ndim - discounts.ndim), *g.shape[1:])
+            discounts = discounts.swapaxes(0, 1).reshape(rewards.shape[1], *shape)
+            inside = np.ones(discounts.shape, bool)
+            result = fold(rewards.swapaxes(0, 1), discounts, inside, g.reshape(shape))  # type: ignore[arg-type]
+            totals = result.discount.reshape(g.shape)
+            for i, (reward, total) in enumerate(zip(reward_outputs, total_outputs, strict=True)):
+                reward[...], total[...] = result.reward[i], totals[i]
+
+
 class _Windows:
     """Slides a window of up to n steps over an episode."""
 
@@ -111,15 +141,17 @@ class _Windows:
 
     def _transition(self) -> Transition:
         first, last = self._window[0], self._window[-1]
-        folded, arrivals = {}, dict(last.after.observations)
+        folder, folded, arrivals = _Folder(), {}, dict(last.after.observations)
         for key, move in first.moves.items():
             # An agent's window ends with its life, even where the team's goes on.
             lived = [record for record in self._window if key in record.moves]
-            folded[key] = Move(move.actions, *self._fold(key, [r.moves[key] for r in lived]))
+            moves = [record.moves[key] for record in lived]
+            folded[key] = Move(move.actions, *folder.promise(moves, self._own_discount(key)))
             if lived[-1] is not last:
                 final = lived[-1].after.observations
                 blank = self.intake.agents[key].observations
                 arrivals[key] = final[key] if key in final else zeros(blank)
+        folder.run()
         return Transition(
             self.intake.gather("observations", first.before.observations),
             *self.intake.gather_moves(folded),
@@ -127,25 +159,6 @@ class _Windows:
             first.before.extras,
             last.after.extras,
         )
-
-    def _fold(self, key: str, moves: Sequence[Move]) -> tuple[Any, Any]:
-        totals = []
-
-        def fold_leaf(g: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
-            rewards, discounts = np.array(arrays[0::2]), np.array(arrays[1::2])
-            # Time comes first, so the other axes are lined up by hand. The last axis keeps
-            # NumPy 1 from widening what would be scalars.
-            padding = (1,) * (rewards.ndim - discounts.ndim)
-            aligned = discounts.reshape(len(moves), *padding, *g.shape, 1)
-            inside = np.ones(aligned.shape, bool)
-            result = fold(rewards[..., None], aligned, inside, g[..., None])  # type: ignore[arg-type]
-            totals.append(result.discount.reshape(g.shape))
-            return result.reward[..., 0]
-
-        g = self._own_discount(key)
-        rewards = zip_leaves(fold_leaf, g, *(part for move in moves for part in move[1:]))
-        remaining = iter(totals)
-        return rewards, map_leaves(lambda _: next(remaining), g)
 
     def _own_discount(self, key: str) -> Any:
         if key not in self._g:
@@ -190,7 +203,7 @@ class ParallelNStepTransitionAdder(ParallelAdder):
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
         self._rule = _Rule(n_step, discount, one_per_step, episode_return)
-        self.n_step = n_step
+        self.n_step, self._reach = n_step, n_step + 1
         super().__init__(
             client,
             net_ids_to_keys,
@@ -246,7 +259,7 @@ class NStepTransitionAdder(Adder):
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
         self._rule = _Rule(n_step, discount, one_per_step, episode_return)
-        self.n_step = n_step
+        self.n_step, self._reach = n_step, n_step + 1
         super().__init__(
             client, priority_fns or {DEFAULT_TABLE: None}, max_in_flight_items, timeout
         )

@@ -200,3 +200,16 @@ def test_a_lost_server_is_reported_and_the_process_can_exit(request):
     run = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=120)
     assert run.returncode == 0, run.stderr
     assert [line.split()[0] for line in run.stdout.splitlines()] == ["Writing", "Sampling"]
+
+
+@private_network("reverb")
+@pytest.mark.parametrize("in_flight", [0, 1, 20])
+def test_long_episodes_that_share_cells_reach_two_tables(in_flight):
+    signatures = dict.fromkeys("xy", ParallelNStepTransitionAdder.signature(TEAM, EXTRAS))
+    store = InProcessStore(signatures)
+    options = {"priority_fns": dict.fromkeys("xy"), "max_in_flight_items": in_flight}
+    with serve(queues(signatures)) as client:
+        for n, target in itertools.product((1, 12), (client, store)):
+            adder = ParallelNStepTransitionAdder(target, n, 0.9, **options)
+            play(adder, {"b": steady(50), 0: steady(20)}, extras=True)
+        assert_equal_tables(client, store, signatures)

@@ -178,7 +178,7 @@ class RowWriter:
         _check_layout(client, packer, table, timeout)
         self._client, self._packer, self._table, self._timeout = client, packer, table, timeout
         self._in_flight = max_in_flight_items
-        self._writer = ItemWriter(client, None, max_in_flight_items, timeout)
+        self._writer = ItemWriter(client, max_in_flight_items, timeout)
         self._bytes = np.zeros((0, packer.row_bytes), np.uint8)
         self._priorities = np.zeros(0)
         self.rows_sent = 0

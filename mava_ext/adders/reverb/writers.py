@@ -1,5 +1,6 @@
 """Writing items to Reverb, with a bound on what is pending and on every wait."""
 
+import collections
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +9,10 @@ import tree
 
 from mava_ext.adders.reverb.backend import check_timeout, plain_signatures, reverb, stall
 from mava_ext.errors import UsageError
+
+# Reverb compresses and sends a column's cells in chunks. Long chunks are cheap to write, but a
+# sample must unpack every chunk that it touches.
+_LONGEST_CHUNK = 8
 
 
 class ReverbStore:
@@ -27,25 +32,25 @@ class ReverbStore:
             self._signatures = plain_signatures(self._client, self._timeout)
         return self._signatures
 
-    def writer(self, sequence_length: int | None, max_in_flight_items: int) -> "ItemWriter":
-        return ItemWriter(self._client, sequence_length, max_in_flight_items, self._timeout)
+    def writer(self, reach: int, sequences: bool, max_in_flight_items: int) -> "ItemWriter":
+        kind = _SequenceWriter if sequences else _TransitionWriter
+        return kind(self._client, max_in_flight_items, self._timeout, reach)
 
 
 class ItemWriter:
-    """Writes each leaf of an item as a column. Overlapping sequences share their steps.
+    """Writes each leaf of an item as one cell of a column.
 
     A stall raises `TrainingError` and drops what was pending; later writes start afresh.
     """
 
     def __init__(
-        self, client: Any, sequence_length: int | None, max_in_flight_items: int, timeout: float
+        self, client: Any, max_in_flight_items: int, timeout: float, reach: int = 1
     ) -> None:
-        self._client, self._length, self._timeout = client, sequence_length, timeout
+        self._client, self._timeout, self._reach = client, timeout, reach
         self._in_flight = max_in_flight_items
         self._tables: dict[str, None] = {}
         self._writer: Any = None
-        self._columns: list[Any] = []
-        self._end = 0
+        self._core: Any = None
 
     def write(self, item: Any, priorities: Mapping[str, float], end: int = 0) -> None:
         self.send(item, priorities, end)
@@ -53,27 +58,31 @@ class ItemWriter:
 
     def send(self, item: Any, priorities: Mapping[str, float], end: int = 0) -> None:
         """Writes without waiting: the caller must `wait` to keep the backlog bounded."""
-        if self._writer is None:
-            self._writer, self._end = self._client.trajectory_writer(self._length or 1), 0
         arrays = tree.flatten(item)
-        if self._length is None:
-            self._writer.append(arrays)
-            span: int | slice = -1
-        else:
-            length = len(arrays[0])
-            fresh = min(length, end - self._end) if self._end else length
-            self._end = end
-            for step in range(length - fresh, length):
-                self._writer.append([array[step, ...] for array in arrays])
-            span = slice(-length, None)
-        self._columns = self._columns or self._writer.history
-        trajectory = [column[span] for column in self._columns]
+        if self._writer is None:
+            self._open(len(arrays))
+        columns, squeezed = self._append(arrays, end)
         for table, priority in priorities.items():
             self._tables[table] = None
             try:
-                self._writer.create_item(table, priority, trajectory)
+                self._core.CreateItem(table, priority, columns, [squeezed] * len(columns))
             except ValueError as error:
                 raise UsageError(f"The item does not fit table {table!r}: {error}") from error
+
+    def _open(self, columns: int) -> None:
+        self._connect(columns, self._reach, 1)
+
+    def _connect(self, columns: int, kept: int, chunk: int) -> None:
+        self._writer = self._client.trajectory_writer(kept)
+        # The Python writer spends longer on its nests than Reverb does on the data, so flat lists
+        # go straight to the binding under it. The extra pins the versions that this is tested on.
+        self._core = self._writer._writer
+        for column in range(columns):
+            self._core.ConfigureChunker(column, reverb().pybind.ConstantChunkerOptions(chunk, kept))
+
+    def _append(self, arrays: list[Any], end: int) -> tuple[list[list[Any]], bool]:
+        """Each leaf's cells, and whether a leaf is its one cell rather than a stack of cells."""
+        return [[cell] for cell in self._core.Append(arrays)], True
 
     def wait(self, pending: int, timeout: float) -> bool:
         """Whether the unconfirmed items came down to `pending` in time. None is dropped."""
@@ -91,9 +100,53 @@ class ItemWriter:
         """Drops whatever is still pending."""
         if self._writer is not None:
             self._writer.close()
-        self._writer, self._columns = None, []
+        self._writer = self._core = None
 
     def _insist(self, pending: int, timeout: float) -> None:
         if not self.wait(pending, timeout):
             self.close()
             raise stall(self._client, self._tables, "Writing to Reverb", timeout)
+
+
+class _TransitionWriter(ItemWriter):
+    """Sends an array once, though it ends one transition and starts another."""
+
+    def _open(self, columns: int) -> None:
+        # A longer chunk would be cut short by the wait for the items in flight.
+        chunk = min(max(1, self._in_flight), _LONGEST_CHUNK)
+        self._connect(columns, max(self._reach + 1, chunk), chunk)
+        # By item, then by id. Holding an array keeps its id from being given to another.
+        self._sent: collections.deque[dict[int, Any]] = collections.deque(maxlen=self._reach)
+        self._cells: dict[int, Any] = {}
+
+    def _append(self, arrays: list[Any], end: int) -> tuple[list[list[Any]], bool]:
+        known = [self._cells.get(id(array)) for array in arrays]
+        new = [array if cell is None else None for array, cell in zip(arrays, known, strict=True)]
+        cells = self._core.Append(new)
+        if len(self._sent) == self._reach:
+            for old in self._sent[0]:
+                del self._cells[old]
+        self._sent.append({id(array): array for array in new if array is not None})
+        for index, array in enumerate(new):
+            if array is None:
+                cells[index] = known[index]
+            else:
+                self._cells[id(array)] = cells[index]
+        return [[cell] for cell in cells], True
+
+
+class _SequenceWriter(ItemWriter):
+    """Sends a step once, though several sequences overlap on it."""
+
+    def _open(self, columns: int) -> None:
+        self._connect(columns, self._reach, min(self._reach, _LONGEST_CHUNK))
+        self._steps: collections.deque[list[Any]] = collections.deque(maxlen=self._reach)
+        self._end = 0
+
+    def _append(self, arrays: list[Any], end: int) -> tuple[list[list[Any]], bool]:
+        length = len(arrays[0])
+        fresh = min(length, end - self._end) if self._end else length
+        self._end = end
+        for step in range(length - fresh, length):
+            self._steps.append(self._core.Append([array[step, ...] for array in arrays]))
+        return [list(cells) for cells in zip(*list(self._steps)[-length:], strict=True)], False
