@@ -64,6 +64,16 @@ class EnvSource:
             return as_team(self.build(render))
 
     @cached_property
+    def is_jax(self) -> bool:
+        """Whether it builds a `JaxEnv`."""
+        built = self.build()
+        if getattr(built, "is_jax_env", False):
+            return True
+        with stdout_to_stderr():
+            as_team(built).close()
+        return False
+
+    @cached_property
     def _recipe(self) -> Recipe:
         if not isinstance(self.env, str):
             return FromObject(_name_of(self.env), self.env)

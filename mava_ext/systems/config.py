@@ -16,6 +16,7 @@ from mava_ext.learners.sac import SACConfig
 from mava_ext.learners.skills import SkillsConfig
 from mava_ext.learners.smerl import SMERLConfig
 from mava_ext.learners.sql import SQLConfig
+from mava_ext.runs.wandb_log import WandbConfig
 from mava_ext.specs.actions import ActionConfig
 from mava_ext.specs.observations import ObservationConfig
 
@@ -130,6 +131,9 @@ class Config(AgentConfig):
     """The data that `crr` and `aquadem` learn from. Several are mixed."""
     preset: Literal["tuned", "reference"] = "tuned"
     """`reference` leaves out this project's tuning, and keeps the published settings."""
+    variant: str = ""
+    """Another form of the task. `skills` (Ant and Humanoid) drops the healthy reward and the
+    height limit, and shows the position. `blind` hides images."""
     steps: Count = 200_000
     """Environment steps, each of which moves the whole team; offline, updates."""
     seed: Annotated[Whole, pydantic.Field(lt=2**32)] = 0
@@ -138,6 +142,10 @@ class Config(AgentConfig):
     """Copies of the environment that step together."""
     env_workers: Whole | Auto = "auto"
     """Processes that step them. `auto` uses some only where they pay. Results do not change."""
+    loop: Literal["auto", "host", "compiled"] = "auto"
+    """`auto` is the compiled loop for JAX environments, and the host loop for others."""
+    devices: Count | Literal["all"] = 1
+    """Devices that share each batch, and the compiled loop's environments."""
     episode_limit: Whole = 0
     """Above 0, a time limit added to the environment."""
     batch_size: Count = 256
@@ -153,6 +161,7 @@ class Config(AgentConfig):
     replay: ReplayConfig = ReplayConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+    wandb: WandbConfig = WandbConfig()
     groups: dict[str, dict[str, Any]] = pydantic.Field(default_factory=dict)
     """For each group by name, its own values of the per-group settings. With `agents`, a list of
     ids, the entry makes a new group."""

@@ -5,6 +5,7 @@ from pathlib import Path
 import jax
 import psutil
 
+from mava_ext.adders.staging import staging_length
 from mava_ext.errors import UsageError
 from mava_ext.systems.system import System
 
@@ -46,6 +47,22 @@ def replay_capacity(system: System, episode_limit: int | None) -> int:
             f"Set replay.size to {int(room / system.row_bytes):,} or less."
         )
     return capacity
+
+
+def check_compiled_fits(system: System, episode_limit: int | None, seeds: int = 1) -> None:
+    """The compiled loop keeps each seed's replay and unfinished episodes on the device."""
+    config = system.config
+    limit = min(own for own in (episode_limit, config.episode_limit, config.steps) if own)
+    step_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(system.blank_step()))
+    waiting = staging_length(system.windows, limit) * config.num_envs * step_bytes
+    stored = replay_capacity(system, limit) * system.row_bytes
+    if seeds * (stored + waiting) > _device_bytes():
+        each = f" for each of {seeds} seeds" if seeds > 1 else ""
+        raise UsageError(
+            f"Replay takes {stored / 1e9:,.1f} GB and unfinished episodes {waiting / 1e9:,.1f} GB"
+            f"{each}, and {_device_bytes() / 1e9:.1f} GB can be spared. "
+            "Lower replay.size, num_envs or episode_limit."
+        )
 
 
 def check_episodes_fit(system: System, episode_limit: int | None) -> None:

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from mava_ext.errors import TrainingError
 from mava_ext.runs.checkpoints import Counters
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import MetricsLog
+from mava_ext.runs.wandb_log import WandbLog
 from mava_ext.specs.arrays import Array, Frame
 from mava_ext.systems.diagnosis import diagnose
 from mava_ext.systems.episodes import Player
@@ -26,6 +27,9 @@ log = logging.getLogger("mava_ext")
 
 _FINAL_EPISODES_PER_SKILL = 50
 _FINAL_STEPS = 20_000
+
+Watcher = Callable[[int, Mapping[str, float]], bool | None]
+"""Sees each line of metrics, with its step. True ends the run there, evaluated and saved."""
 
 
 class Monitor:
@@ -42,6 +46,7 @@ class Monitor:
         player: Player | None,
         interrupts: Interrupts,
         show_progress: bool,
+        watchers: Sequence[Watcher] = (),
     ) -> None:
         self._trainer, self._folder, self._player = trainer, folder, player
         self._system, self._interrupts = trainer.system, interrupts
@@ -56,6 +61,10 @@ class Monitor:
         self._started = time.monotonic() - counters.seconds
         self._saved_at = self._logged_at = self.steps
         self._bar, self._note = ProgressBar(self.steps, config.steps, show_progress), ""
+        self._watchers, self._ended, self._wandb = list(watchers), False, None
+        if config.wandb.project:
+            self._wandb = WandbLog(config.wandb, folder.path, config.model_dump())
+            self._watchers.append(self._wandb)
         self._metrics = MetricsLog(folder.path, counters.steps)
         # For each metric and group: a sum and a weight for each agent, since the last line.
         self._sums: dict[tuple[str, int], np.ndarray] = {}
@@ -70,7 +79,14 @@ class Monitor:
 
     @property
     def running(self) -> bool:
-        return self.steps < self._config.steps and not self.interrupted
+        return self.steps < self._config.steps and not (self.interrupted or self._ended)
+
+    @property
+    def next_due(self) -> int:
+        """The step at which `advance` next has something to do, or the run's end."""
+        intervals = (self._log_every, self._evaluate_every, self._save_every)
+        marks = [(self.steps // every + 1) * every for every in intervals if every]
+        return min([self._config.steps, *marks])
 
     def add_outcome(self, outcome: Frame) -> None:
         """Counts the episodes that end in a frame, whatever its leading axes."""
@@ -130,7 +146,9 @@ class Monitor:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        with contextlib.closing(self._metrics):
+        with contextlib.closing(self._metrics), contextlib.ExitStack() as stack:
+            if self._wandb:
+                stack.callback(self._wandb.close, failed=kind is not None)
             self._bar.stop()
             if kind is None:
                 self._finish()
@@ -204,7 +222,10 @@ class Monitor:
 
         counts = {"episodes": self.episodes, "updates": self.updates}
         seconds = round(time.monotonic() - self._started, 3)
-        self._metrics.write(self.steps, {"seconds": seconds, **counts, **line, **evaluation})
+        line = {"seconds": seconds, **counts, **line, **evaluation}
+        self._metrics.write(self.steps, line)
+        for watch in self._watchers:
+            self._ended |= bool(watch(self.steps, line))
         shown = {"train_return": "return", "skill_accuracy": "accuracy", "gate_open": "gate"}
         self._note = "  ".join(
             f"{label} {self._latest[name][-1]:.3g}"

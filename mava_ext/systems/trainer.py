@@ -12,6 +12,7 @@ from mava_ext.adders.replay import Replay
 from mava_ext.learners.base import Key, Metrics, Params
 from mava_ext.specs.arrays import TeamBatch
 from mava_ext.systems.seeds import derive_key
+from mava_ext.systems.sharding import Devices
 from mava_ext.systems.system import System
 
 TeamMetrics = tuple[Metrics, ...]
@@ -59,12 +60,13 @@ def learn(
     system: System, state: TrainState, sampler: Sampler, count: int, inputs: Any = None
 ) -> tuple[TrainState, TeamMetrics]:
     """`count` updates, and the mean of their metrics. Each takes `sampler(key, inputs[i])`."""
+    devices = Devices(system.config)
 
     def update(state: TrainState, given: Any) -> tuple[TrainState, TeamMetrics]:
         key, sample_key, update_key = jax.random.split(state.key, 3)
-        batch, recent = sampler(sample_key, given)
+        batch, recent = devices.split(sampler(sample_key, given))
         learners, metrics = system.learner.update(state.learners, update_key, batch, recent)
-        return TrainState(learners, key), metrics
+        return devices.whole(TrainState(learners, key)), metrics
 
     state, metrics = jax.lax.scan(update, state, inputs, length=count)
     return state, jax.tree.map(lambda values: values.mean(axis=0), metrics)
@@ -88,7 +90,8 @@ class Trainer:
     """Holds what the pure functions above pass around, for loops that run in Python."""
 
     def __init__(self, system: System, state: TrainState, replay: Replay | None = None) -> None:
-        self.system, self.state, self.replay = system, state, replay
+        self.system, self._devices = system, Devices(system.config)
+        self.state, self.replay = self._devices.to_all((state, replay))
         self.demonstrations: Replay | None = None
         self.rows = 0 if replay is None else int(replay.size)
         """The rows given to replay, counted here so that nobody waits for the device."""
@@ -103,7 +106,12 @@ class Trainer:
 
     @property
     def policy(self) -> Params:
-        return self.system.learner.policy(self.state.learners)
+        return self._devices.to_first(self.system.learner.policy(self.state.learners))
+
+    def spread(self) -> None:
+        """Gives every device a copy of whatever has been assigned since the last call."""
+        held = (self.state, self.replay, self.demonstrations)
+        self.state, self.replay, self.demonstrations = self._devices.to_all(held)
 
     def insert(self, rows: TeamBatch | None) -> None:
         """Adds any number of rows, in chunks of one size so that nothing compiles again."""
@@ -117,6 +125,7 @@ class Trainer:
 
     def learn(self, count: int) -> TeamMetrics:
         """Returns when the updates are done."""
+        self.spread()
         state, metrics = self._learn(count, self.state, self.replay, self.demonstrations)
         metrics = jax.device_get(metrics)
         self.state = state

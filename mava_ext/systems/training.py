@@ -4,25 +4,28 @@ import contextlib
 import importlib
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
 from mava_ext.adders.replay import Replay
 from mava_ext.datasets import read_spec
+from mava_ext.datasets.formats import open_dataset
 from mava_ext.envs.sources import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.runs.checkpoints import Counters
 from mava_ext.runs.folder import RunFolder, fresh_path
+from mava_ext.runs.wandb_log import import_wandb
 from mava_ext.specs.team import TeamSpec
-from mava_ext.systems import demonstrations, memory, offline_loop
+from mava_ext.systems import compiled_loop, demonstrations, memory, offline_loop
 from mava_ext.systems.config import Config
 from mava_ext.systems.config_files import to_toml
+from mava_ext.systems.diagnosis import forewarn
 from mava_ext.systems.earlier_runs import with_frozen_groups, with_measured_targets
 from mava_ext.systems.episodes import Player
 from mava_ext.systems.interrupts import Interrupts
-from mava_ext.systems.monitor import Monitor
+from mava_ext.systems.monitor import Monitor, Watcher
 from mava_ext.systems.request import Request, read_request
 from mava_ext.systems.resolution import changed, flatten
 from mava_ext.systems.run import Run
@@ -37,6 +40,7 @@ log = logging.getLogger("mava_ext")
 _MAY_CHANGE_ON_RESUME = (
     *("steps", "env", "env_args", "num_envs", "env_workers", "batch_size", "updates_per_step"),
     *("train_every", "log_every", "replay", "evaluation", "checkpoint", "dataset"),
+    *("wandb", "loop", "devices"),
 )
 
 
@@ -84,16 +88,22 @@ def train_with(
     settings: Mapping[str, Any],
     out: str | os.PathLike | None,
     progress: bool = True,
+    watchers: Sequence[Watcher] = (),
 ) -> Team:
     """`train`, for callers whose settings are data and may have any name."""
     with begin(read_request(file, settings), out) as start:
-        return _train(start, progress)
+        return _train(start, progress, watchers)
 
 
-def resume_with(run: str | os.PathLike, settings: Mapping[str, Any], progress: bool = True) -> Team:
+def resume_with(
+    run: str | os.PathLike,
+    settings: Mapping[str, Any],
+    progress: bool = True,
+    watchers: Sequence[Watcher] = (),
+) -> Team:
     changes = dict(settings)
     with _reopen(run, changes.pop("env", None), changes) as start:
-        return _train(start, progress)
+        return _train(start, progress, watchers)
 
 
 class Start(NamedTuple):
@@ -111,10 +121,10 @@ def begin(request: Request, out: str | os.PathLike | None) -> Iterator[Start]:
     """Everything that can be refused is checked before the folder is made."""
     config, source = request.config, request.source
     path = fresh_path(out, f"{config.env or 'offline'}-{config.algo}")
-    spec, episode_limit = _probe(config, source)
-    config, frozen = with_frozen_groups(config, spec)
-    system = System(with_measured_targets(config, spec, source), spec)
-    text, capacity = to_toml(system.config.model_dump()), _capacity(system, episode_limit)
+    system, frozen, capacity = _assemble(request)
+    text = to_toml(system.config.model_dump())
+    for warning in forewarn(system, request.origins):
+        log.warning(warning)
 
     trainer = Trainer.fresh(system, Replay.create(system.blank_row, capacity))
     learners = zip(system.spec.groups, trainer.state.learners, strict=True)
@@ -123,6 +133,28 @@ def begin(request: Request, out: str | os.PathLike | None) -> Iterator[Start]:
     with _player(system, source) as player, RunFolder(path).locked() as folder:
         folder.create(text, system.spec, {"state": jax.device_get(trainer.state)})
         yield Start(folder, trainer, Counters(), source, player)
+
+
+def check(request: Request) -> list[str]:
+    """Refuses what `begin` would, with nothing learned or written. Returns its warnings."""
+    system, _, _ = _assemble(request)
+    for path in system.config.dataset:
+        open_dataset(path, system.spec)
+    with _player(system, request.source):
+        return list(forewarn(system, request.origins))
+
+
+def _assemble(request: Request) -> tuple[System, dict[str, Any], int]:
+    """The system, its frozen groups' policies, and the rows that its replay holds."""
+    config, _, source = request
+    if config.wandb.project:
+        import_wandb(config.wandb)
+    spec, episode_limit = _probe(config, source)
+    config, frozen = with_frozen_groups(config, spec)
+    system = System(with_measured_targets(config, spec, source), spec)
+    capacity = _capacity(system, episode_limit)
+    compiled_loop.check(system, source, episode_limit)
+    return system, frozen, capacity
 
 
 @contextlib.contextmanager
@@ -138,6 +170,7 @@ def _reopen(run: str | os.PathLike, env: Any, changes: Mapping[str, Any]) -> Ite
 
         system, checkpoint = System(config, spec), folder.checkpoints.newest()
         capacity = _capacity(system, episode_limit)
+        compiled_loop.check(system, source, episode_limit)
         if checkpoint.holds("replay"):
             replay = Replay.holding(
                 checkpoint.read("replay", system.blank_row, rows=True), capacity
@@ -165,11 +198,11 @@ def _resumed_config(saved: Config, changes: Mapping[str, Any]) -> Config:
     return config
 
 
-def _train(start: Start, progress: bool) -> Team:
+def _train(start: Start, progress: bool, watchers: Sequence[Watcher]) -> Team:
     folder, trainer, counters, source, player = start
     with (
         Interrupts() as interrupts,
-        Monitor(trainer, folder, counters, player, interrupts, progress) as monitor,
+        Monitor(trainer, folder, counters, player, interrupts, progress, watchers) as monitor,
     ):
         run = Run(trainer.system, source, trainer, monitor)
         importlib.import_module(f"mava_ext.systems.{_loop_name(run)}").run(run)
@@ -179,6 +212,8 @@ def _train(start: Start, progress: bool) -> Team:
 
 
 def _loop_name(run: Run) -> str:
+    if compiled_loop.chosen(run.system, run.source):
+        return "compiled_loop"
     return "offline_loop" if run.system.offline else "host_loop"
 
 
