@@ -82,8 +82,17 @@ def to_toml(settings: Mapping[str, Any]) -> str:
 
 
 def toml_line(name: str, value: Any) -> str:
-    """`name = value` on one line. JSON writes numbers, flags, strings and lists as TOML does."""
-    return f"{name} = {'{ none = true }' if value is None else json.dumps(value, default=str)}"
+    return f"{name} = {toml_value(value)}"
+
+
+def toml_value(value: Any) -> str:
+    """On one line. JSON writes flags, strings and whole numbers as TOML does."""
+    value = _NONE if value is None else value
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(toml_line(json.dumps(k), v) for k, v in value.items())} }}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(toml_value, value))}]"
+    return str(value) if isinstance(value, float) else json.dumps(value, default=str)
 
 
 def _replace(value: Any, old: Any, new: Any) -> Any:

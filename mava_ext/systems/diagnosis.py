@@ -11,6 +11,22 @@ _SHUT = 0.02
 _NO_SKILL_REWARD = 0.02
 
 
+def forewarn(system: System, origins: Mapping[str, str]) -> Iterator[str]:
+    """What the settings alone show: a run that spends most of its steps waiting to learn."""
+    config = system.config
+    if system.offline or not any(own.learns for own in system.groups):
+        return
+    waits = {"warmup_steps": config.warmup_steps, "replay.min_size": config.replay.min_size}
+    name = max(waits, key=waits.__getitem__)
+    if 2 * waits[name] > config.steps:
+        learning = config.steps - waits[name]
+        yield (
+            f"{f'Only {learning:,}' if learning > 0 else 'None'} of this run's {config.steps:,} "
+            f"steps will learn: {name} is {waits[name]:,} ({origins.get(name, 'default')}). "
+            f"Raise steps, or lower {name}."
+        )
+
+
 def diagnose(
     system: System, updates: int, latest: Mapping[str, float], scores: Mapping[str, Any] | None
 ) -> Iterator[str]:

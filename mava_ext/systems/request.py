@@ -20,9 +20,19 @@ class Request(NamedTuple):
 
 def read_request(file: str | os.PathLike | None, flags: Mapping[str, Any]) -> Request:
     """Flags beat the file, which beats the presets. `flags["env"]` may be a Python object."""
+    written = {} if file is None else nest(read_toml(file))
+    if "sweep" in written:
+        raise UsageError(f"{file} describes a sweep. Run it with: mava-ext sweep {file}")
+    return make_request(file, written, flags)
+
+
+def make_request(
+    file: str | os.PathLike | None, written: dict[str, Any], flags: Mapping[str, Any]
+) -> Request:
+    """`written` holds the nested settings that stand in `file`."""
     flags = dict(flags)
     env = flags.pop("env", None)
-    written = {} if file is None else _beside(Path(file).parent, nest(read_toml(file)))
+    written = written if file is None else _beside(Path(file).parent, written)
     asked = validate(Config, merge(written, nest(flags)))
     env = (asked.env or None) if env is None else env
     if env is None and not asked.dataset:
@@ -54,5 +64,10 @@ def _beside(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
             else path
         )
 
-    names = ["dataset", *(["env"] if ".py:" in str(settings.get("env")) else [])]
-    return settings | {name: found(settings[name]) for name in names if name in settings}
+    def visit(name: str, value: Any) -> Any:
+        if isinstance(value, dict) and name != "env_args":
+            return {key: visit(key, item) for key, item in value.items()}
+        names_a_file = name in ("dataset", "frozen") or (name == "target" and value != "auto")
+        return found(value) if names_a_file or (name == "env" and ".py:" in str(value)) else value
+
+    return visit("", settings)

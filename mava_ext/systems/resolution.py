@@ -86,8 +86,7 @@ def _stack(layers: Sequence[Layer]) -> dict[str, Any]:
 
 
 def _presets(asked: Config, algo: str) -> list[Layer]:
-    found = presets_for(asked.env, asked.env_args, algo, tuned=asked.preset == "tuned")
-    return [Layer(preset.label, preset.settings) for preset in found]
+    return [Layer(label, nest(settings)) for label, settings in presets_for(asked, algo)]
 
 
 def setting_names(model: type[Settings], prefix: str = "") -> Iterator[str]:

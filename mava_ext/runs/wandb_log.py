@@ -1,0 +1,70 @@
+"""A copy of a run's metrics in Weights & Biases."""
+
+import os
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from mava_ext._extras import require
+from mava_ext._settings import Settings
+from mava_ext.errors import UsageError
+from mava_ext.runs.storage import write_text, writing
+
+
+class WandbConfig(Settings):
+    """Weights & Biases, from the `wandb` extra. The run folder gets every metric either way."""
+
+    project: str = ""
+    """The project to log to. Empty logs nothing."""
+    entity: str = ""
+    """The user or team that owns it. Empty is the account's default."""
+    group: str = ""
+    """A name that gathers runs. A sweep gives one to the seeds of each setting."""
+    offline: bool = False
+    """Whether logs only go to the run's `wandb` folder, for `wandb sync` to upload later."""
+
+
+def import_wandb(config: WandbConfig) -> ModuleType:
+    if config.offline:
+        # Its crash reporter would still call home.
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    return require("wandb", "wandb")
+
+
+class WandbLog:
+    """A watcher for `Monitor`. A resumed run goes on under the same id."""
+
+    def __init__(self, config: WandbConfig, run: Path, settings: Mapping[str, Any]) -> None:
+        wandb, id_file = import_wandb(config), run / "wandb_id.txt"
+        if not id_file.exists():
+            with writing(id_file):
+                write_text(id_file, uuid.uuid4().hex[:16])
+        try:
+            self._run = wandb.init(
+                project=config.project,
+                entity=config.entity or None,
+                group=config.group or None,
+                name=run.resolve().name,
+                id=id_file.read_text(encoding="utf-8").strip(),
+                dir=run,
+                config=dict(settings),
+                mode="offline" if config.offline else None,
+                resume=None if config.offline else "allow",
+                reinit="create_new",
+                settings=wandb.Settings(console="off", quiet=True),
+            )
+        except wandb.Error as error:
+            raise UsageError(
+                f"Weights & Biases cannot start: {str(error).rstrip('.')}. Mend that, or log to "
+                f"disk with: mava-ext train --resume {run} --set wandb.offline=true"
+            ) from error
+        # Its own step may never go back, as ours does when a run resumes from a checkpoint.
+        self._run.define_metric("*", step_metric="step")
+
+    def __call__(self, step: int, line: Mapping[str, float]) -> None:
+        self._run.log({"step": step, **line})
+
+    def close(self, failed: bool) -> None:
+        self._run.finish(exit_code=int(failed))
