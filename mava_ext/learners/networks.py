@@ -87,6 +87,8 @@ class Network:
         shapes = jax.eval_shape(self._transformed.init, key, *self._examples)
         params = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
         layers = list(params.values())
+        if not layers:
+            return params
         ends = np.cumsum([layer["w"].size for layer in layers])
         draws = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1.0), ends[:-1])
         for layer, draw in zip(layers, draws, strict=True):
