@@ -35,6 +35,7 @@ with start_server(tables, allow_open_ports="--allow-open-ports" in sys.argv) as 
             discounts = {agent: 0.0 if ended else 1.0 for agent, ended in terminated.items()}
             kind = dm_env.StepType.MID if env.agents else dm_env.StepType.LAST
             adder.add(actions, dm_env.TimeStep(kind, rewards, discounts, observations), extras)
+    adder.close()
 
     for table in spec.keys.values():
         with Sampler(client, batch_size=32, table=table) as sampler:

@@ -89,6 +89,14 @@ class Adder(abc.ABC):
         self._running = False
         self.flush(timeout_ms)
 
+    def close(self) -> None:
+        """Resets, and ends the connections, which a stopping server would otherwise wait for."""
+        try:
+            self.reset()
+        finally:
+            while self._writers:
+                self._writers.popitem()[1].close()
+
     @abc.abstractmethod
     def _new_cutter(self, signature: Any, table: str, owner: str | None) -> Cutter: ...
 

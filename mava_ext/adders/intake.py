@@ -89,6 +89,8 @@ class Intake:
             )
             for key, move in given.items()
         }
+        if not agents:
+            raise UsageError("Nobody acts in the first step, so the table needs a signature.")
         moves = {key: _fit(move, agents[key], key) for key, move in given.items()}
         self.agents = agents
         return moves

@@ -36,6 +36,8 @@ class Writer(Protocol):
     def flush(self, timeout: float | None = None) -> None:
         """Returns once everything written is in its table."""
 
+    def close(self) -> None: ...
+
 
 class Store(Protocol):
     def signatures(self) -> dict[str, Any]:
@@ -130,6 +132,9 @@ class InProcessStore:
 
     def flush(self, timeout: float | None = None) -> None:
         """Nothing is ever pending."""
+
+    def close(self) -> None:
+        """There is no connection to end, and the items stay."""
 
     def size(self, table: str = DEFAULT_TABLE) -> int:
         return len(self._table(table).items)

@@ -200,6 +200,7 @@ def test_routing_by_network(peer):
                 target, 2, 0.9, ["red", "blue"], config, priority_fns=dict.fromkeys(config)
             )
             run(adder, joint(spec), extras_at, [9, 4], seed=0)
+        adder.close()
         assert all(info.current_size for info in client.server_info(5).values())
         for suffix, signature in signatures.items():
             assert_same_items(client, signature, suffix)

@@ -1,7 +1,9 @@
+import contextlib
 import itertools
 import subprocess
 import sys
 import tempfile
+from subprocess import PIPE
 
 import dm_env
 import numpy as np
@@ -19,7 +21,14 @@ from mava_ext.adders import (
     ParallelNStepTransitionAdder,
     ParallelSequenceAdder,
 )
-from mava_ext.adders.reverb import Sampler, counters, make_tables, start_server
+from mava_ext.adders.reverb import (
+    RowPacker,
+    Sampler,
+    counters,
+    make_tables,
+    packed_table,
+    start_server,
+)
 from mava_ext.adders.store import by_table
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.specs import TeamSpec
@@ -119,6 +128,7 @@ def test_a_lone_agents_items_are_sampled_by_priority():
         adder.add_first(dm_env.restart([0, 0]))
         adder.add(0, dm_env.transition(1, [1, 1]), {"empty": [], "pair": [True, False]})
         adder.add(1, dm_env.termination(3, [2, 2]), {"empty": [], "pair": [True, False]})
+        adder.close()
         with Sampler(client, 100) as sampler:
             sample = next(sampler)
             sampler.update_priorities(sample.keys, sample.data.action == 0)
@@ -135,6 +145,7 @@ def test_agents_with_short_and_long_lives_fill_their_own_tables():
     with serve(make_tables(team, per_agent=True, max_size=50)) as client:
         adder = ParallelNStepTransitionAdder(client, 3, 1, per_agent=True, one_per_step=True)
         play(adder, {"a/b": steady(2), 0: steady(100)})
+        adder.close()
         states = [counters(client, key) for key in team.keys.values()]
         assert [(state.inserted, state.size) for state in states] == [(2, 2), (100, 50), (0, 0)]
         with Sampler(client, 64, "a/b") as sampler:
@@ -164,6 +175,7 @@ def test_a_starved_sampler_reports_the_counters_and_recovers():
             next(sampler)
         play(adder, {"b": steady(1)})
         assert sampler.poll(30).data.rewards["b"].shape == (8,)
+        adder.close()
 
 
 @private_network("reverb")
@@ -174,32 +186,42 @@ def test_a_server_leaves_no_folder(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-LOSE_THE_SERVER = """
+REMOTE_CLIENT = """
+import sys
 import numpy as np
 from mava_ext import TrainingError
-from mava_ext.adders.reverb import RowPacker, RowSampler, RowWriter, packed_table
-from tests.adders.servers import serve
+from mava_ext.adders.reverb import RowPacker, RowSampler, RowWriter, connect
 
-packer = RowPacker(0.0, 1)
-with serve([packed_table(packer, max_rows=9, min_rows=9)]) as client:
-    writer, sampler = RowWriter(client, packer, timeout=1), RowSampler(client, packer, 1, timeout=1)
-    writer.write(np.zeros(1))
-    writer.flush()
+client, packer = connect(sys.argv[1]), RowPacker(0.0, 1)
+sampler = RowSampler(client, packer, 6, timeout=2)
+with RowWriter(client, packer) as writer:
+    writer.write(np.ones(1))
+    assert sampler.poll(0.7) is None  # The rate limit has let only part of a batch through.
+    writer.write(np.ones(2))
+print(sampler.poll(30).data.sum(), sampler.counters().sampled, flush=True)
+writer = RowWriter(client, packer, timeout=2)
+print("ready", flush=True)
+input()
 for call in (lambda: writer.write(np.zeros(99)), lambda: next(sampler)):
     try:
         call()
     except TrainingError as error:
         print(error)
-sampler.close()
 """
 
 
 @private_network("reverb")
-def test_a_lost_server_is_reported_and_the_process_can_exit(request):
-    command, root = [sys.executable, "-c", LOSE_THE_SERVER], request.config.rootpath
-    run = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=120)
-    assert run.returncode == 0, run.stderr
-    assert [line.split()[0] for line in run.stdout.splitlines()] == ["Writing", "Sampling"]
+def test_another_process_samples_then_reports_the_lost_server_and_exits():
+    table = packed_table(RowPacker(0.0, 1), max_rows=9, samples_per_insert=2, error_rows=2)
+    with contextlib.ExitStack() as stack:
+        with serve([table]) as client:
+            command = [sys.executable, "-c", REMOTE_CLIENT, client.server_address]
+            child = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True)
+            stack.callback(child.kill)
+            assert [child.stdout.readline() for _ in range(2)] == ["6.0 6\n", "ready\n"]
+        reports = child.communicate("\n", timeout=120)[0].splitlines()
+    assert child.returncode == 0
+    assert [line.split()[0] for line in reports] == ["Writing", "Sampling"]
 
 
 @private_network("reverb")

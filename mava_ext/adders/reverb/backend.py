@@ -33,8 +33,6 @@ def tensorflow() -> ModuleType:
 
 @functools.cache
 def reverb() -> ModuleType:
-    # A stopping server waits for idle clients to notice, which by default they do every 5 s.
-    os.environ.setdefault("GRPC_CLIENT_CHANNEL_BACKUP_POLL_INTERVAL_MS", "250")
     tensorflow()
     return require("reverb", "reverb")
 

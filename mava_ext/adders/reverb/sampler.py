@@ -1,5 +1,6 @@
 """Batches of NumPy arrays from a Reverb table."""
 
+import atexit
 import queue
 import threading
 import time
@@ -63,6 +64,8 @@ class Sampler:
         # Reverb retries a lost server for ever, so only a thread lets every wait end.
         self._reader = threading.Thread(target=self._read, name="reverb-sampler", daemon=True)
         self._reader.start()
+        # A thread that leaves TensorFlow while Python shuts down can abort the process.
+        atexit.register(self.close)
 
     def __iter__(self: _Self) -> _Self:
         return self
@@ -103,6 +106,7 @@ class Sampler:
         return counters(self._client, self._table, self._timeout)
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         self._closed.set()
         self._reader.join(8 * _PATIENCE)
 
