@@ -22,7 +22,7 @@ from mava_ext.specs.arrays import Array, Transition
 # How many updates the estimates of mean return remember.
 _MEMORY = 50
 # The best mean so far is the luckiest too, so the target sinks slowly back toward the current one.
-_TARGET_DECAY = 5e-4
+_TARGET_DECAY = 5e-3
 # Returns answer a change of scale late. A term that follows the error at once damps the swing.
 _DAMPING = 0.5
 
@@ -40,7 +40,7 @@ class SMERLConfig(Settings):
     """Whose return opens the gate: the agent's own, or the mean of the team's."""
     task_share: Fraction = 0.2
     """With an `auto` target, the share of episodes played for the task alone."""
-    initial_scale: Positive = 0.5
+    initial_scale: Positive = 1.0
     """Where an adaptive scale starts."""
     min_scale: Positive = 0.05
     """The least that an adaptive scale falls to."""
@@ -100,15 +100,17 @@ class SMERL:
             best = jnp.maximum(task.mean, state.target + _TARGET_DECAY * (task.mean - state.target))
             target = jnp.where(state.task_return.rows > 0, best, task.mean)
             state = state._replace(target=target, task_return=task)
+        open_share = masked_mean(self.is_open(state, recent.returns), recent.skilled > 0)
         if self.config.scale == "adaptive":
             per_step = batch.rewards / jnp.maximum(batch.extras["weights"].sum(axis=-1), 1.0)
-            step = self.config.scale_learning_rate * self._spare_return(state)
+            # Behind a shut gate the scale is not to blame for a low return, so it waits.
+            step = self.config.scale_learning_rate * self._spare_return(state) * open_share
             state = state._replace(
                 log_scale=self._bounded(state.log_scale + step),
                 task_reward=state.task_reward.update(per_step, batch.extras["valid"]),
             )
         return state, {
-            "gate_open": masked_mean(self.is_open(state, recent.returns), recent.skilled > 0),
+            "gate_open": open_share,
             "smerl_target": state.target,
             "smerl_threshold": state.target - self.margin(state),
             "smerl_scale": self.scale(state),

@@ -1,0 +1,31 @@
+"""The experiment files in systems/."""
+
+import importlib.util
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from mava_ext.systems.config import Algorithm
+from mava_ext.systems.config_files import read_toml
+from mava_ext.systems.request import read_request
+from mava_ext.systems.system import System
+
+FOLDER = Path(__file__).parents[2] / "systems"
+FILES = [path for path in sorted(FOLDER.glob("*.toml")) if not path.name.startswith("sweep")]
+
+
+def test_every_algorithm_has_an_experiment():
+    covered = {read_toml(path).get("algo", "sac") for path in FILES}
+    assert covered >= set(get_args(Algorithm)) - {"random"}
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_the_file_assembles_a_system(path):
+    written, flags = read_toml(path), {}
+    if written["env"].startswith("jaxmarl/") and not importlib.util.find_spec("jaxmarl"):
+        flags = {"env": written["evaluation"]["env"]}
+    config, _, source = read_request(path, flags)
+    system = System(config, source.make().spec)
+    assert config.algo == written.get("algo", "sac")
+    assert system.row_bytes > 0
