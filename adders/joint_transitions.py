@@ -1,13 +1,13 @@
 """Joint 3-step transitions from your own loop, sampled by priority. Needs only a core install."""
 
 import dm_env
-from mpe2 import simple_spread_v3
+from mpe2.simple_spread.simple_spread import parallel_env
 
 import mava_ext
 from mava_ext.adders import DEFAULT_TABLE, InProcessStore, ParallelNStepTransitionAdder
 from mava_ext.specs.signatures import transition_signature
 
-env = simple_spread_v3.parallel_env()
+env = parallel_env()
 store = InProcessStore(transition_signature(mava_ext.make_spec(env)), priority_exponent=0.6)
 adder = ParallelNStepTransitionAdder(
     store,

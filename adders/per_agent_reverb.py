@@ -10,13 +10,13 @@ import sys
 import dm_env
 import numpy as np
 from dm_env import specs
-from mpe2 import simple_speaker_listener_v4
+from mpe2.simple_speaker_listener.simple_speaker_listener import parallel_env
 
 import mava_ext
 from mava_ext.adders import ParallelNStepTransitionAdder
 from mava_ext.adders.reverb import Sampler, make_tables, start_server
 
-env = simple_speaker_listener_v4.parallel_env()
+env = parallel_env()
 spec, random = mava_ext.make_spec(env), np.random.default_rng(0)
 extras_spec = {"skill": dict.fromkeys(spec.get_agent_ids(), specs.DiscreteArray(4))}
 tables = make_tables(spec, extras_spec, per_agent=True, episode_return=True, max_size=10_000)

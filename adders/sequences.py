@@ -3,13 +3,13 @@
 import dm_env
 import numpy as np
 from dm_env import specs
-from mpe2 import simple_spread_v3
+from mpe2.simple_spread.simple_spread import parallel_env
 
 import mava_ext
 from mava_ext.adders import InProcessStore, ParallelSequenceAdder
 from mava_ext.specs.signatures import sequence_signature
 
-env = simple_spread_v3.parallel_env()
+env = parallel_env()
 spec = mava_ext.make_spec(env)
 extras_spec = {"memory": dict.fromkeys(spec.get_agent_ids(), specs.Array((4,), np.float32))}
 store = InProcessStore(sequence_signature(spec, 10, extras_spec))
