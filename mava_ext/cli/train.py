@@ -7,7 +7,7 @@ from typing import Any
 from mava_ext.cli import options
 from mava_ext.errors import UsageError
 
-_FLAGS = ("env", "algo", "steps", "seed", "dataset")
+_FLAGS = ("env", "algo", "steps", "seed", "dataset", "launcher", "actors", "address")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +21,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--steps", type=options.count, help="environment steps; offline, updates")
     parser.add_argument("--seed", type=options.seed)
+    parser.add_argument(
+        "--seeds", type=options.seed, nargs="+", help="a run for each, as seed-N under --out"
+    )
     parser.add_argument("--dataset", action="append", help="data for crr or aquadem (repeatable)")
     parser.add_argument("--out", metavar="RUN", help="a new folder (default: one under runs/)")
+    parser.add_argument(
+        "--launcher", choices=("ray", "launchpad", "none"), help="run actors in other processes"
+    )
+    parser.add_argument("--actors", type=options.count, metavar="N", help="how many (default: 2)")
+    parser.add_argument("--address", metavar="HOST:PORT", help="a Ray cluster to join")
+    parser.add_argument(
+        "--allow-open-ports",
+        action="store_true",
+        help="let Reverb and Launchpad listen on every interface, with no authentication",
+    )
     options.add_settings(parser)
     parser.add_argument("--resume", metavar="RUN", help="go on until the run has --steps in all")
     parser.add_argument(
@@ -37,16 +50,31 @@ def run(args: argparse.Namespace) -> Any:
     from mava_ext.systems import training
 
     settings = options.settings(args, *_FLAGS)
-    if args.resume and (args.file or args.out or args.print_config):
+    if args.resume and (args.file or args.out or args.seeds or args.print_config):
         raise UsageError("--resume takes its config and its folder from the run itself.")
     if args.print_config:
         return _explained_config(args.file, settings)
+    if args.seeds:
+        return _train_seeds(args, settings)
+    allowed = args.allow_open_ports
     if args.resume:
-        team = training.resume_with(args.resume, settings)
+        team = training.resume_with(args.resume, settings, allow_open_ports=allowed)
     else:
-        team = training.train_with(args.file, settings, args.out)
+        team = training.train_with(args.file, settings, args.out, allow_open_ports=allowed)
     logging.getLogger("mava_ext").info("Saved in %s", team.path)
     return None if team.scores is None else scores_table(team.scores)
+
+
+def _train_seeds(args: argparse.Namespace, settings: dict[str, Any]) -> Any:
+    from mava_ext.cli.tables import number, table
+    from mava_ext.systems.many_seeds import train_seeds_with
+
+    result = table("seed", "return", "run")
+    allowed = args.allow_open_ports
+    for team in train_seeds_with(args.file, settings, args.seeds, args.out, True, allowed):
+        score = team.scores["return"] if team.scores else None
+        result.add_row(str(team.config.seed), number(score), str(team.path))
+    return result
 
 
 def _explained_config(file: str | None, settings: dict[str, Any]) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from mava_ext.envs.sources import EnvSource
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.systems import memory
 from mava_ext.systems.compiled_rounds import Plan, Rounds, Tally
+from mava_ext.systems.distributed.settings import has_actors
 from mava_ext.systems.run import Run
 from mava_ext.systems.seeds import derive_key
 from mava_ext.systems.sharding import Devices
@@ -38,21 +39,25 @@ def check(system: System, source: EnvSource | None, episode_limit: int | None) -
 
 def chosen(system: System, source: EnvSource | None) -> bool:
     wanted = system.config.loop != "host" and not system.offline
-    return wanted and source is not None and source.is_jax
+    return wanted and not has_actors(system.config) and source is not None and source.is_jax
 
 
 def run(run: Run) -> None:
     drive([run], _OneSeed(run))
 
 
+class Outcome(NamedTuple):
+    tallies: list[Tally]  # for each run
+    steps: list[int]  # for each run
+    rounds: np.ndarray  # as in `Plan`
+
+
 class Program(Protocol):
     rounds: Rounds
     blank: Tally
 
-    def __call__(
-        self, plan: Plan, tallies: Sequence[Tally]
-    ) -> tuple[Sequence[Tally], Sequence[int], np.ndarray]:
-        """Brings each run's trainer up to date. Returns its tally and steps, and the rounds run."""
+    def __call__(self, plan: Plan, tallies: Sequence[Tally]) -> Outcome:
+        """One compiled call, after which each run's trainer is up to date."""
 
 
 class _OneSeed:
@@ -67,7 +72,7 @@ class _OneSeed:
         # Parameters are not donated: they are small, and a run whose call fails can still save.
         self._run = jax.jit(rounds.run, donate_argnames="world")
 
-    def __call__(self, plan: Plan, tallies: Sequence[Tally]) -> Any:
+    def __call__(self, plan: Plan, tallies: Sequence[Tally]) -> Outcome:
         trainer = self._trainer
         now = self._run(plan, trainer.state, self._world, tallies[0], trainer.demonstrations)
         tally, steps, rounds, rows = jax.device_get(
@@ -75,7 +80,7 @@ class _OneSeed:
         )
         self._world = now.world
         trainer.state, trainer.replay, trainer.rows = now.state, now.world.replay, int(rows)
-        return [tally], [int(steps)], rounds
+        return Outcome([tally], [int(steps)], rounds)
 
 
 def world_key(run: Run) -> np.ndarray:
@@ -97,11 +102,10 @@ def drive(runs: Sequence[Run], program: Program) -> None:
         plan = Plan(np.minimum(stop, np.int32(_MOST_STEPS // 2)), end, warm, learn, pace)
 
         started = time.perf_counter()
-        results, steps, rounds = program(plan, tallies)
+        tallies, steps, rounds = program(plan, tallies)
         pace = _next_pace(pace, rounds, time.perf_counter() - started)
 
-        tallies = list(results)
-        stopping = first.monitor.interrupted or not all(tally.healthy for tally in tallies)
+        stopping = not all(tally.healthy for tally in tallies)
         # A seed that failed is reported last, so that the others have their steps when it raises.
         for i in sorted(range(len(runs)), key=lambda i: not tallies[i].healthy):
             reached = start + steps[i]
@@ -112,7 +116,8 @@ def drive(runs: Sequence[Run], program: Program) -> None:
                 else:
                     runs[i].monitor.advance(reached)
     for run, tally in zip(runs, tallies, strict=True):
-        _report(run, tally, program.rounds.updates, run.monitor.steps)
+        if tally is not program.blank:
+            _report(run, tally, program.rounds.updates, run.monitor.steps)
 
 
 def _next_pace(pace: np.ndarray, rounds: np.ndarray, seconds: float) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 
-from mava_ext._settings import ONE_OR_MORE, Count, Fraction, Positive, Settings, Whole
+from mava_ext._settings import ONE_OR_MORE, Count, Fraction, NonNegative, Positive, Settings, Whole
 from mava_ext.learners.aquadem import AQuaDemConfig
 from mava_ext.learners.crr import CRRConfig
 from mava_ext.learners.dads import DADSConfig
@@ -94,6 +94,23 @@ class ReplayConfig(Settings):
     recent: Count = 4_000
     """The newest rows, from which DADS fits its model and SMERL measures returns. SMERL widens
     it to 100 episodes."""
+    backend: Literal["auto", "memory", "reverb"] = "auto"
+    """`auto` is Reverb under Launchpad, and otherwise the learner's own memory."""
+    samples_per_insert: NonNegative = 0.0
+    """Above 0, the rows learned from for each row collected. It replaces `updates_per_step`."""
+    priority_exponent: NonNegative = 0.0
+    """Above 0, Reverb draws rows in proportion to their TD error raised to this."""
+    rows_per_item: Count | Auto = "auto"
+    """Rows that Reverb stores and draws as one item. `auto` is 16, or 1 with priorities."""
+
+
+class TimeoutsConfig(Settings):
+    """Seconds of silence after which a run with a launcher or Reverb saves and gives up."""
+
+    start: Positive = 300.0
+    """For a node to start and build its environments."""
+    stall: Positive = 600.0
+    """For a round of steps, an evaluation, or a batch from Reverb."""
 
 
 class EvaluationConfig(Settings):
@@ -158,6 +175,17 @@ class Config(AgentConfig):
     """Steps in a round. A round's updates are one compiled call."""
     log_every: Count | Auto = "auto"
     """Steps between lines of metrics. `auto` is a hundredth of the run."""
+    launcher: Literal["none", "ray", "launchpad"] = "none"
+    """What places actors in other processes."""
+    actors: Count | Auto = "auto"
+    """How many a launcher places, each with `num_envs` environments. `auto` is 2."""
+    address: str = ""
+    """The HOST:PORT of a Ray cluster to join. Without it, a Ray is started for this host only."""
+    restarts: Whole = 3
+    """How often Ray replaces each lost actor before the run gives up."""
+    launchpad_threads: bool = False
+    """Whether Launchpad's nodes are threads of one process."""
+    timeouts: TimeoutsConfig = TimeoutsConfig()
     replay: ReplayConfig = ReplayConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -58,6 +59,10 @@ class Monitor:
         )
         self.scores: dict[str, Any] | None = None
         """The newest evaluation."""
+        self.evaluate_elsewhere: Callable[[int], Future] | None = None
+        """If set, it starts each evaluation but the last, and later gives its scores or None."""
+        self._unwritten: collections.deque[tuple[int, dict, Future | None]] = collections.deque()
+        self._shares: dict[str, np.ndarray] = {}
         self._started = time.monotonic() - counters.seconds
         self._saved_at = self._logged_at = self.steps
         self._bar, self._note = ProgressBar(self.steps, config.steps, show_progress), ""
@@ -113,6 +118,10 @@ class Monitor:
                     raise self._diverged(f"The {name} of agent {codec.keys[finite.argmin()]!r}")
                 self._add(name, g, count * values, np.full(len(values), count))
 
+    def add_share(self, name: str, part: float, whole: float) -> None:
+        """Each line has `name`: the parts added since the line before, over the wholes."""
+        self._shares[name] = self._shares.get(name, 0.0) + np.array([part, whole])
+
     def advance(self, steps: int) -> None:
         """Does whatever has fallen due. The trainer must hold the state as of `steps`."""
         before, self.steps = self.steps, steps
@@ -120,13 +129,29 @@ class Monitor:
         def due(every: int) -> bool:
             return self.running and every > 0 and steps // every > before // every
 
-        if self._player and due(self._evaluate_every):
+        self.write_lines()
+        if self.evaluate_elsewhere and due(self._evaluate_every):
+            self._log({}, self.evaluate_elsewhere(self._config.evaluation.episodes))
+        elif self._player and due(self._evaluate_every):
             self._log(self._evaluate(self._config.evaluation.episodes))
         elif due(self._log_every):
             self._log({})
         if due(self._save_every):
             self.save()
         self._bar.update(steps, self._note)
+
+    def write_lines(self) -> None:
+        """Writes lines in order, so those after an unfinished evaluation wait for it."""
+        while self._unwritten:
+            step, line, evaluation = self._unwritten[0]
+            if evaluation and not evaluation.done():
+                return
+            self._unwritten.popleft()
+            if evaluation and (scores := evaluation.result()):
+                line |= self._scored(scores)
+            self._metrics.write(step, line)
+            for watch in self._watchers:
+                self._ended |= bool(watch(step, line))
 
     def save(self) -> None:
         state, replay = jax.device_get(self._trainer.state), self._trainer.replay
@@ -193,7 +218,10 @@ class Monitor:
             played = self._player.play(self._trainer.policy, episodes, watch=give_up_if_asked)
         except _Interrupted:
             return {}
-        self.scores = scores = score(self._system, played)
+        return self._scored(score(self._system, played))
+
+    def _scored(self, scores: dict[str, Any]) -> dict[str, float]:
+        self.scores = scores
         line = {"eval_return": scores["return"]}
         line |= {f"eval_return/{key}": value for key, value in scores["agents"].items()}
         line |= {
@@ -204,7 +232,7 @@ class Monitor:
     def _add(self, name: str, group: int, total: Array, weight: Array) -> None:
         self._sums[name, group] = self._sums.get((name, group), 0.0) + np.stack([total, weight])
 
-    def _log(self, evaluation: dict[str, float]) -> None:
+    def _log(self, evaluation: dict[str, float], awaited: Future | None = None) -> None:
         """Writes each metric for each agent, and its mean over them under the bare name."""
         by_name: dict[str, dict[str, float]] = {}
         for (name, g), (totals, weights) in self._sums.items():
@@ -213,19 +241,18 @@ class Monitor:
             ):
                 if weight:
                     by_name.setdefault(name, {})[f"{name}/{key}"] = float(total / weight)
-        line = {}
+        line = {name: float(part / whole) for name, (part, whole) in self._shares.items() if whole}
         for name, values in by_name.items():
             line |= {name: float(np.mean(list(values.values()))), **values}
         for name, value in line.items():
             self._latest.setdefault(name, collections.deque(maxlen=10)).append(value)
-        self._sums, self._logged_at = {}, self.steps
+        self._sums, self._shares, self._logged_at = {}, {}, self.steps
 
         counts = {"episodes": self.episodes, "updates": self.updates}
         seconds = round(time.monotonic() - self._started, 3)
         line = {"seconds": seconds, **counts, **line, **evaluation}
-        self._metrics.write(self.steps, line)
-        for watch in self._watchers:
-            self._ended |= bool(watch(self.steps, line))
+        self._unwritten.append((self.steps, line, awaited))
+        self.write_lines()
         shown = {"train_return": "return", "skill_accuracy": "accuracy", "gate_open": "gate"}
         self._note = "  ".join(
             f"{label} {self._latest[name][-1]:.3g}"

@@ -127,6 +127,11 @@ def _explain(model: type[Settings], error: pydantic.ValidationError, prefix: str
 
 
 def _unknown(name: str, known: Sequence[str], prefix: str) -> str:
+    if name.endswith("allow_open_ports"):
+        return (
+            "allow_open_ports is not a setting, so that no file can open ports for you. "
+            "Pass --allow-open-ports (in Python, allow_open_ports=True)."
+        )
     if prefix and name in setting_names(Config):
         return f"{name} holds for the whole run, so it cannot be set under {prefix[:-1]}."
     last = name.rpartition(".")[2]

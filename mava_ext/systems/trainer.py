@@ -18,7 +18,7 @@ from mava_ext.systems.system import System
 TeamMetrics = tuple[Metrics, ...]
 Sampler = Callable[[Key, Any], tuple[TeamBatch, TeamBatch | None]]
 
-_RECENT_EPISODES = 100
+RECENT_EPISODES = 100
 
 
 class TrainState(NamedTuple):
@@ -32,12 +32,16 @@ def initial_state(system: System, key: Key) -> TrainState:
 
 
 def sample(
-    system: System, replay: Replay, demonstrations: Replay | None, key: Key
+    system: System,
+    replay: Replay,
+    demonstrations: Replay | None,
+    key: Key,
+    drawn: TeamBatch | None = None,
 ) -> tuple[TeamBatch, TeamBatch | None]:
-    """A batch, and one of the newest rows if some learner wants it."""
+    """A batch (`drawn`, if given), and one of the newest rows if some learner wants it."""
     config = system.config
     batch_key, recent_key, demonstration_key = jax.random.split(key, 3)
-    batch = replay.sample(batch_key, config.batch_size)
+    batch = replay.sample(batch_key, config.batch_size) if drawn is None else drawn
     if demonstrations is not None:
         batch = _with_demonstrations(system, batch, demonstrations, demonstration_key)
     if not system.needs_recent:
@@ -45,7 +49,7 @@ def sample(
     newest = config.replay.recent
     for group in batch.groups:
         if "episode_length" in group.extras:
-            newest = jnp.maximum(newest, _RECENT_EPISODES * group.extras["episode_length"].max())
+            newest = jnp.maximum(newest, RECENT_EPISODES * group.extras["episode_length"].max())
     return batch, replay.sample(recent_key, config.batch_size, newest)
 
 
@@ -81,9 +85,10 @@ def learn_from_replay(
 def round_size(system: System, envs: int) -> tuple[int, int]:
     """How often `envs` environments step in a round, and how many updates that earns."""
     config = system.config
-    steps = max(config.train_every, 1 / config.updates_per_step)
+    rate = config.replay.samples_per_insert / config.batch_size or config.updates_per_step
+    steps = max(config.train_every, 1 / rate)
     ticks = int(np.ceil(steps / envs))
-    return ticks, max(1, round(ticks * envs * config.updates_per_step))
+    return ticks, max(1, round(ticks * envs * rate))
 
 
 class Trainer:

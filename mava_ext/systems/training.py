@@ -1,10 +1,11 @@
 """Starts and resumes runs."""
 
 import contextlib
+import functools
 import importlib
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,19 +16,21 @@ from mava_ext.datasets.formats import open_dataset
 from mava_ext.envs.sources import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.runs.checkpoints import Counters
-from mava_ext.runs.folder import RunFolder, fresh_path
+from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
 from mava_ext.runs.wandb_log import import_wandb
 from mava_ext.specs.team import TeamSpec
 from mava_ext.systems import compiled_loop, demonstrations, memory, offline_loop
 from mava_ext.systems.config import Config
-from mava_ext.systems.config_files import to_toml
+from mava_ext.systems.config_files import read_toml, to_toml
 from mava_ext.systems.diagnosis import forewarn
+from mava_ext.systems.distributed import settings as placement
+from mava_ext.systems.distributed.ray_cluster import connected
 from mava_ext.systems.earlier_runs import with_frozen_groups, with_measured_targets
 from mava_ext.systems.episodes import Player
 from mava_ext.systems.interrupts import Interrupts
 from mava_ext.systems.monitor import Monitor, Watcher
 from mava_ext.systems.request import Request, read_request
-from mava_ext.systems.resolution import changed, flatten
+from mava_ext.systems.resolution import changed, flatten, nest, validate
 from mava_ext.systems.run import Run
 from mava_ext.systems.seeds import derive_seeds
 from mava_ext.systems.system import System
@@ -38,9 +41,11 @@ log = logging.getLogger("mava_ext")
 
 # A resumed run may change these, and anything within them. The rest is built into its arrays.
 _MAY_CHANGE_ON_RESUME = (
+    "warmup_steps",
     *("steps", "env", "env_args", "num_envs", "env_workers", "batch_size", "updates_per_step"),
     *("train_every", "log_every", "replay", "evaluation", "checkpoint", "dataset"),
     *("wandb", "loop", "devices"),
+    *placement.SETTINGS,
 )
 
 
@@ -53,15 +58,18 @@ def train(
     *,
     config: str | os.PathLike | None = None,
     progress: bool = True,
+    allow_open_ports: bool = False,
     **settings: Any,
 ) -> Team:
     """Trains a team, and leaves a run folder at `out` (by default a new one under `runs/`).
 
     `env` is an ENV string or a factory. `config` is a TOML file. Any other setting is a keyword,
     such as `n_step=3`, `env_args={"N": 5}` or `skills={"count": 4}`, and beats the file.
+    Reverb and Launchpad start only with `allow_open_ports`.
     """
     named = {"env": env, "algo": algo, "steps": steps, "seed": seed}
-    return train_with(config, settings | _given(named), out, progress)
+    settings |= _given(named)
+    return train_with(config, settings, out, progress, allow_open_ports=allow_open_ports)
 
 
 def resume(
@@ -70,13 +78,15 @@ def resume(
     env: Any = None,
     *,
     progress: bool = True,
+    allow_open_ports: bool = False,
     **settings: Any,
 ) -> Team:
     """Goes on from a run's newest checkpoint, until it has `steps` in all.
 
     Pass `env` again if it was a factory that cannot be imported by name.
     """
-    return resume_with(run, settings | _given({"steps": steps, "env": env}), progress)
+    settings |= _given({"steps": steps, "env": env})
+    return resume_with(run, settings, progress, allow_open_ports=allow_open_ports)
 
 
 def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,10 +99,13 @@ def train_with(
     out: str | os.PathLike | None,
     progress: bool = True,
     watchers: Sequence[Watcher] = (),
+    allow_open_ports: bool = False,
 ) -> Team:
     """`train`, for callers whose settings are data and may have any name."""
-    with begin(read_request(file, settings), out) as start:
-        return _train(start, progress, watchers)
+    request = read_request(file, settings)
+    placement.check(request.config, request.origins, request.source, allow_open_ports)
+    opening = functools.partial(begin, request, out)
+    return _launch(opening, request.config, progress, watchers, allow_open_ports)
 
 
 def resume_with(
@@ -100,10 +113,33 @@ def resume_with(
     settings: Mapping[str, Any],
     progress: bool = True,
     watchers: Sequence[Watcher] = (),
+    allow_open_ports: bool = False,
 ) -> Team:
     changes = dict(settings)
-    with _reopen(run, changes.pop("env", None), changes) as start:
-        return _train(start, progress, watchers)
+    env = changes.pop("env", None)
+    saved = validate(Config, read_toml(RunFolder.open(run).config_path))
+    given, changes = dict(flatten(nest(changes))), placement.on_resume(saved, changes)
+    config = _resumed_config(saved, changes)
+    placement.check(config, given, env, allow_open_ports)
+    opening = functools.partial(_reopen, run, env, changes)
+    return _launch(opening, config, progress, watchers, allow_open_ports)
+
+
+def _launch(
+    opening: Callable[[], contextlib.AbstractContextManager["Start"]],
+    config: Config,
+    progress: bool,
+    watchers: Sequence[Watcher],
+    allow_open_ports: bool,
+) -> Team:
+    launcher = placement.launcher(config)
+    if launcher == "launchpad":
+        module = importlib.import_module("mava_ext.systems.distributed.launchpad_launcher")
+        return module.train(opening, config, progress, watchers)
+    # A cluster that cannot be joined is refused before the folder is made.
+    joins = launcher == "ray" and config.address
+    with connected(config.address) if joins else contextlib.nullcontext(), opening() as start:
+        return _train(start, progress, watchers, allow_open_ports)
 
 
 class Start(NamedTuple):
@@ -120,8 +156,9 @@ class Start(NamedTuple):
 def begin(request: Request, out: str | os.PathLike | None) -> Iterator[Start]:
     """Everything that can be refused is checked before the folder is made."""
     config, source = request.config, request.source
-    path = fresh_path(out, f"{config.env or 'offline'}-{config.algo}")
-    system, frozen, capacity = _assemble(request)
+    if out is not None:
+        check_unused(out)
+    system, frozen, capacity = assemble(request)
     text = to_toml(system.config.model_dump())
     for warning in forewarn(system, request.origins):
         log.warning(warning)
@@ -130,21 +167,22 @@ def begin(request: Request, out: str | os.PathLike | None) -> Iterator[Start]:
     learners = zip(system.spec.groups, trainer.state.learners, strict=True)
     trainer.state = trainer.state._replace(learners=tuple(frozen.get(*own) for own in learners))
     _load_data(trainer, fresh=True)
-    with _player(system, source) as player, RunFolder(path).locked() as folder:
+    name = f"{config.env or 'offline'}-{config.algo}"
+    with _player(system, source) as player, RunFolder(fresh_path(out, name)).locked() as folder:
         folder.create(text, system.spec, {"state": jax.device_get(trainer.state)})
         yield Start(folder, trainer, Counters(), source, player)
 
 
 def check(request: Request) -> list[str]:
     """Refuses what `begin` would, with nothing learned or written. Returns its warnings."""
-    system, _, _ = _assemble(request)
+    system, _, _ = assemble(request)
     for path in system.config.dataset:
         open_dataset(path, system.spec)
     with _player(system, request.source):
         return list(forewarn(system, request.origins))
 
 
-def _assemble(request: Request) -> tuple[System, dict[str, Any], int]:
+def assemble(request: Request) -> tuple[System, dict[str, Any], int]:
     """The system, its frozen groups' policies, and the rows that its replay holds."""
     config, _, source = request
     if config.wandb.project:
@@ -166,7 +204,8 @@ def _reopen(run: str | os.PathLike, env: Any, changes: Mapping[str, Any]) -> Ite
         source = None if env is None else EnvSource(env, config.env_args)
         config = changed(config, {"env": source.name}) if source else config
         spec, episode_limit = _probe(config, source)
-        saved.check_fits(spec, f"The environment has changed since {run} was saved")
+        problem = f"The environment has changed since {run} was saved"
+        saved.check_fits(spec, problem, with_state=True)
 
         system, checkpoint = System(config, spec), folder.checkpoints.newest()
         capacity = _capacity(system, episode_limit)
@@ -190,21 +229,24 @@ def _reopen(run: str | os.PathLike, env: Any, changes: Mapping[str, Any]) -> Ite
 def _resumed_config(saved: Config, changes: Mapping[str, Any]) -> Config:
     config, before = changed(saved, changes), dict(flatten(saved.model_dump()))
     for name, value in flatten(config.model_dump()):
-        if value != before.get(name) and name.split(".")[0] not in _MAY_CHANGE_ON_RESUME:
+        free = name.split(".")[0] in _MAY_CHANGE_ON_RESUME or name.endswith("learning_rate")
+        if value != before.get(name) and not free:
             raise UsageError(
                 f"A resumed run cannot change {name}. "
-                f"It can change: {', '.join(_MAY_CHANGE_ON_RESUME)}."
+                f"It can change any learning rate, and: {', '.join(_MAY_CHANGE_ON_RESUME)}."
             )
     return config
 
 
-def _train(start: Start, progress: bool, watchers: Sequence[Watcher]) -> Team:
+def _train(
+    start: Start, progress: bool, watchers: Sequence[Watcher], allow_open_ports: bool
+) -> Team:
     folder, trainer, counters, source, player = start
     with (
         Interrupts() as interrupts,
         Monitor(trainer, folder, counters, player, interrupts, progress, watchers) as monitor,
     ):
-        run = Run(trainer.system, source, trainer, monitor)
+        run = Run(trainer.system, source, trainer, monitor, player, allow_open_ports)
         importlib.import_module(f"mava_ext.systems.{_loop_name(run)}").run(run)
     team = Team(trainer.system, jax.device_get(trainer.state.learners), folder.path, source)
     team.scores = monitor.scores
@@ -212,6 +254,8 @@ def _train(start: Start, progress: bool, watchers: Sequence[Watcher]) -> Team:
 
 
 def _loop_name(run: Run) -> str:
+    if placement.has_actors(run.system.config):
+        return "distributed.ray_launcher" if run.system.config.launcher == "ray" else "reverb_loop"
     if compiled_loop.chosen(run.system, run.source):
         return "compiled_loop"
     return "offline_loop" if run.system.offline else "host_loop"

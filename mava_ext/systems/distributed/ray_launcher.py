@@ -1,0 +1,52 @@
+"""Places nodes as Ray actors. The learner is the calling process, with replay in its memory."""
+
+import collections
+import sys
+from pathlib import Path
+from typing import Any
+
+from mava_ext.systems.distributed.hosting import Host, Link, NodeLost, over
+from mava_ext.systems.distributed.learner import LearnerNode
+from mava_ext.systems.distributed.ray_cluster import connected
+from mava_ext.systems.run import Run
+
+
+def run(run: Run) -> None:
+    config = run.system.config
+    if run.monitor.running:
+        with connected(config.address) as ray:
+            LearnerNode(run, _Placer(ray), config.restarts).run()
+
+
+class _Placer:
+    """Shares nodes among the cluster's hosts, in proportion to their cores."""
+
+    def __init__(self, ray: Any) -> None:
+        self._ray = ray
+        # A node reserves no core, so more actors than cores can wait on slow environments.
+        self._hosts = ray.remote(num_cpus=0, num_gpus=0)(Host)
+        self._homes = {"learner": ray.get_runtime_context().get_node_id()}
+
+    def __call__(self, name: str) -> Link:
+        ray = self._ray
+        self._homes.pop(name, None)
+        load = collections.Counter(self._homes.values())
+        cores = {n["NodeID"]: n["Resources"].get("CPU", 0) for n in ray.nodes() if n["Alive"]}
+        home = self._homes[name] = max(cores, key=lambda node: cores[node] / (load[node] + 1))
+        near = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(home, soft=True)
+        path = [str(Path(folder).resolve()) for folder in sys.path]
+        host = self._hosts.options(scheduling_strategy=near).remote(True, path)
+
+        def send(request: bytes) -> bytes:
+            try:
+                return ray.get(host.answer.remote(request))
+            except ray.exceptions.RayError as error:
+                raise NodeLost(_cause(error)) from error
+
+        return Link(over(send), kill=lambda: ray.kill(host))
+
+
+def _cause(error: Exception) -> str:
+    """Ray's last words on it, without the ids before them and the guesses after."""
+    last = str(error).strip().splitlines()[-1]
+    return last.partition("Some common causes")[0].strip()

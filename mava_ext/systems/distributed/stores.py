@@ -1,0 +1,194 @@
+"""Replay as the learner uses it: its own ring, or a Reverb table that actors write to."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from concurrent import futures
+from typing import Any
+
+import jax
+import numpy as np
+
+from mava_ext.adders import reverb
+from mava_ext.adders.recorder import join_rows
+from mava_ext.adders.replay import Replay
+from mava_ext.adders.store import DEFAULT_TABLE, Sample
+from mava_ext.errors import TrainingError
+from mava_ext.specs.arrays import TeamBatch
+from mava_ext.systems import reverb_updates
+from mava_ext.systems.distributed.crew import Crew, Stalled, Stopwatch
+from mava_ext.systems.distributed.hosting import Link
+from mava_ext.systems.distributed.nodes import Harvest, ReverbTable
+from mava_ext.systems.distributed.replay_node import ReplayNode
+from mava_ext.systems.run import Run
+from mava_ext.systems.trainer import RECENT_EPISODES, TeamMetrics
+
+PATIENCE = 0.1
+"""The longest that the learner waits before it looks for Ctrl-C and for lost nodes."""
+
+_ROWS_PER_ITEM = 16
+_ROWS_RESTORED_AT_ONCE = 4096
+
+
+class MemoryStore:
+    """Rows come back with each harvest, and are sampled inside the compiled updates."""
+
+    table: ReverbTable | None = None
+    priority = 1.0
+    """What new rows should be written with."""
+
+    def __init__(self, run: Run, updates: int) -> None:
+        self._run, self._trainer, self._updates = run, run.trainer, updates
+        self._arrived: list[TeamBatch] = []
+        self._rounds = 0
+
+    def open(self, crew: Crew, hear: Callable[[float], bool]) -> None:
+        """Starts whatever nodes the store needs. `hear` waits for them, unless it returns False."""
+
+    def add(self, harvest: Harvest) -> None:
+        if harvest.rows is not None:
+            self._arrived.append(harvest.rows)
+
+    def settle(self) -> None:
+        """Stores what was added."""
+        arrived, self._arrived = self._arrived, []
+        self._trainer.insert(join_rows(arrived) if arrived else None)
+
+    def fetch(self) -> bool:
+        """Waits a moment for a round's batches. If it returns True, `learn` can go ahead."""
+        return True
+
+    def learn(self) -> TeamMetrics:
+        self._rounds += 1
+        return self._trainer.learn(self._updates)
+
+    def counters(self) -> str:
+        sampled = self._rounds * self._updates * self._run.system.config.batch_size
+        return f"{self._trainer.rows:,} rows inserted, {sampled:,} sampled"
+
+    def close(self) -> None:
+        pass
+
+
+class ReverbStore(MemoryStore):
+    """The learner's ring keeps only what a table cannot give: the newest rows, for DADS and SMERL,
+    or all of them if checkpoints hold replay."""
+
+    def __init__(self, run: Run, updates: int) -> None:
+        super().__init__(run, updates)
+        self._config = config = run.system.config
+        self._prioritised = config.replay.priority_exponent > 0
+        per_item = config.replay.rows_per_item
+        if per_item == "auto":
+            per_item = 1 if self._prioritised else min(_ROWS_PER_ITEM, config.replay.min_size)
+        self._packer = reverb.RowPacker(run.system.blank_row, per_item)
+        self._learn = jax.jit(functools.partial(reverb_updates.learn, run.system))
+        self._errors = jax.jit(functools.partial(reverb_updates.td_errors, run.system))
+        self._rng, self._waiting = np.random.default_rng(config.seed), Stopwatch()
+        self._closing = contextlib.ExitStack()
+        self._client: Any = None
+        self._sample: Sample | None = None
+        self._reprioritising: futures.Future | None = None
+        self._in_table = 0
+
+    def open(self, crew: Crew, hear: Callable[[float], bool]) -> None:
+        trainer, config, packer = self._trainer, self._config, self._packer
+        assert trainer.replay is not None
+        capacity, timeout = trainer.replay.capacity, config.timeouts.stall
+        sizes = capacity, min(capacity, config.replay.min_size)
+        exponent, allowed = config.replay.priority_exponent, self._run.allow_open_ports
+        addresses: list[str] = []
+        node = crew.add("replay", lambda _: (ReplayNode, packer, *sizes, exponent, allowed))
+        node.ask("address", on_reply=addresses.append)
+        while not addresses:
+            if not hear(PATIENCE):
+                return
+        self._client = reverb.connect(addresses[0])
+
+        saved = trainer.replay.contents()
+        self._restore(saved)
+        kept = min(capacity, self._rows_to_keep(capacity))
+        if kept < capacity:
+            trainer.replay = Replay.holding(saved, max(kept, 1))
+        self.table = ReverbTable(addresses[0], packer, copy_to_learner=kept > 0)
+
+        items = math.ceil(self._updates * config.batch_size / packer.rows_per_item)
+        self._sampler = self._closing.enter_context(
+            reverb.RowSampler(self._client, packer, items * packer.rows_per_item, timeout=timeout)
+        )
+        self._sender = Link(lambda method, arguments: getattr(self._sampler, method)(*arguments))
+        self._closing.callback(self._sender.close)
+
+    def add(self, harvest: Harvest) -> None:
+        super().add(harvest)
+        self._in_table += harvest.in_reverb
+
+    def settle(self) -> None:
+        super().settle()
+        self._trainer.rows = self._in_table
+
+    def fetch(self) -> bool:
+        if self._reprioritising and futures.wait([self._reprioritising], PATIENCE).done:
+            self._reprioritising.result()
+            self._reprioritising = None
+        if not self._reprioritising:
+            self._sample = self._sampler.poll(PATIENCE)
+        limit = self._config.timeouts.stall
+        if self._sample is None and self._waiting.read() > limit:
+            raise Stalled(f"Sampling from Reverb has stalled for {limit:g} s (timeouts.stall)")
+        return self._sample is not None
+
+    def learn(self) -> TeamMetrics:
+        trainer, sample, self._sample = self._trainer, self._sample, None
+        assert sample is not None
+        # Shuffling spreads each item's rows over the round's updates.
+        shape = self._updates, self._config.batch_size
+        order = self._rng.permutation(len(sample.keys))[: math.prod(shape)].reshape(shape)
+        batches = jax.tree.map(lambda x: x[order], sample.data)
+        trainer.spread()
+        state, metrics = self._learn(trainer.state, batches, trainer.replay, trainer.demonstrations)
+        metrics, trainer.state = jax.device_get(metrics), state
+        if self._prioritised:
+            errors = np.asarray(self._errors(state, batches, trainer.replay))
+            # The monitor is about to report a NaN, and by name.
+            if np.isfinite(errors).all():
+                self.priority = float(errors.max())
+                self._reprioritising = self._sender.submit(
+                    "update_priorities", sample.keys[order], errors
+                )
+        self._rounds += 1
+        self._waiting.restart()
+        return metrics
+
+    def counters(self) -> str:
+        state = "has not started"
+        try:
+            if self._client is not None:
+                state = f"counts in items: {reverb.counters(self._client, DEFAULT_TABLE, 2)}"
+        except TrainingError:
+            state = "does not answer"
+        return f"{super().counters()}; the Reverb server {state}"
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _restore(self, rows: TeamBatch) -> None:
+        timeout = self._config.timeouts.stall
+        with reverb.RowWriter(self._client, self._packer, timeout=timeout) as writer:
+            for start in range(0, len(rows.state), _ROWS_RESTORED_AT_ONCE):
+                count = min(_ROWS_RESTORED_AT_ONCE, len(rows.state) - start)
+                places = start + self._rng.permutation(count)
+                writer.write(jax.tree.map(functools.partial(np.take, indices=places, axis=0), rows))
+        self._trainer.rows = self._in_table = writer.rows_sent
+
+    def _rows_to_keep(self, capacity: int) -> int:
+        system, config = self._run.system, self._config
+        if config.checkpoint.replay:
+            return capacity
+        if not any(own.gated and own.learns for own in system.groups):
+            return config.replay.recent * system.needs_recent
+        assert self._run.source is not None
+        with contextlib.closing(self._run.source.make()) as env:
+            longest = config.episode_limit or env.episode_limit or capacity
+        return max(config.replay.recent, RECENT_EPISODES * longest)
