@@ -40,8 +40,8 @@ class SMERLConfig(Settings):
     """Whose return opens the gate: the agent's own, or the mean of the team's."""
     task_share: Fraction = 0.2
     """With an `auto` target, the share of episodes played for the task alone."""
-    initial_scale: Positive = 1.0
-    """Where an adaptive scale starts."""
+    initial_scale: Positive = 2.0
+    """Where an adaptive scale starts. From a low start, skills may never part."""
     min_scale: Positive = 0.05
     """The least that an adaptive scale falls to."""
     max_scale: Positive = 10.0
