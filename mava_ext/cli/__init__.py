@@ -23,7 +23,19 @@ COMMANDS = (
     "train",
     "evaluate",
     "record",
+    "report",
+    "render",
+    "adapt",
+    "sweep",
 )
+
+
+class PartlyDone(TrainingError):
+    """A failure that leaves a result worth showing."""
+
+    def __init__(self, message: str, result: Any) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             result = args.run(args)
         _show(result)
     except (UsageError, TrainingError) as error:
+        if isinstance(error, PartlyDone):
+            _show(error.result)
         print(f"mava-ext: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:

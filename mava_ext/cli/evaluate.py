@@ -3,22 +3,33 @@
 import argparse
 from typing import Any
 
-from mava_ext.cli import options
+from mava_ext.cli import options, playing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="RUN")
+    playing.add_run(parser)
     parser.add_argument("--episodes", type=options.count, default=100, help="default: 100")
-    parser.add_argument("--env", help="another environment with the same spec")
-    options.add_env_args(parser)
-    parser.add_argument("--seed", type=options.seed, default=0)
+    playing.add_skills(parser)
+    parser.add_argument(
+        "--cell-size",
+        type=float,
+        metavar="X",
+        help="the side of a cell of the coverage grid, in the features' units (default: 0.1)",
+    )
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> Any:
     from mava_ext.cli.tables import scores_table
+    from mava_ext.systems.scores import CELL_SIZE
     from mava_ext.systems.team import load
 
-    team = load(args.folder)
-    scores = team.evaluate(args.episodes, args.env, options.env_args(args), seed=args.seed)
+    scores = load(args.folder).evaluate(
+        args.episodes,
+        args.env,
+        options.env_args(args),
+        playing.skills(args),
+        args.seed,
+        cell_size=CELL_SIZE if args.cell_size is None else args.cell_size,
+    )
     return scores if args.json else scores_table(scores)

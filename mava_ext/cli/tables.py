@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rich import box
+from rich.console import Group
 from rich.table import Table
 
 
@@ -20,14 +21,46 @@ def number(value: float | None) -> str:
     return f"{value:.2f}" if abs(value) >= 0.1 or value == 0 else f"{value:.2g}"
 
 
-def scores_table(scores: Mapping[str, Any]) -> Table:
-    skills = scores.get("skills", {})
-    columns = ("skill accuracy", "return by skill") if skills else ()
-    result = table("agent", "return", *columns, caption=f"{scores['episodes']} greedy episodes")
-    for key, value in scores["agents"].items():
-        own = skills.get(key, {})
-        cells = number(own.get("accuracy")), " ".join(map(number, own.get("returns", ()))) or "-"
-        result.add_row(key, number(value), *cells[: len(columns)])
-    if len(scores["agents"]) > 1:
-        result.add_row("mean", number(scores["return"]), style="bold")
-    return result
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
+
+
+def scores_table(scores: Mapping[str, Any]) -> Group:
+    keys, skills, grid = list(scores["agents"]), scores.get("skills", {}), scores.get("coverage")
+    ends, own = scores["terminated"], [skills.get(key, {}) for key in keys]
+    # Each column has a cell for every agent, and one for their mean.
+    columns = {
+        "return": [number(value) for value in (*scores["agents"].values(), scores["return"])],
+        "terminated": [percent(share) for share in (*ends["agents"].values(), ends["mean"])],
+    }
+    if grid:
+        columns["cells"] = [f"{cells:,.0f}" for cells in (*grid["agents"].values(), grid["mean"])]
+    if any("returns" in each for each in own):
+        columns["skill accuracy"] = [*(number(each.get("accuracy")) for each in own), ""]
+        by_skill = (" ".join(map(number, each.get("returns", [None]))) for each in own)
+        columns["return by skill"] = [*by_skill, ""]
+    if any("r2" in each for each in own):
+        columns["skill R²"] = [*(number(each.get("r2")) for each in own), ""]
+    result = table("agent", *columns)
+    *rows, mean = zip([*keys, "mean"], *columns.values(), strict=True)
+    for row in rows:
+        result.add_row(*row)
+    if len(rows) > 1:
+        result.add_row(*mean, style="bold")
+
+    notes = [f"{scores['episodes']} greedy episodes."]
+    if grid:
+        notes.append(
+            f"Cells have side {grid['cell_size']:g}, and hold {grid['states']:,.0f} states."
+        )
+    if scores.get("snd") is not None:
+        notes.append(f"System Neural Diversity is {number(scores['snd'])}.")
+    return Group(result, " ".join(notes), *dict.fromkeys(e["note"] for e in own if "note" in e))
+
+
+def choice_table(choice: Mapping[str, Any]) -> Group:
+    result = table("agent", "skill")
+    for key, skill in choice["skills"].items():
+        text = f"[{', '.join(map(number, skill))}]" if isinstance(skill, list) else str(skill)
+        result.add_row(key, text)
+    return Group(result, f"Chosen in {choice['episodes']} episodes, and saved with the run.")

@@ -69,9 +69,12 @@ class EnvBatch:
         return self._frames.frame()
 
     def step(
-        self, actions: tuple[Action, ...], active: np.ndarray | None = None
+        self, actions: tuple[Action, ...], active: np.ndarray | None = None, restart: bool = True
     ) -> tuple[Frame, Frame]:
-        """The outcome, and the same with finished environments reset. Only `active` ones move."""
+        """The outcome, and the same with finished environments reset. Only `active` ones move.
+
+        Without `restart`, finished environments stay as they ended, until `reset`.
+        """
         if not self._moments:
             raise RuntimeError("reset() must come before step().")
         active = np.ones(self.count, bool) if active is None else np.asarray(active, bool)
@@ -79,7 +82,7 @@ class EnvBatch:
         for e in np.flatnonzero(active).tolist():
             self._step_one(e, self._frames.actions_for(e, self._moments[e], decoded))
         outcome = self._frames.frame()
-        if not outcome.over.any():
+        if not (restart and outcome.over.any()):
             return outcome, outcome
         for e in np.flatnonzero(outcome.over).tolist():
             self._begin_episode(e)

@@ -63,13 +63,13 @@ def with_measured_targets(config: Config, spec: TeamSpec, source: EnvSource | No
         path = own.smerl.target
         if not (own.gated and own.learns and source and isinstance(path, str) and path != "auto"):
             continue
-        if not Path(path).is_dir():
+        if not Path(path).expanduser().is_dir():
             raise UsageError(
                 f"smerl.target should be a number, auto or a run's folder; it is {path!r}."
             )
         if path not in measured:
             measured[path] = load(path).evaluate(
-                _TARGET_EPISODES, source.env, source.args, greedy=False
+                _TARGET_EPISODES, source.env, source.args, "all", greedy=False
             )
         returns = [measured[path]["agents"][spec.keys[agent]] for agent in agents]
         returns = [value for value in returns if value is not None]

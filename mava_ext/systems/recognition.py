@@ -1,6 +1,6 @@
 """Recognises skills from paths, with a classifier that training never saw."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,15 +10,33 @@ _SHRINKAGE = 0.05
 
 def recognise(paths: Sequence[np.ndarray], skills: np.ndarray) -> np.ndarray:
     """A guess at each path's skill, by linear discriminant analysis fitted to the other paths."""
-    x = np.stack([_summarise(path) for path in paths]).astype(np.float64)
-    x = (x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-9)
     # Dealing paths out in skill order puts every skill in every fold.
     folds = np.argsort(np.argsort(skills, kind="stable")) % _FOLDS
-    guesses = np.full(len(skills), -1)
+    return _held_out(_classify, paths, skills, folds)
+
+
+def explained_share(paths: Sequence[np.ndarray], skills: np.ndarray) -> float:
+    """R squared of continuous skills [paths, Z], by ridge regression fitted to the other paths.
+
+    It is 1 if paths give their skills away, and about 0, or below, if they say nothing.
+    """
+    guesses = _held_out(_regress, paths, skills.astype(np.float64), np.arange(len(paths)) % _FOLDS)
+    return float(1 - ((guesses - skills) ** 2).sum() / ((skills - skills.mean(axis=0)) ** 2).sum())
+
+
+def _held_out(
+    guess: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
+    paths: Sequence[np.ndarray],
+    skills: np.ndarray,
+    folds: np.ndarray,
+) -> np.ndarray:
+    x = np.stack([_summarise(path.astype(np.float64)) for path in paths])
+    x = (x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-9)
+    guesses = np.full_like(skills, -1)
     for fold in np.unique(folds):
         held_out = folds == fold
         if not held_out.all():
-            guesses[held_out] = _classify(x[~held_out], skills[~held_out], x[held_out])
+            guesses[held_out] = guess(x[~held_out], skills[~held_out], x[held_out])
     return guesses
 
 
@@ -36,3 +54,10 @@ def _classify(x: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> np.ndar
     directions = means - (means @ axes.T * explained) @ axes
     scores = queries @ directions.T - (means * directions).sum(axis=1) / 2
     return classes[scores.argmax(axis=1)]
+
+
+def _regress(x: np.ndarray, targets: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    centre, mean = x.mean(axis=0), targets.mean(axis=0)
+    rows, spread, axes = np.linalg.svd(x - centre, full_matrices=False)
+    weights = (axes.T * spread / (spread**2 + _SHRINKAGE * len(x))) @ rows.T @ (targets - mean)
+    return mean + (queries - centre) @ weights

@@ -1,0 +1,22 @@
+"""Choose each agent's skill for a changed environment, and save the choice."""
+
+import argparse
+from typing import Any
+
+from mava_ext.cli import options, playing
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    playing.add_run(parser)
+    parser.add_argument(
+        "--budget", type=options.count, default=20, metavar="EPISODES", help="default: 20"
+    )
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> Any:
+    from mava_ext.cli.tables import choice_table
+    from mava_ext.systems.team import load
+
+    choice = load(args.folder).adapt(args.env, options.env_args(args), args.budget, args.seed)
+    return choice if args.json else choice_table(choice)

@@ -1,0 +1,43 @@
+"""Arguments of the commands that play a trained team."""
+
+import argparse
+import re
+from typing import Any
+
+from mava_ext.cli import options
+from mava_ext.errors import UsageError
+from mava_ext.systems.config_files import parse_value
+
+_PAIR = re.compile(r"\s*(.+?)\s*=\s*(\[[^\]]*\]|[^,=]+)\s*(?:,|$)")
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="RUN")
+    parser.add_argument("--env", help="another environment with the same spec")
+    options.add_env_args(parser)
+    parser.add_argument("--seed", type=options.seed, default=0)
+
+
+def add_skills(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--skills",
+        action="append",
+        help="all, adapted, one skill for everybody (2, or [0.5,-1]), or AGENT=SKILL (repeatable). "
+        "The default is adapted in the environment that adapt searched, and all elsewhere",
+    )
+
+
+def skills(args: argparse.Namespace) -> Any:
+    given = args.skills or []
+    if len(given) == 1 and "=" not in given[0]:
+        value = parse_value(given[0])
+        if not isinstance(value, str) or value in ("all", "adapted"):
+            return value
+    by_agent = {}
+    for text in given:
+        if not text or _PAIR.sub("", text):
+            raise UsageError(
+                f"--skills takes all, adapted or one skill, or else AGENT=SKILL; it got {text!r}."
+            )
+        by_agent |= {agent: parse_value(skill) for agent, skill in _PAIR.findall(text)}
+    return by_agent or None

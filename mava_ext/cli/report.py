@@ -1,0 +1,25 @@
+"""Write one self-contained HTML page about some runs."""
+
+import argparse
+
+from mava_ext.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folders", metavar="RUN", nargs="+", help="runs, or folders of runs")
+    parser.add_argument(
+        "--out",
+        metavar="FILE.html",
+        help="default: report.html, inside the folder if only one is named",
+    )
+    parser.add_argument(
+        "--episodes",
+        type=lambda text: 0 if text == "0" else options.count(text),
+        help="fresh episodes for each run (default: up to 100); 0 builds no environment",
+    )
+
+
+def run(args: argparse.Namespace) -> str:
+    from mava_ext.reports import write_report
+
+    return str(write_report(args.folders, args.out, args.episodes))

@@ -1,0 +1,159 @@
+"""The part of a report that plays fresh episodes: what each agent does with each skill."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mava_ext.learners.skills import SkillSpace
+from mava_ext.reports import charts, paths
+from mava_ext.reports.experiments import SavedRun
+from mava_ext.reports.markup import Markup, join, number, percent, swatch, table, tag
+from mava_ext.specs.ids import AgentId
+from mava_ext.systems.episodes import Episode
+from mava_ext.systems.scores import FEWEST_PATHS_PER_SKILL
+from mava_ext.systems.system import System
+from mava_ext.systems.team import Team, load
+
+log = logging.getLogger("mava_ext")
+
+_STEPS = 20_000
+_MOST_AGENTS = 12
+_MOST_PATHS = 60
+_MOST_KEYS = 20
+
+
+def behaviour(run: SavedRun, episodes: int | None) -> Markup:
+    if not run.settings.get("env"):
+        return tag("p.note", "This run has no environment, so there are no episodes to show.")
+    try:
+        team = load(run.path)
+        scores, played = team._measure(team._environment(), episodes or _affordable(team, run))
+    except Exception as error:  # A user's environment can fail in any way; the curves still stand.
+        log.warning("The report shows no episodes of %s: %s", run.path, error)
+        return tag("p.problem", f"No episodes could be played. {type(error).__name__}: {error}")
+
+    present = [agent for agent, key in team.spec.keys.items() if scores["agents"][key] is not None]
+    # Taking groups in turn shows every kind of agent, however many there are of the first.
+    drawn = sorted(present, key=lambda agent: team._system.codec.places[agent][1])[:_MOST_AGENTS]
+    note = f"{len(played)} fresh greedy episodes."
+    if len(drawn) < len(present):
+        note += f" The table has every agent; {len(drawn)} of {len(present)} are drawn."
+    figures = [_agent(team._system, a, run, scores, played) for a in present if a in drawn]
+    return join(
+        _headlines(scores),
+        tag("p.note", note, " A dot marks where a path ends."),
+        _agents_table(team, scores),
+        figures if "skills" in scores else tag("div.charts", figures),
+    )
+
+
+def _affordable(team: Team, run: SavedRun) -> int:
+    fewest = FEWEST_PATHS_PER_SKILL * max(plan.skill_size for plan in team._system.learner.plans)
+    return max(10, fewest, min(100, int(_STEPS / (run.last("episode_length") or 500))))
+
+
+def _headlines(scores: Mapping[str, Any]) -> Markup:
+    grid = scores["coverage"]
+    tiles = [
+        (number(scores["return"]), "mean return"),
+        (percent(scores["terminated"]["mean"]), "of lives end in termination"),
+        (
+            number(grid["mean"]),
+            f"cells of side {grid['cell_size']:g}, in {grid['states']:,.0f} states",
+        ),
+    ]
+    if scores["snd"] is not None:
+        tiles.append((number(scores["snd"]), "System Neural Diversity"))
+    return tag("div.tiles", (tag("div", tag("b", value), label) for value, label in tiles))
+
+
+def _agents_table(team: Team, scores: Mapping[str, Any]) -> Markup:
+    keys, skills = list(scores["agents"]), scores.get("skills", {})
+    columns = {
+        "Agent": keys,
+        "Return": [number(scores["agents"][key]) for key in keys],
+        "Terminated": [percent(scores["terminated"]["agents"][key]) for key in keys],
+        "Cells covered": [f"{scores['coverage']['agents'][key]:,}" for key in keys],
+        "Skill accuracy": [_accuracy(skills.get(key, {})) for key in keys],
+        "Skill R²": [number(skills.get(key, {}).get("r2")) for key in keys],
+    }
+    if team.adapted:
+        chosen = team.adapted["skills"]
+        columns["Adapted skill"] = [
+            str(np.round(chosen[k], 2)) if k in chosen else "-" for k in keys
+        ]
+    columns = {
+        title: cells for title, cells in columns.items() if set(cells) != {"-"} or cells is keys
+    }
+    return table(list(columns), zip(*columns.values(), strict=True))
+
+
+def _accuracy(skills: Mapping[str, Any]) -> str:
+    if skills.get("accuracy") is None:
+        return "-"
+    low, high = map(percent, skills["accuracy_interval"])
+    return join(percent(skills["accuracy"]), tag("small", f" [{low}, {high}]"))
+
+
+def _agent(
+    system: System,
+    agent: AgentId,
+    run: SavedRun,
+    scores: Mapping[str, Any],
+    episodes: Sequence[Episode],
+) -> Markup:
+    (g, i), key = system.codec.places[agent], system.spec.keys[agent]
+    space, own = system.learner.plans[g].skills, system.groups[g]
+    played = [episode for episode in episodes if episode.moves[g][i] > 0]
+    skills = np.array([episode.skills[g][i] for episode in played])
+    colours = [paths.skill_colour(space, skill) for skill in skills]
+    shown = _one_of_each_first(skills)[:_MOST_PATHS]
+    plane = paths.flatten([played[e].tracks[g][i] for e in shown], paths.feature_names(system, g))
+    picture = charts.paths(plane, [colours[e] for e in shown])
+    if space is None:
+        alone = _figure(join("Paths of ", tag("code", key)), picture)
+        return tag("div.charts", alone) if "skills" in scores else alone
+
+    # The threshold is set against the return that opens the gate.
+    of_team = own.gated and own.smerl.returns == "team"
+    returns = np.array([e.team_return if of_team else e.returns[g][i] for e in played])
+    if space.kind == "discrete":
+        places, label = skills.argmax(axis=1), "skill"
+    else:
+        places = np.array([paths.skill_position(skill) for skill in skills])
+        label = "skill" if space.size == 1 else "angle of the skill's first two values, in degrees"
+    threshold = run.last(f"smerl_threshold/{key}") if own.gated else None
+    figures = [
+        _figure("Paths, by skill", picture),
+        _figure(
+            "The team's mean return, by skill" if of_team else "Return, by skill",
+            charts.returns_by_skill(places, returns, colours, threshold, label),
+        ),
+    ]
+    measured = scores["skills"][key]
+    if "confusion" in measured:
+        matrix = charts.confusion(np.array(measured["confusion"]))
+        figures.append(_figure("Confusion matrix, on held-out episodes", matrix))
+    return join(
+        tag("h3", tag("code", key), _legend(space)),
+        tag("div.charts", figures),
+        tag("p.note", measured["note"]) if "note" in measured else None,
+    )
+
+
+def _one_of_each_first(skills: np.ndarray) -> list[int]:
+    _, firsts = np.unique(skills, axis=0, return_index=True) if skills.size else ((), ())
+    return list(dict.fromkeys([*sorted(firsts), *range(len(skills))]))
+
+
+def _legend(space: SkillSpace) -> Markup | None:
+    if space.kind != "discrete" or space.size > _MOST_KEYS:
+        return None
+    keys = (swatch(paths.colour(k, space.size), k) for k in range(space.size))
+    return tag("small.legend", "skill", keys)
+
+
+def _figure(caption: str, chart: Markup) -> Markup:
+    return tag("figure", tag("figcaption", caption), chart)

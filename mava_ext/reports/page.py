@@ -1,0 +1,155 @@
+"""The report: one HTML page that loads nothing and runs nothing."""
+
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mava_ext.errors import UsageError
+from mava_ext.reports import charts
+from mava_ext.reports.behaviour import behaviour
+from mava_ext.reports.experiments import Experiment, SavedRun, gather, read_runs
+from mava_ext.reports.files import checked_path, write_file
+from mava_ext.reports.markup import Markup, join, number, percent, swatch, table, tag
+from mava_ext.reports.paths import colour
+from mava_ext.reports.statistics import bootstrap_interval, combine_curves, interquartile_mean
+from mava_ext.runs.folder import RunFolder
+
+_CURVES = {
+    "eval_return": "Return, greedy",
+    "train_return": "Return while training",
+    "episode_length": "Episode length",
+    "eval_accuracy": "Skill accuracy, by a fresh classifier",
+    "skill_reward": "Skill reward per step",
+    "gate_open": "Share of open SMERL gates",
+    "smerl_threshold": "SMERL threshold",
+    "smerl_scale": "SMERL scale",
+    "critic_loss": "Critic loss",
+}
+_SHARES = ("eval_accuracy", "gate_open")
+_MOST_PLAYED = 8
+_HEAD = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">"
+)
+
+
+def write_report(
+    runs: str | os.PathLike | Sequence[str | os.PathLike],
+    out: str | os.PathLike | None = None,
+    episodes: int | None = None,
+) -> Path:
+    """Writes a page about runs, or folders of runs, and returns its path.
+
+    Each of the first few runs plays `episodes` fresh episodes: by default up to 100, and fewer if
+    they are long. With 0, no environment is built.
+    """
+    folders = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
+    if episodes is not None and episodes < 0:
+        raise UsageError(f"episodes should be 0 or more; it is {episodes}.")
+    saved = read_runs(folders)
+    default = Path(folders[0] if len(folders) == 1 else "", "report.html")
+    path, experiments = checked_path(out or default, ".html", ".htm"), gather(saved)
+    # Every experiment is played once before any is played twice.
+    turns = itertools.chain(*itertools.zip_longest(*(each.runs for each in experiments)))
+    played = [run.name for run in turns if run][:_MOST_PLAYED]
+    title = saved[0].name if len(saved) == 1 else f"{len(saved)} runs"
+    with charts.chart_style():
+        body = [
+            tag("header", tag("p.note", "mava-ext report"), tag("h1", title)),
+            [
+                _learning(env, [each for each in experiments if each.env == env])
+                for env in dict.fromkeys(each.env for each in experiments)
+            ],
+            tag("h2", "Runs" if len(saved) > 1 else "Behaviour"),
+            [
+                _run(run, each, episodes, run.name in played, unfolded=run is saved[0])
+                for each in experiments
+                for run in each.runs
+            ],
+        ]
+    style = Markup(Path(__file__).with_name("report.css").read_text(encoding="utf-8"))
+    head = tag("head", _HEAD, tag("title", f"{title} · mava-ext"), tag("style", style))
+    page = tag("html", head, tag("body", tag("main", body)), lang="en")
+    return write_file(path, f"<!DOCTYPE html>\n{page}\n".encode(errors="replace"))
+
+
+def _learning(env: str, experiments: Sequence[Experiment]) -> Markup:
+    colours = [colour(i, len(experiments)) for i in range(len(experiments))]
+    figures = []
+    for metric, title in _CURVES.items():
+        bands = []
+        for experiment, own in zip(experiments, colours, strict=True):
+            if curves := [c for run in experiment.runs if len((c := run.curve(metric))[0])]:
+                bands.append((combine_curves(curves), own))
+        if bands:
+            chart = charts.curves(bands, share=metric in _SHARES)
+            figures.append(tag("figure", tag("figcaption", title), chart))
+    note = "Each value is a mean over agents."
+    if any(len(each.runs) > 1 for each in experiments):
+        note += (
+            " Over seeds, lines and figures are interquartile means, with 95% bootstrap intervals;"
+            " with fewer than about five seeds, those are too narrow."
+        )
+    return join(
+        tag("h2", "Learning on " if env != "offline" else "Learning ", tag("code", env)),
+        _summary(experiments, colours),
+        tag("p.note", note if figures else "No metrics have been written yet."),
+        tag("div.charts", figures),
+    )
+
+
+def _summary(experiments: Sequence[Experiment], colours: Sequence[str]) -> Markup:
+    columns: dict[str, list] = {
+        "Experiment": list(map(swatch, colours, (each.label for each in experiments))),
+        "Runs": [len(each.runs) for each in experiments],
+        "Steps": [_steps(each.runs) for each in experiments],
+    }
+    for title, metric, show in (
+        ("Last greedy return", "eval_return", number),
+        ("Last training return", "train_return", number),
+        ("Skill accuracy", "eval_accuracy", percent),
+        ("Open gates", "gate_open", percent),
+    ):
+        cells = [_over_seeds(each.runs, metric, show) for each in experiments]
+        if set(cells) != {"-"}:
+            columns[title] = cells
+    return table(list(columns), zip(*columns.values(), strict=True))
+
+
+def _steps(runs: Sequence[SavedRun]) -> str:
+    steps = [max((line["step"] for line in run.metrics), default=0) for run in runs]
+    return " to ".join(f"{count:,}" for count in sorted({min(steps), max(steps)}))
+
+
+def _over_seeds(runs: Sequence[SavedRun], metric: str, show: Callable[[float], str]) -> str:
+    values = np.array([value for run in runs if (value := run.last(metric)) is not None])
+    if not len(values):
+        return "-"
+    middle, interval = show(float(interquartile_mean(values))), bootstrap_interval(values)
+    if interval is None:
+        return middle
+    return join(middle, tag("small", f" [{', '.join(show(float(end)) for end in interval)}]"))
+
+
+def _run(
+    run: SavedRun, experiment: Experiment, episodes: int | None, played: bool, unfolded: bool
+) -> Markup:
+    if episodes == 0:
+        shown = tag("p.note", "No episodes were played for this report.")
+    elif played:
+        shown = behaviour(run, episodes)
+    else:
+        shown = tag("p.note", f"Only {_MOST_PLAYED} runs are played. Report on this one alone.")
+    config = RunFolder(run.path).config_path.read_text(encoding="utf-8-sig", errors="replace")
+    about = f"{experiment.label} · seed {run.settings.get('seed', 0)}"
+    return tag(
+        "details.run",
+        tag("summary", tag("b", run.name), " ", tag("small", about)),
+        shown,
+        tag("details", tag("summary", "Config"), tag("pre", config)),
+        **({"open": ""} if unfolded else {}),
+    )
