@@ -1,13 +1,19 @@
-"""Small tasks for SQL, CRR and AQuaDem, and the scripted teachers whose episodes they learn from."""
+"""Small tasks for SQL, CRR and AQuaDem, and the scripted teachers that they learn from.
 
+`python -m benchmarks.demonstrated NAME...` writes the datasets that the experiment files name.
+"""
+
+import argparse
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
+import jax
 import numpy as np
 from pettingzoo import ParallelEnv
 
+import mava_ext
 from mava_ext.envs.sources import EnvSource
 
 Teacher = Callable[[np.ndarray], Any]
@@ -176,3 +182,58 @@ def mean_return(episodes: list[dict[str, Any]]) -> float:
     rewards = [episode["rewards"] for episode in episodes]
     by_agent = [list(own.values()) if isinstance(own, dict) else [own] for own in rewards]
     return float(np.mean([np.sum(own, axis=-1).mean() for own in by_agent]))
+
+
+def goal_shares(team: Any, episodes: int) -> np.ndarray:
+    """How often the sampling policy of a team trained on `FourGoals` reaches each goal."""
+    env, counts = FourGoals(), np.zeros(len(FourGoals.GOALS))
+    for episode in range(episodes):
+        (seen, info), over = env.reset(seed=episode), False
+        while not over:
+            seen, _, arrived, late, info = env.step(team.act(seen, greedy=False))
+            over = arrived or late
+        if info:
+            counts[info["goal"]] += 1
+    return counts / episodes
+
+
+def first_moves(team: Any) -> np.ndarray:
+    """[K, 2]: the candidates of a team trained on `Obstacle`, at the start between the two ways."""
+    learner = team._system.learner.groups[0].learner
+    seen = learner.layout.blank_observation(1)._replace(vector=np.float32([[0, -1]]))
+    policy = jax.tree.map(lambda x: x[0], team._policy[0])
+    return np.asarray(jax.jit(learner.candidates)(policy, seen))[0]
+
+
+FOUR_GOALS, OBSTACLE, COURIERS = (
+    f"benchmarks.demonstrated:{name}" for name in ("FourGoals", "Obstacle", "Couriers")
+)
+# Environment, teacher, episodes and noise. A task's expert and random sets hold equally many steps.
+DATASETS = {
+    "pendulum-expert": ("Pendulum-v1", swing_up, 100, 0.0),
+    "pendulum-random": ("Pendulum-v1", None, 100, 0.0),
+    "cartpole-expert": ("CartPole-v1", balance, 20, 0.0),
+    "cartpole-random": ("CartPole-v1", None, 450, 0.0),
+    "spread-expert": ("mpe/simple_spread", spread, 500, 0.0),
+    "spread-random": ("mpe/simple_spread", None, 500, 0.0),
+    "obstacle-left": (OBSTACLE, around_obstacle(-1), 25, 0.1),
+    "obstacle-right": (OBSTACLE, around_obstacle(1), 25, 0.1),
+    "mountain-car": ("MountainCarContinuous-v0", rock, 25, 0.2),
+    "couriers": (COURIERS, courier, 100, 0.5),
+}
+
+
+def make_dataset(name: str, folder: Any, seed: int = 0) -> float:
+    """Writes one of `DATASETS`, and gives its mean return."""
+    env, teacher, count, noise = DATASETS[name]
+    own_seed = len(DATASETS) * seed + list(DATASETS).index(name)
+    episodes = list(itertools.islice(demonstrate(env, teacher, own_seed, noise), count))
+    mava_ext.save_dataset(folder, episodes, env)
+    return mean_return(episodes)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="+", choices=DATASETS)
+    for name in parser.parse_args().names:
+        print(f"datasets/{name}: mean return {make_dataset(name, f'datasets/{name}'):.4g}")

@@ -120,7 +120,8 @@ class _Reader:
 
     def _windowed(self, frame: Frame, actions: tuple[Action, ...]) -> Iterator[TeamBatch]:
         starts = np.flatnonzero(~frame.over)
-        cuts = np.flatnonzero(np.diff(starts) > 1) + 1 if self._windows.turn_based else []
+        # Turn-based windows take one episode at a time.
+        cuts = np.flatnonzero(self._windows.turn_based & (np.diff(starts) > 1)) + 1
         for moments in np.split(starts, cuts) if len(starts) else ():
             before, taken = _at((frame, actions), moments)
             skills = tuple(np.zeros((*view.acting.shape, 0), np.float32) for view in before.groups)

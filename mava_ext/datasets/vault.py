@@ -28,8 +28,7 @@ def open_vault(path: Path, like: TeamSpec | None) -> Dataset:
     experience = _read(path)
     count, state = experience["rewards"].shape[2], experience.get(STATE)
     if like is None:
-        agents = {f"agent_{i}": _guess_spec(experience) for i in range(count)}
-        spec = TeamSpec(agents)
+        spec = TeamSpec({f"agent_{i}": _guess_spec(experience) for i in range(count)})
     elif len(like.agents) != count or like.turn_based:
         raise UsageError(
             f"The vault {path} holds {count} agents that act at once, but the environment has "

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import pydantic
 
-from mava_ext._settings import Count, Fraction, Positive, Settings
+from mava_ext._settings import Count, Fraction, Positive, Settings, Whole
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import (
     Key,
@@ -46,6 +46,9 @@ class SQLConfig(Settings):
     particles: Annotated[Count, pydantic.Field(ge=4)] = 16
     """Samples for each state in the Stein gradient, half fixed and half moved. The greedy action
     is the best of as many."""
+    proposals: Whole = 0
+    """Uniform actions that compete with the sampler's while exploring, each chosen in proportion
+    to exp Q. This leaves an exact sampler's distribution as it is, and restores peaks it lost."""
 
 
 class SQLState(NamedTuple):
@@ -107,17 +110,26 @@ class SQL(Learner):
 
     def act(self, policy: Params, key: Key, observation: Observation, greedy: bool) -> Action:
         critic, sampler, greedy_noise = policy
-        noise_key, choice_key = jax.random.split(key)
         rows, size = len(observation.mask), self.layout.continuous
+        noise_key, proposal_key, pick_key, choice_key = jax.random.split(key, 4)
         if greedy:
             noise = jnp.repeat(greedy_noise[:, None], rows, axis=1)
         else:
             noise = jax.random.normal(noise_key, (1, rows, size))
-        continuous = jnp.tanh(self.sampler(sampler, observation, noise))
-        choices = self.choices(critic, observation, continuous)
-        discrete = choices.mode() if greedy else choices.sample(choice_key)
-        best = chosen(choices.logits, discrete).argmax(axis=0), jnp.arange(rows)
-        return Action(continuous[best], discrete[best])
+        tried = jnp.tanh(self.sampler(sampler, observation, noise))
+        if size and self.config.proposals and not greedy:
+            shape = (self.config.proposals, rows, size)
+            proposals = jax.random.uniform(proposal_key, shape, minval=-1.0, maxval=1.0)
+            tried = jnp.concatenate([tried, proposals])
+
+        choices = self.choices(critic, observation, tried)
+        if greedy:
+            discrete = choices.mode()
+            pick = chosen(choices.logits, discrete).argmax(axis=0)
+        else:
+            discrete = choices.sample(choice_key)
+            pick = jax.random.categorical(pick_key, choices.log_normaliser(), axis=0)
+        return Action(tried[pick, jnp.arange(rows)], discrete[pick, jnp.arange(rows)])
 
     def update(self, state: SQLState, key: Key, batch: Transition) -> tuple[SQLState, Metrics]:
         critic_key, sampler_key = jax.random.split(key)

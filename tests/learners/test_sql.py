@@ -220,6 +220,19 @@ def test_two_equal_peaks_both_keep_mass(samples_under):
     assert (np.abs(samples + 0.6) < 0.25).mean() > 0.35
 
 
+def test_proposals_keep_an_exact_sampler_exact_and_restore_a_lost_peak():
+    layout = Layout(1, continuous=1)
+    sql = SQL(layout, SQLConfig(proposals=8), TINY, G)
+    sql.critic = lambda params, seen, context, a: jnp.log(jnp.abs(a))[None, ..., None]
+    sql.sampler = lambda draws, seen, noise: jnp.arctanh(draws)[None, :, None]
+    seen, rng = layout.blank_observation(8000), np.random.default_rng(0)
+    act = jax.jit(lambda draws: sql.act((None, draws, None), KEY, seen, False).continuous)
+    one_peak = np.sqrt(rng.random(8000))  # The density is |a|, whose mean square is 1/2.
+    both = one_peak * rng.choice([-1, 1], 8000)
+    assert np.square(act(both)).mean() == pytest.approx(0.5, abs=0.01)
+    assert (np.asarray(act(one_peak)) < 0).mean() > 0.35
+
+
 def test_a_central_critic_is_refused():
     with pytest.raises(UsageError, match="central_critic"):
         SQL(Layout(3, 1, context=4), SQLConfig(), TINY, G)

@@ -1,0 +1,259 @@
+import json
+import logging
+import tracemalloc
+
+import jax
+import numpy as np
+import pytest
+from dm_env import specs
+
+import mava_ext
+from mava_ext.datasets import native, read_spec, records, rows
+from mava_ext.errors import UsageError
+from mava_ext.specs.team import AgentSpec, TeamSpec
+from tests.datasets.reading import COUNTER, counting, moves, read
+from tests.learners.batches import assert_same
+from tests.toys import Counter, Dying, Masked, OddSpaces, Random, Turns
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(episodes, env=Counter, name="data"):
+        return mava_ext.save_dataset(tmp_path / name, episodes, env)
+
+    return save
+
+
+def test_windows_end_with_their_episode(save):
+    path = save([counting([1, 2]), counting([100], terminations=True)])
+    assert moves(read(path, n_step=3)) == [(0, 2, 2, 0.5), (1, 2, 2, 1), (0, 1, 100, 0)]
+    assert read(path).groups[0].actions.continuous.ravel().tolist() == [0.5] * 3
+
+
+def test_a_reader_needs_only_json_and_numpy(save):
+    path = save([counting([3, 4])])
+    description = json.loads((path / "dataset.json").read_text())
+    dtype = [(name, kind, tuple(shape)) for name, kind, shape in description["fields"]]
+    stored = np.fromfile(path / "records.bin", dtype)
+    assert (description["format"], description["episodes"]) == (1, 1)
+    assert stored["0/observation/0"].tolist() == [[0], [1], [2]]
+    assert stored["0/reward"].tolist() == [0, 3, 4]
+    assert stored["0/acting"].tolist() == [True, True, False]
+    assert read_spec([path]) == COUNTER
+
+
+def test_datasets_mix_and_each_is_summed_up(save, caplog):
+    paths = save([counting([1, 2]), counting([5])], name="a"), save([counting([7])], name="b")
+    with caplog.at_level(logging.INFO, "mava_ext"):
+        assert read(*paths).groups[0].rewards.ravel().tolist() == [1, 2, 5, 7]
+    assert "2 episodes, 3 steps, mean return 4" in caplog.messages[0]
+
+
+def test_the_reward_floor_applies_to_each_step_of_a_window(save):
+    found = read(save([counting([-1, 4, 0])]), n_step=3, least_rewards={"agent": 2})
+    assert found.groups[0].rewards.ravel().tolist() == [2 + 2 + 0.5, 4 + 1, 2]
+
+
+def test_agents_join_and_leave(save):
+    lives = {"a": counting([1], terminations=[True]), "b": counting([2, 3], steps=[1, 2])}
+    episode = {
+        field: {agent: own[field] for agent, own in lives.items() if field in own}
+        for field in ("observations", "rewards", "terminations", "steps")
+    }
+    found = read(save([episode | {"actions": {"a": [2], "b": [0, 1]}}], Dying))
+    assert found.groups[0].extras["valid"].tolist() == [[1, 0], [0, 1], [0, 1]]
+    assert moves(found, 0) == [(0, 1, 1, 0)]
+    assert moves(found, 1) == [(0, 1, 2, 1), (1, 2, 3, 1)]
+
+
+def test_players_take_turns(save):
+    episode = {
+        "observations": {"x": [[0, 0], [2, 0], [3, 0]], "y": [[1, 1], [3, 1]]},
+        "actions": {"x": [0, 1], "y": [1]},
+        "rewards": {"x": [0, 1], "y": [-1]},
+        "terminations": {"x": True, "y": True},
+        "steps": {"x": [0, 2], "y": [1]},
+    }
+    found = read(save([episode] * 2, Turns), n_step=2)
+    assert moves(found, 0) == [(0, 3, 0.5, 0), (2, 3, 1, 0)] * 2
+    assert moves(found, 1) == [(1, 3, -1, 0)] * 2
+    with pytest.raises(UsageError, match="two agents move at step 2"):
+        save([episode | {"steps": {"x": [0, 2], "y": [2]}}], Turns, "clash")
+
+
+def test_nested_values_come_as_lists_of_steps_or_as_nests_of_arrays(save):
+    env = OddSpaces()
+    seen = [env.observation_space("a").sample() for _ in range(3)]
+    taken = [env.action_space("a").sample() for _ in range(2)]
+    stacked = [jax.tree.map(lambda *x: np.stack(x), *steps) for steps in (seen, taken)]
+    paths = [
+        save([{"observations": {"a": o}, "actions": {"a": a}, "rewards": {"a": [1, 2]}}], env, name)
+        for name, (o, a) in {"lists": (seen, taken), "arrays": stacked}.items()
+    ]
+    assert_same(*map(read, paths))
+    moved = read(paths[0]).groups[0].actions.continuous[:, 0]
+    np.testing.assert_allclose(moved, 2 * stacked[1]["move"][1] - 1, atol=1e-6)
+
+
+def test_an_episode_that_lacks_its_last_observation_is_reported_and_never_joined(save, caplog):
+    cut, ended = counting([1, 2, 3]), counting([4, 5], terminations=True)
+    for episode in (cut, ended):
+        episode["observations"] = 10 + episode["observations"][:-1]
+    lone = {"observations": [[20]], "actions": [[0]], "rewards": [6]}
+    found = read(save([counting([9]), cut, ended, lone, counting([7])]))
+    assert "as many observations as actions, not one more, in episodes 1, 2, 3." in caplog.text
+    assert moves(found) == [
+        (0, 1, 9, 1),
+        *[(10, 11, 1, 1), (11, 12, 2, 1)],
+        *[(10, 11, 4, 1), (11, 11, 5, 0)],
+        (0, 1, 7, 1),
+    ]
+
+
+def test_continuous_actions_outside_the_space_are_counted_and_clipped(save, caplog):
+    found = read(save([counting([1]), counting([1, 1, 1], actions=[[2], [2.5], [-9]])]))
+    assert "2 actions outside the action space, which are clipped, in episode 1." in caplog.text
+    assert found.groups[0].actions.continuous.ravel().tolist() == [0.5, 1, 1, -1]
+
+
+@pytest.mark.parametrize("where", ["observation", "info"])
+def test_discrete_actions_outside_the_space_or_mask_are_counted_and_skipped(save, caplog, where):
+    episode, masks = counting([1, 2, 3, 4], actions=[0, 1, 3, 2]), np.tile([1, 0, 1], (5, 1))
+    if where == "info":
+        episode["action_masks"] = masks
+    else:
+        episode["observations"] = {"observation": episode["observations"], "action_mask": masks}
+    found = read(save([{field: {"a": value} for field, value in episode.items()}], Masked(where)))
+    assert "2 discrete actions outside the space or the mask" in caplog.text
+    assert moves(found) == [(0, 1, 1, 1), (3, 4, 4, 1)]
+    assert found.groups[0].next_observations.mask[:, 0, 0].tolist() == [[1, 0, 1]] * 2
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"observations": np.zeros((5, 1))}, r"observations has shape \(5, 1\), not \(3, 1\)"),
+        ({"observations": [[0], [1, 2], [3]]}, "observations is ragged"),
+        ({"observations": [[0], [np.nan], [3]]}, "observations holds nan at step 1"),
+        ({"actions": [[0]]}, r"actions has shape \(1, 1\), not \(2, 1\)"),
+        ({"actions": None}, "actions is missing"),
+        ({"rewards": ["a", "b"]}, "rewards is not an array of numbers"),
+        ({"rewards": [0, 1e300]}, "not a finite float32"),
+        ({"terminations": [True, False]}, "terminations is true at step 0"),
+        ({"truncations": [True, True]}, "truncations is true at step 0"),
+        ({"steps": [0, 2]}, "steps must rise by 1"),
+        ({"terminals": True}, "Did you mean 'terminations'"),
+    ],
+)
+def test_a_faulty_episode_is_named_and_nothing_is_left(save, tmp_path, change, message):
+    with pytest.raises(UsageError, match=f"Episode 1 of .*{message}"):
+        save([counting([1]), counting([1, 2]) | change])
+    assert not any((tmp_path / "data").iterdir())
+
+
+def test_a_fraction_is_not_a_discrete_action(save):
+    episode = {field: {"a": value} for field, value in counting([1], actions=[0.5]).items()}
+    with pytest.raises(UsageError, match=r"agent 'a', actions holds 0\.5"):
+        save([episode], Dying)
+
+
+def test_a_central_critic_gets_the_state_or_a_refusal(save):
+    episode = {field: {"a": value} for field, value in counting([1], actions=[0]).items()}
+    spec = mava_ext.make_spec(Random)
+    path = save([episode | {"state": [[1, 2], [3, 4]]}], Random, "with")
+    found = read(path, spec=spec, with_state=True)
+    assert (found.state.tolist(), found.next_state.tolist()) == ([[1, 2]], [[3, 4]])
+    with pytest.raises(UsageError, match=r"global state of 2 values, but .* holds none"):
+        read(save([episode], Random), spec=spec, with_state=True)
+
+
+def test_a_dataset_of_another_team_is_refused_with_the_difference(save):
+    other = TeamSpec(
+        {"agent_0": COUNTER.agents["agent_0"]._replace(actions=specs.DiscreteArray(2))}
+    )
+    with pytest.raises(
+        UsageError, match=r"has actions float32\[1\] in \[-2, 2\], not Discrete\(2\)"
+    ):
+        read(save([counting([1])]), spec=other)
+
+
+def test_nothing_is_overwritten(save):
+    path = save([counting([1])])
+    with pytest.raises(UsageError, match="never overwritten"):
+        save([counting([2])])
+    assert moves(read(path)) == [(0, 1, 1, 1)]
+
+
+def edit(path, drop=(), **changes):
+    description = json.loads((path / "dataset.json").read_text()) | changes
+    kept = {name: value for name, value in description.items() if name not in drop}
+    (path / "dataset.json").write_text(json.dumps(kept))
+
+
+def test_a_recording_cut_at_any_byte_keeps_its_finished_episodes(save, monkeypatch):
+    monkeypatch.setattr(native, "CHUNK_BYTES", 40)
+    path = save([counting([1, 2]), counting([3, 4, 5])])
+    whole = (path / "records.bin").read_bytes()
+    edit(path, drop=("episodes", "bytes"))
+    first = 3 * len(whole) // 7
+    for size in range(first, len(whole) + 1, 3):
+        (path / "records.bin").write_bytes(whole[:size])
+        assert len(moves(read(path))) == (5 if size == len(whole) else 2)
+    (path / "records.bin").write_bytes(whole[: first - 1])
+    with pytest.raises(UsageError, match="holds no finished episode"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"format": 2}, "has format 2"),
+        ({"bytes": 9000}, "was written with 9,000"),
+        ({"fields": [["0/observation/0", "|O", [1]]]}, "fields do not follow from its spec"),
+        ({"spec": {}}, "damaged"),
+    ],
+)
+def test_a_damaged_or_newer_dataset_is_refused(save, changes, message):
+    path = save([counting([1])])
+    edit(path, **changes)
+    with pytest.raises(UsageError, match=message):
+        read(path)
+
+
+def test_a_nan_in_the_file_is_traced_to_its_step(save):
+    path = save([counting([1]), counting([1, 2])])
+    np.memmap(path / "records.bin", records.RecordLayout(COUNTER).dtype)["0/reward"][3] = np.nan
+    with pytest.raises(UsageError, match=r"Episode 1 .* reward of agent 'agent_0' at step 1"):
+        read(path)
+
+
+def test_other_paths_are_refused_with_a_hint(save, tmp_path):
+    path = save([counting([1])])
+    with pytest.raises(UsageError, match="There is no dataset at"):
+        read_spec([tmp_path / "missing"])
+    with pytest.raises(UsageError, match=f"is not a dataset.*Did you mean {path}"):
+        read_spec([tmp_path])
+
+
+def test_data_too_large_for_memory_is_refused(save, monkeypatch):
+    scarce = rows.psutil.virtual_memory()._replace(available=1000)
+    monkeypatch.setattr(rows.psutil, "virtual_memory", lambda: scarce)
+    with pytest.raises(UsageError, match="does not fit in memory"):
+        read(save([counting(np.ones(100))]))
+
+
+def test_a_million_steps_load_whole_in_little_more_memory_than_their_rows(save):
+    spec = TeamSpec(
+        {"a": AgentSpec(specs.Array((8,), np.float32), specs.DiscreteArray(2))}, bare=True
+    )
+    episode = counting(np.ones(1000), actions=np.zeros(1000, int))
+    episode["observations"] = np.tile(episode["observations"], 8)
+    path = save([episode] * 1000, spec)
+    tracemalloc.start()
+    found = read(path).groups[0]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * sum(leaf.nbytes for leaf in jax.tree.leaves(found))
+    expected = np.tile(np.arange(1000), 1000)
+    assert np.array_equal(found.observations.vector[:, 0, 0], expected)
+    assert np.array_equal(found.next_observations.vector[:, 0, 0], expected + 1)
