@@ -31,6 +31,7 @@ ONE_OR_MORE = pydantic.BeforeValidator(_listed)
 
 Whole = Annotated[int, pydantic.Field(ge=0), _WHOLE]
 Count = Annotated[int, pydantic.Field(ge=1), _WHOLE]
+Several = Annotated[int, pydantic.Field(ge=2), _WHOLE]
 Number = Annotated[float, _NUMBER]
 NonNegative = Annotated[float, pydantic.Field(ge=0), _NUMBER]
 Positive = Annotated[float, pydantic.Field(gt=0), _NUMBER]

@@ -16,6 +16,7 @@ def suggest(name: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest known names, or all of them if few and none is near."""
     names = [str(candidate) for candidate in known]
     close = difflib.get_close_matches(str(name), names, n=3)
+    close = close or difflib.get_close_matches(str(name).lower(), names, n=3)
     if close:
         return f"Did you mean {' or '.join(map(repr, close))}?"
     return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import pydantic
 
-from mava_ext._settings import ONE_OR_MORE, Count, Positive, Settings, Sizes, Whole
+from mava_ext._settings import ONE_OR_MORE, Positive, Settings, Several, Sizes, Whole
 from mava_ext.learners.base import Key, Learner, LearnerFactory, Metrics, Params, masked_mean
 from mava_ext.learners.smerl import SMERL, Finished
 from mava_ext.specs.arrays import Action, Array, Layout, Observation, Transition
@@ -17,7 +17,7 @@ from mava_ext.specs.arrays import Action, Array, Layout, Observation, Transition
 class SkillsConfig(Settings):
     """What DIAYN, DADS and METRA have in common."""
 
-    count: Annotated[Count, pydantic.Field(ge=2)] = 5
+    count: Several = 5
     """The number of discrete skills."""
     dimensions: Whole = 0
     """Above 0, skills are continuous vectors of this size instead (DADS and METRA)."""

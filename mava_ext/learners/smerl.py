@@ -13,6 +13,7 @@ The paper fixes target and scale. Here either can look after itself:
 from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
+import pydantic
 
 from mava_ext._settings import Fraction, NonNegative, Number, Positive, Settings
 from mava_ext.learners.base import Metrics, masked_mean
@@ -30,7 +31,7 @@ _DAMPING = 0.5
 class SMERLConfig(Settings):
     """The gate of `diayn-smerl`, `dads-smerl` and `metra-smerl`."""
 
-    target: Number | str = "auto"
+    target: Number | str = pydantic.Field("auto", union_mode="left_to_right")
     """The return to stay near: a number, the folder of a run that learned the task, or `auto`."""
     margin: NonNegative | Literal["auto"] = "auto"
     """How far below the target an episode still earns skill reward. `auto` is a tenth of it."""

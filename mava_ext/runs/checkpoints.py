@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from mava_ext.errors import UsageError
@@ -51,11 +52,15 @@ def _checksum(path: Path) -> int:
 class Checkpoint:
     """One whole checkpoint. Opening a damaged one raises."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, with_replay: bool = True) -> None:
         self.path = path
         header = json.loads((path / _HEADER).read_text(encoding="utf-8"))
         check_format(header, path)
-        self.counters, self._checksums = Counters(**header["counters"]), header["crc32"]
+        self.counters, self._checksums = Counters(**header["counters"]), dict(header["crc32"])
+        if self.counters.steps != int(path.name.removeprefix("step_")):
+            raise ValueError(f"{_HEADER} is that of step {self.counters.steps}")
+        if not with_replay:
+            self._checksums.pop("replay", None)
         for name, checksum in self._checksums.items():
             if _checksum(self._file(name)) != checksum:
                 raise ValueError(f"{self._file(name).name} does not match its checksum")
@@ -74,7 +79,7 @@ class Checkpoint:
             wanted = expected[key].shape if key in expected else "nothing"
             if shapes.get(key, "nothing") != wanted:
                 raise UsageError(
-                    f"{self.path} does not fit the run's config and spec: for {key} it holds "
+                    f"{self.path} does not fit config.toml and spec.json: for {key} it holds "
                     f"{shapes.get(key, 'nothing')}, where they need {wanted}."
                 )
         return jax.tree.unflatten(jax.tree.structure(template), [saved[key] for key in expected])
@@ -109,17 +114,17 @@ class Checkpoints:
         for step in [step for step in self.steps() if step <= counters.steps][:-keep]:
             self._remove(step)
 
-    def newest(self) -> Checkpoint:
-        """The newest whole checkpoint."""
+    def newest(self, with_replay: bool = True) -> Checkpoint:
+        """The newest whole checkpoint. Checking its replay can mean reading gigabytes."""
         problems = []
         for step in reversed(steps := self.steps()):
             try:
-                checkpoint = Checkpoint(self._folder(step))
+                checkpoint = Checkpoint(self._folder(step), with_replay)
             except NewerFormat:
                 raise
-            except (OSError, ValueError, KeyError, TypeError) as error:
+            except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
                 if self.steps() != steps:
-                    return self.newest()
+                    return self.newest(with_replay)
                 problems.append(f"{self._folder(step)} is damaged ({error}).")
                 continue
             for problem in problems:

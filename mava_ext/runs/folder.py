@@ -14,37 +14,50 @@ import filelock
 
 from mava_ext.errors import UsageError
 from mava_ext.runs.checkpoints import Checkpoints, Counters
-from mava_ext.runs.storage import FORMAT, NewerFormat, check_format, write_text, writing
+from mava_ext.runs.storage import FORMAT, NewerFormat, check_format, sync, write_text, writing
 from mava_ext.runs.versions import versions
 from mava_ext.specs.team import TeamSpec
 
 _LOCK = ".lock"
+# Marks the files of a run that is not whole yet, which a new attempt may write over.
+_STARTING = ".starting"
 
 
 def fresh_path(out: str | os.PathLike | None, name: str) -> Path:
     """`out` if nothing would be overwritten there; by default, a new folder under `runs`."""
     if out is not None:
-        _check_unused(Path(out))
-        return Path(out)
+        check_unused(out)
+        return Path(out).expanduser()
     stem = re.sub(r"[^\w-]+", "_", name.rpartition("/")[2]).strip("_")
     stem += time.strftime("-%Y%m%d-%H%M%S")
-    candidates = (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
-    return next(path for path in candidates if not path.exists())
+    path, numbers = Path("runs", stem), itertools.count(2)
+    # Making the folder claims its name, so runs that start together get one each.
+    while True:
+        try:
+            path.mkdir(parents=True)
+            return path
+        except OSError as error:
+            if not os.path.lexists(path):
+                raise UsageError(f"Cannot write to {path}: {error.strerror}.") from error
+        path = Path("runs", f"{stem}-{next(numbers)}")
 
 
-def _check_unused(path: Path) -> None:
+def check_unused(out: str | os.PathLike) -> None:
+    path = Path(out).expanduser()
     if (path / "run.json").exists():
         raise UsageError(
             f"{path} already holds a run. Choose another --out, or go on with: "
             f"mava-ext train --resume {path}"
         )
-    if path.exists() and not (path.is_dir() and all(p.name == _LOCK for p in path.iterdir())):
+    if (path / _STARTING).exists() or not path.exists():
+        return
+    if not (path.is_dir() and all(entry.name == _LOCK for entry in path.iterdir())):
         raise UsageError(f"{path} exists and is not an empty folder. Choose another --out.")
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.config_path = self.path / "config.toml"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
@@ -53,6 +66,8 @@ class RunFolder:
         folder = cls(path)
         if not (folder.path / "run.json").is_file():
             reason = "it has no run.json" if folder.path.is_dir() else "there is no such folder"
+            if (folder.path / _STARTING).exists():
+                reason = "it has no first checkpoint yet. If it was stopped, start it again"
             raise UsageError(f"{path} is not a run: {reason}.")
         with folder._reading("run.json") as header:
             check_format(header, folder.path)
@@ -76,13 +91,16 @@ class RunFolder:
 
     def create(self, config: str, spec: TeamSpec, arrays: Mapping[str, Any]) -> None:
         """`run.json` comes last, so whatever counts as a run has a checkpoint to resume from."""
-        _check_unused(self.path)
+        check_unused(self.path)
         header = {"format": FORMAT, "versions": versions()}
-        with writing(self.path):
+        with writing(self.path, advice="Make room, then start the run again."):
+            (self.path / _STARTING).touch()
             self.checkpoints.save(Counters(), arrays, keep=1)
             self.write_config(config)
             write_text(self.path / "spec.json", json.dumps(spec.to_json(), indent=2) + "\n")
             write_text(self.path / "run.json", json.dumps(header, indent=2) + "\n")
+            (self.path / _STARTING).unlink()
+            sync(self.path)
 
     def write_config(self, config: str) -> None:
         with writing(self.path):

@@ -19,10 +19,10 @@ _FILE = "metrics.jsonl"
 def read_metrics(run: str | Path) -> list[dict[str, float]]:
     """Every whole line; a kill can leave the last one cut short."""
     path, lines = Path(run) / _FILE, []
-    for text in path.read_text(encoding="utf-8").splitlines() if path.exists() else ():
-        with contextlib.suppress(json.JSONDecodeError):
+    for text in path.read_bytes().splitlines() if path.exists() else ():
+        with contextlib.suppress(ValueError):
             lines.append(json.loads(text))
-    return lines
+    return [line for line in lines if isinstance(line, dict) and "step" in line]
 
 
 class MetricsLog:

@@ -12,6 +12,8 @@ from mava_ext.errors import TrainingError, UsageError
 
 FORMAT = 1
 
+_RESUME_ADVICE = "Earlier checkpoints are whole: make room, then go on with train --resume."
+
 
 def check_format(header: Mapping[str, Any], path: Path) -> None:
     if header["format"] > FORMAT:
@@ -47,12 +49,16 @@ def write_text(path: Path, text: str) -> None:
         partial.unlink(missing_ok=True)
 
 
+class WriteFailed(TrainingError):
+    """Its cause is the system's own error."""
+
+
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path, advice: str = _RESUME_ADVICE) -> Iterator[None]:
+    """Reports a failed write. Where these nest, the outermost gives the advice."""
     try:
         yield
-    except (OSError, SafetensorError) as error:
-        raise TrainingError(
-            f"Cannot write to {path}: {getattr(error, 'strerror', None) or error}. Checkpoints "
-            "that were saved before are whole; make room, then go on with train --resume."
-        ) from error
+    except (OSError, SafetensorError, WriteFailed) as error:
+        cause = error.__cause__ if isinstance(error, WriteFailed) else error
+        reason = getattr(cause, "strerror", None) or cause
+        raise WriteFailed(f"Cannot write to {path}: {reason}. {advice}") from cause

@@ -58,6 +58,7 @@ class TeamSpec:
 
     def find(self, agent: AgentId) -> AgentId:
         """The spec's own id for an id or a key."""
+        agent = id_from_json(agent)  # Files hold a tuple as a list.
         if agent in self.agents:
             return agent
         if id_text(agent) in self._by_key:
@@ -90,7 +91,7 @@ class TeamSpec:
     def get_agent_type_specs(self) -> dict[str, AgentSpec]:
         return {name: self.agents[agents[0]] for name, agents in self.groups.items()}
 
-    def differences(self, other: "TeamSpec") -> list[str]:
+    def differences(self, other: "TeamSpec", with_state: bool = False) -> list[str]:
         """How the agents of `other` differ from these, one sentence each. Empty if they fit."""
         mine, theirs = self._by_key, other._by_key
         found = [f"agent {key!r} is missing" for key in mine if key not in theirs]
@@ -103,6 +104,9 @@ class TeamSpec:
                     found.append(f"{key!r} has {field} {describe(new)}, not {describe(old)}")
         if self.turn_based != other.turn_based:
             found.append(f"the game is {'' if other.turn_based else 'not '}turn-based")
+        if with_state and self.to_json()["state"] != other.to_json()["state"]:
+            old, new = ("absent" if s is None else describe(s) for s in (self.state, other.state))
+            found.append(f"the global state is {new}, not {old}")
         return found
 
     def to_json(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import ast
 import codecs
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -63,12 +64,25 @@ def read_toml(path: str | Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path} is not UTF-8 text (line {line}). Save it as UTF-8.") from error
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
-        return _replace(tomli.loads(text.replace("\r\n", "\n").replace("\r", "\n")), _NONE, None)
+        return _replace(tomli.loads(text), _NONE, None)
     except tomli.TOMLDecodeError as error:
-        odd = sorted(set(text) & set("\u201c\u201d\u2018\u2019\u00a0\u200b\u2212\u2013"))
-        hint = f" It holds typographic characters: {', '.join(map(ascii, odd))}." if odd else ""
-        raise UsageError(f"{path} is not valid TOML: {error}.{hint}") from error
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().split("\n")[-1]
+        raise UsageError(
+            f"{path} is not valid TOML: {error}.\n    {line[:200]}\n{_advice(line)}".rstrip()
+        ) from error
+
+
+def _advice(line: str) -> str:
+    if odd := sorted(set(line) & set("\u201c\u201d\u2018\u2019\u00a0\u200b\u2212\u2013")):
+        return f"Retype its typographic characters: {', '.join(map(ascii, odd))}."
+    if "\\" in line:
+        return "Put a path with backslashes in 'single quotes'."
+    if line.lstrip().startswith("["):
+        return ""
+    return 'Set each name once, as in: algo = "sac", steps = 100_000, x = 0.5, y = true, z = [1, 2]'
 
 
 def to_toml(settings: Mapping[str, Any]) -> str:

@@ -29,18 +29,22 @@ def run(run: Run) -> None:
             # The policy is always that of the round before, so timing cannot change a result.
             policy, steps = trainer.policy, monitor.steps
             learning = learner.submit(trainer.learn, updates) if run.ready_to_learn else None
-            for _ in range(ticks):
-                active = np.arange(config.num_envs) < config.steps - steps
-                if not active.any() or monitor.interrupted:
-                    break
-                mode = "random" if steps < config.warmup_steps else "explore"
-                step = actor.step(policy, mode, active)
-                recorder.add(step, active)
-                monitor.add_outcome(step.outcome)
-                steps += int(active.sum())
-            if learning:
-                monitor.add_updates(updates, learning.result())
+            try:
+                for _ in range(ticks):
+                    active = np.arange(config.num_envs) < config.steps - steps
+                    if not active.any() or monitor.interrupted:
+                        break
+                    mode = "random" if steps < config.warmup_steps else "explore"
+                    step = actor.step(policy, mode, active)
+                    recorder.add(step, active)
+                    monitor.add_outcome(step.outcome)
+                    steps += int(active.sum())
+            finally:
+                # Also when the environment fails, since the state that is saved then holds them.
+                if learning:
+                    monitor.add_updates(updates, learning.result())
             if steps >= config.steps or monitor.interrupted:
                 recorder.flush()
             trainer.insert(recorder.take())
             monitor.advance(steps)
+            run.warn_if_stalled()

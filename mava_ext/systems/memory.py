@@ -9,7 +9,7 @@ from mava_ext.adders.staging import staging_length
 from mava_ext.errors import UsageError
 from mava_ext.systems.system import System
 
-# The rest is for batches, environments and the copy made while saving.
+# The rest is for batches and environments.
 _USABLE = 0.7
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -28,6 +28,12 @@ def _device_bytes() -> float:
     return _USABLE * limit if limit else host_bytes()
 
 
+def _safely_below(most: float) -> int:
+    """A round number that still fits when free memory has moved a little."""
+    digits = str(int(0.9 * most))
+    return int(digits[0].ljust(len(digits), "0"))
+
+
 def replay_capacity(system: System, episode_limit: int | None) -> int:
     """The rows that this run's replay holds."""
     config = system.config
@@ -40,11 +46,14 @@ def replay_capacity(system: System, episode_limit: int | None) -> int:
             f"{config.replay.min_size:,}. Raise replay.size or lower replay.min_size."
         )
     capacity, room = min(wanted, config.steps), _device_bytes()
+    if config.checkpoint.replay:
+        room = min(room, host_bytes() / 2)  # Saving and resuming each hold a second copy.
     if capacity * system.row_bytes > room:
+        setting, rows = ("episodes", episode_limit or 1) if config.replay.episodes else ("size", 1)
         raise UsageError(
             f"Replay would take {capacity * system.row_bytes / 1e9:,.1f} GB ({capacity:,} rows of "
             f"{system.row_bytes:,} bytes), and {room / 1e9:.1f} GB can be spared. "
-            f"Set replay.size to {int(room / system.row_bytes):,} or less."
+            f"Set replay.{setting} to {_safely_below(room / system.row_bytes / rows)} or less."
         )
     return capacity
 

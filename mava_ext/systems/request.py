@@ -36,7 +36,10 @@ def make_request(
     asked = validate(Config, merge(written, nest(flags)))
     env = (asked.env or None) if env is None else env
     if env is None and not asked.dataset:
-        raise UsageError("Name an environment with --env, such as --env mpe/simple_spread.")
+        raise UsageError(
+            ("" if file is None else f"{file} sets no env. ")
+            + "Name an environment with --env, such as --env mpe/simple_spread."
+        )
 
     layers = [Layer(str(file), written), Layer("flag", flags)]
     if env is not None:

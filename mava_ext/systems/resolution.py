@@ -139,4 +139,8 @@ def _unknown(name: str, known: Sequence[str], prefix: str) -> str:
     hint = suggest(name, known)
     if elsewhere and not any(repr(other) in hint for other in elsewhere):
         hint = f"Did you mean {' or '.join(map(repr, elsewhere))}?"
+    if hint.startswith("Choose from"):
+        hint = "To list them all, use train --print-config."
+    if last in known and not prefix:
+        hint += f" In a file, {last} goes above the first [section]."
     return f"There is no setting {prefix + name!r}. {hint}"

@@ -82,9 +82,10 @@ class System:
         """Whether updates take a second batch, of the newest rows."""
         return any(own.learns and (own.gated or own.skill_method == "dads") for own in self.groups)
 
-    def check_fits(self, spec: TeamSpec, problem: str) -> None:
-        """Refuses another spec unless this team can play in it."""
-        differences = self.spec.differences(spec)
+    def check_fits(self, spec: TeamSpec, problem: str, with_state: bool = False) -> None:
+        """Refuses another spec unless this team can play in it; `with_state`, also learn in it."""
+        central = any(plan.central_critic for plan in self.learner.plans)
+        differences = self.spec.differences(spec, with_state=with_state and central)
         if not differences and list(spec.keys.values()) != list(self.spec.keys.values()):
             differences = ["its agents come in another order"]
         if differences:

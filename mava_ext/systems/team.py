@@ -264,7 +264,14 @@ def _skill_vector(space: SkillSpace | None, skill: Any, agent: AgentId) -> np.nd
 
 
 def saved_system(folder: RunFolder) -> System:
-    return System(validate(Config, read_toml(folder.config_path)), folder.read_spec())
+    settings = read_toml(folder.config_path)
+    try:
+        config = validate(Config, settings)
+    except UsageError as error:
+        raise UsageError(
+            f"{folder.config_path} was edited, or comes from a newer mava-ext. {error}"
+        ) from None
+    return System(config, folder.read_spec())
 
 
 def saved_state(system: System, checkpoint: Checkpoint) -> TrainState:
