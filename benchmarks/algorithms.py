@@ -1,7 +1,8 @@
 """SQL, DQN, CRR and AQuaDem with their presets: `python -m benchmarks.algorithms [ROW...]`.
 
 Experts and demonstrators are scripted, and each seed has its own data. A return is the mean of 100
-fresh episodes, which are greedy unless the figure says that they are sampled.
+fresh episodes, which are greedy unless the figure says that they are sampled. Plain SAC on
+MountainCarContinuous, whose episodes run to their limit, plays 10.
 """
 
 import functools
@@ -12,7 +13,11 @@ import numpy as np
 
 import mava_ext
 from benchmarks import demonstrated as tasks
-from benchmarks.harness import WORK, Figure, main, trained
+from benchmarks import harness
+from benchmarks.harness import WORK, Figure, main
+
+# Evaluating along the way changes nothing that is learned, and would take as long as the learning.
+trained = functools.partial(harness.trained, evaluation={"episodes": 0})
 
 
 def data(seed: int, *names: str) -> tuple[str, list[str], list[float]]:
@@ -48,14 +53,18 @@ def mixture(task: str, steps: int, seed: int) -> dict[str, Figure]:
         for name, settings in (("crr", {}), ("clone", {"crr.weight": "clone"}))
     )
     ours = score(crr, seed)
-    return {
+    figures = {
         "expert's return": Figure(best),
         "data's return": Figure(mean),
         "return": Figure(ours),
         "share of the gap closed": Figure((ours - mean) / (best - mean), 0.8),
         "lead over cloning": Figure(ours - score(clone, seed), 0.01),
-        "lead over cloning, sampled": Figure(score(crr, seed, False) - score(clone, seed, False)),
     }
+    if task == "cartpole":
+        # With two actions, a greedy clone recovers the expert by majority vote.
+        figures["return, sampled"] = Figure(score(crr, seed, greedy=False))
+        figures["cloning's return, sampled"] = Figure(score(clone, seed, greedy=False))
+    return figures
 
 
 def obstacle(seed: int) -> dict[str, Figure]:
@@ -76,13 +85,14 @@ def obstacle(seed: int) -> dict[str, Figure]:
     }
 
 
-def mountain_car(seed: int, steps: int = 15_000) -> dict[str, Figure]:
+def mountain_car(seed: int, steps: int = 12_000) -> dict[str, Figure]:
     env, dataset, (shown,) = data(seed, "mountain-car")
     team = trained("aquadem-car", seed, env, "aquadem", steps, dataset=dataset)
+    sac = trained("sac-car", seed, env, "sac", steps)
     return {
         "demonstrations' return": Figure(shown),
         "return": Figure(score(team, seed), 90),
-        "sac's return": Figure(score(trained("sac-car", seed, env, "sac", steps), seed)),
+        "sac's return": Figure(sac.evaluate(10, seed=1000 + seed)["return"]),
     }
 
 
