@@ -1,0 +1,74 @@
+"""Train every setting and seed that a file lists, on Ray Tune, and compare them."""
+
+import argparse
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from mava_ext.cli import PartlyDone, options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE.toml", help="settings, with a [sweep] section")
+    parser.add_argument(
+        "--out", metavar="FOLDER", help="default: sweeps/FILE. An unfinished sweep there goes on"
+    )
+    parser.add_argument(
+        "--address", default="", metavar="HOST:PORT", help="a Ray cluster; default: this machine"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="check and list the trials only")
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> Any:
+    # This process only checks configs, and must leave a GPU's memory to the trials.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    from mava_ext.sweeps.results import summarise
+    from mava_ext.sweeps.sweep import checked_plan, run_sweep
+
+    plan = checked_plan(args.file)
+    if args.dry_run:
+        return _listing(plan.trials, args.json)
+    out = Path(args.out or Path("sweeps", Path(args.file).stem))
+    results = run_sweep(plan, out, args.address)
+    logging.getLogger("mava_ext").info("Saved in %s", out)
+
+    summaries = summarise(results)
+    shown = {"summary": [row._asdict() for row in summaries]} if args.json else _table(summaries)
+    if failed := [result for result in results if result.failed]:
+        causes = "".join(f"\n  {result.trial.name}: {result.outcome.error}" for result in failed)
+        raise PartlyDone(
+            f"{len(failed)} of {len(results)} trials failed. Their logs are in {out / 'trials'}, "
+            f"and the same command tries them again.{causes}",
+            shown,
+        )
+    return shown
+
+
+def _listing(trials: list[Any], as_json: bool) -> Any:
+    from mava_ext.cli.tables import table
+    from mava_ext.systems.config_files import toml_line
+
+    lines = {trial.name: [toml_line(*item) for item in trial.values.items()] for trial in trials}
+    if as_json:
+        return {"trials": lines}
+    result = table("trial", "settings", caption=f"{len(trials)} trials, all valid")
+    for name, own in lines.items():
+        result.add_row(name, ", ".join(own))
+    return result
+
+
+def _table(summaries: list[Any]) -> Any:
+    from mava_ext.cli.tables import number, table
+
+    skills = any(row.skill_accuracy is not None for row in summaries)
+    columns = ["task", "method", "runs", "return", "95% interval", *["skill accuracy"] * skills]
+    result = table(*columns, caption="Interquartile means of each run's last evaluation")
+    for row in summaries:
+        counts = {"finished": row.finished, "stopped early": row.stopped, "failed": row.failed}
+        runs = ", ".join(f"{count} {label}" for label, count in counts.items() if count)
+        interval = "-" if row.low is None else f"{number(row.low)} to {number(row.high)}"
+        cells = row.task, row.method, runs, number(row.iqm), interval, number(row.skill_accuracy)
+        result.add_row(*cells[: len(columns)])
+    return result

@@ -1,0 +1,1 @@
+"""Many runs from one file, on Ray Tune, and the comparison between them."""

@@ -1,0 +1,48 @@
+"""Results in the JSON layout that marl-eval reads."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from mava_ext.sweeps.results import Result
+
+log = logging.getLogger("mava_ext")
+
+ENVIRONMENT = "mava-ext"
+
+
+def marl_eval_data(results: list[Result]) -> dict[str, Any]:
+    """Its loader needs the same methods on every task, and the same runs and steps in each."""
+    scored = [result for result in results if result.score is not None]
+    tasks = dict.fromkeys(result.trial.task for result in scored)
+    methods: dict[str, dict[str, list[Result]]] = {}
+    for result in scored:
+        methods.setdefault(result.trial.method, {}).setdefault(result.trial.task, []).append(result)
+    methods = {name: own for name, own in methods.items() if len(own) == len(tasks)}
+    count = min((len(runs) for own in methods.values() for runs in own.values()), default=0)
+    if left_out := len(scored) - count * len(methods) * len(tasks):
+        log.warning("marl_eval.json leaves out %d run(s), to have as many of each kind.", left_out)
+
+    points = max((len(result.curve) for result in scored), default=0)
+    data: dict[str, dict[str, Any]] = {}
+    for method, own in methods.items():
+        for task, runs in own.items():
+            # It refuses commas in a method's name.
+            data.setdefault(task, {})[method.replace(",", ";")] = {
+                f"run_{i}": _run(result, points) for i, result in enumerate(runs[:count])
+            }
+    return {ENVIRONMENT: data}
+
+
+def _run(result: Result, points: int) -> dict[str, Any]:
+    steps, returns = list(result.curve), list(result.curve.values())
+    if len(steps) != points:
+        # Past the end of a trial that stopped early, this holds its last value.
+        wanted = [result.trial.request.config.steps * k // points for k in range(1, points + 1)]
+        steps, returns = wanted, np.interp(wanted, steps, returns).tolist()
+    run: dict[str, Any] = {
+        f"step_{k}": {"step_count": step, "return": [value]}
+        for k, (step, value) in enumerate(zip(steps, returns, strict=True), 1)
+    }
+    return run | {"absolute_metrics": {"return": [result.score]}}

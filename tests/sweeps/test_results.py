@@ -1,0 +1,92 @@
+import json
+import os
+import subprocess
+
+import pytest
+
+from mava_ext.sweeps.folder import Outcome
+from mava_ext.sweeps.marl_eval import ENVIRONMENT, marl_eval_data
+from mava_ext.sweeps.results import Result, summarise
+from mava_ext.sweeps.trials import read_plan
+from tests.sweeps.toy import write_sweep
+
+SWEEP = """
+[sweep]
+seeds = 5
+grid = { env_args.reward = [1, 2], network.hidden = [[8, 8], [16]] }
+"""
+BY_SEED = [0, 1, 2, 6, 90]
+
+# marl-eval pins an old pandas, so it runs in an interpreter of its own.
+LOAD = """
+import json, sys
+from marl_eval.utils.data_processing_utils import create_matrices_for_rliable, data_process_pipeline
+from marl_eval.utils.diagnose_data_errors import DiagnoseData
+
+raw = json.load(sys.stdin)
+checks = DiagnoseData(raw).check_data()[sys.argv[1]]
+finals, curves = create_matrices_for_rliable(data_process_pipeline(raw, []), sys.argv[1], [])
+plain = lambda found: {name: x.tolist() for name, x in found["mean_return"].items()}
+print(json.dumps([checks, plain(finals), plain(curves)]))
+"""
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    """On the first task, the narrow network's last seed fails, and its first stops early."""
+    results = []
+    for trial in read_plan(write_sweep(tmp_path_factory.mktemp("sweep"), SWEEP)).trials:
+        config = trial.request.config
+        reward, narrow = config.env_args["reward"], config.network.hidden == (8, 8)
+        score = reward * BY_SEED[trial.seed] + (0 if narrow else 100)
+        status, curve = "finished", {50: 999, 100: -1, 150: -2, 200: score}
+        if narrow and reward == 1 and trial.seed in (0, 4):
+            status, curve = "failed" if trial.seed else "stopped", {50: 999, 100: score}
+        results.append(Result(trial, Outcome(status), max(curve), 1.0, curve, None))
+    return results
+
+
+def test_the_summary_is_of_last_scores_best_first_without_failures(results):
+    rows = summarise(results)
+    assert [(row.task[-1], row.iqm, row.finished, row.stopped, row.failed) for row in rows] == [
+        ("1", 103, 5, 0, 0),
+        ("1", 1.5, 3, 1, 1),
+        ("2", 106, 5, 0, 0),
+        ("2", 6, 5, 0, 0),
+    ]
+    assert all(row.low < row.iqm < row.high for row in rows)
+
+
+def test_one_run_has_no_interval_and_a_failed_one_no_score(results):
+    (alone,) = summarise(results[:1])
+    (failed,) = summarise([result for result in results if result.failed])
+    assert (alone.iqm, alone.low, failed.iqm) == (0, None, None)
+
+
+def test_the_export_is_rectangular_and_says_what_it_left_out(results, caplog):
+    tasks = marl_eval_data(results)[ENVIRONMENT]
+    runs = [own for methods in tasks.values() for own in methods.values()]
+    assert [len(own) for own in runs] == [4] * 4
+    assert "leaves out 3 run(s)" in caplog.text
+    assert list(runs[0]["run_0"].items())[-2:] == [
+        ("step_4", {"step_count": 200, "return": [0]}),
+        ("absolute_metrics", {"return": [0]}),
+    ]
+
+
+def test_marl_evals_own_loader_reads_the_export(results):
+    if not (python := os.environ.get("MARL_EVAL_PYTHON")):
+        pytest.skip("set MARL_EVAL_PYTHON to an interpreter that has id-marl-eval")
+    done = subprocess.run(
+        [python, "-c", LOAD, ENVIRONMENT],
+        input=json.dumps(marl_eval_data(results)),
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    checks, finals, curves = json.loads(done.stdout.splitlines()[-1])
+    assert set(checks.values()) == {True}
+    narrow = "random network.hidden=[8;8]"
+    assert finals[narrow] == [[x, 2 * x] for x in BY_SEED[:4]]
+    assert curves[narrow][0] == [[999, 0, 0, 0], [999, -1, -2, 0]]
+    assert finals["random network.hidden=[16]"][3] == [106, 112]
