@@ -98,9 +98,10 @@ class Member:
         self.ask("open", *self._recipe(self._lives), on_reply=self._note_start)
         self._lives += 1
 
-    def _note_start(self, where: str) -> None:
+    def _note_start(self, where: str | None) -> None:
         self._started = True
-        log.info("%s is %s.", self.name, where)
+        if where:
+            log.info("%s is %s.", self.name, where)
 
     def _replace(self, loss: NodeLost) -> None:
         if self._lives > self._restarts:

@@ -39,6 +39,7 @@ class Host:
 
     def __init__(self, own_process: bool = False, search_path: Sequence[str] = ()) -> None:
         self._node: Any = None
+        self._where = f"process {os.getpid()} on {socket.gethostname()}" if own_process else None
         if own_process:
             os.environ.update(NO_ACCELERATOR)
             if "jax" in sys.modules:
@@ -49,7 +50,7 @@ class Host:
         if method == "open":
             kind, *rest = arguments
             self._node = kind(*rest)
-            return f"process {os.getpid()} on {socket.gethostname()}"
+            return self._where
         return getattr(self._node, method)(*arguments)
 
     def answer(self, request: bytes) -> bytes:

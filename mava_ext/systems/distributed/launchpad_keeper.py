@@ -23,9 +23,6 @@ from mava_ext.systems.distributed import launchpad_nodes
 from mava_ext.systems.distributed.hosting import NO_ACCELERATOR, outcome_of
 from mava_ext.systems.distributed.launchpad_nodes import Job, launchpad
 
-# Launchpad's own deadline would kill a learner that is still saving.
-_NO_DEADLINE = {"lp_termination_notice_secs": -1}
-
 
 class Mailbox:
     """The private folder through which the caller, the keeper and the learner talk."""
@@ -55,15 +52,16 @@ def keep(folder: str) -> None:
     threading.Thread(target=_end_without_caller, args=(box, processes), daemon=True).start()
     job, in_threads = pickle.loads(box.job.read_bytes())
     lp = launchpad()
-    lp.flags.FLAGS(["mava-ext", *(f"--{name}={value}" for name, value in _NO_DEADLINE.items())])
+    # Launchpad's own deadline would kill a learner that is still saving.
+    lp.flags.FLAGS(["mava-ext", "--lp_termination_notice_secs=-1"])
     program = launchpad_nodes.build(job, functools.partial(_learner, box))
     if in_threads:
         lp.launch(program, "local_mt").wait(return_on_first_completed=True)
         os._exit(1)  # The learner ends this process itself.
 
     process = lp.nodes.python.local_multi_processing.PythonProcess
-    resources = {label: process(_NO_DEADLINE, NO_ACCELERATOR) for label in program.groups}
-    resources["learner"] = process(_NO_DEADLINE)
+    resources = {label: process(env=NO_ACCELERATOR) for label in program.groups}
+    del resources["learner"]
     # Every other terminal hides the nodes' exit statuses behind a shell.
     manager = lp.launch(program, "local_mp", local_resources=resources, terminal="output_to_files")
     living = manager._active_workers
@@ -105,6 +103,9 @@ def _learner(box: Mailbox, job: Job, clients: Mapping[str, Any]) -> None:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     stopped = launchpad().stop_event()
+    if threading.current_thread() is threading.main_thread():
+        # In a process of its own, Launchpad's handler would set that deadline again.
+        signal.signal(signal.SIGTERM, lambda *_: box.stop.touch())
 
     def watch(step: int, line: Mapping[str, float]) -> bool:
         box.post("line", step, line)

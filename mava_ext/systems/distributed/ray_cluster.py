@@ -6,16 +6,21 @@ import os
 import signal
 import socket
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
 from mava_ext._extras import require
-from mava_ext.errors import UsageError
+from mava_ext.errors import TrainingError, UsageError
+
+log = logging.getLogger("mava_ext")
 
 # Ray ignores a request for 127.0.0.1, and listens everywhere, unless clusters are switched off.
 _CLUSTERS = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _CONNECT_SECONDS = 10
+_TRIES = 3
+_QUIETLY = {"logging_level": logging.WARNING, "log_to_driver": False}
 
 
 @contextlib.contextmanager
@@ -37,23 +42,46 @@ def connected(address: str = "") -> Iterator[Any]:
         with contextlib.nullcontext() if address else _loopback_only(ray):
             try:
                 with _own_sigterm_handler():
-                    _start(ray, address)
+                    if address:
+                        _join(ray, address)
+                    else:
+                        _start(ray)
                 yield ray
             finally:
                 with _own_sigterm_handler():
                     ray.shutdown(wait_for_processes=True)
 
 
-def _start(ray: ModuleType, address: str) -> None:
-    quietly = {"logging_level": logging.WARNING, "log_to_driver": False}
-    if not address:
-        # With no address at all, Ray would look for an earlier cluster, and hang on a dead one.
-        with _no_dashboard_process(ray):
-            ray.init("local", include_dashboard=False, **quietly)
-        return
+def _start(ray: ModuleType) -> None:
+    nodes = []
+
+    def skip(node: Any, **_: object) -> None:
+        nodes.append(node)
+        node._webui_url = ""
+
+    # With the dashboard and usage statistics off, Ray would still start their process, which then
+    # asks the metadata addresses of three clouds where it is running.
+    with _replaced(ray._private.node.Node, "start_api_server", skip), warnings.catch_warnings():
+        # JAX warns of any fork, though Ray's are followed at once by an exec.
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                # With no address, Ray would look for an earlier cluster, and hang on a dead one.
+                ray.init("local", include_dashboard=False, **_QUIETLY)
+                return
+            except Exception as error:
+                while nodes:
+                    nodes.pop().kill_all_processes(check_alive=False, wait=True)
+                # Its agents get a fixed 15 s to start, which a busy machine can miss.
+                if not (tries_left and "timed out during startup" in str(error)):
+                    raise TrainingError(f"Ray did not start: {error}") from error
+                log.warning("Ray took too long to start. Trying again.")
+
+
+def _join(ray: ModuleType, address: str) -> None:
     try:
         _knock(address)
-        ray.init(address, **quietly)
+        ray.init(address, **_QUIETLY)
     except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise UsageError(
             f"Cannot join Ray at {address}: {str(error).rstrip('.')}. This needs the HOST:PORT "
@@ -78,16 +106,6 @@ def _loopback_only(ray: ModuleType) -> Iterator[None]:
         _replaced(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         yield
-
-
-def _no_dashboard_process(ray: ModuleType) -> contextlib.AbstractContextManager[None]:
-    """With the dashboard and usage statistics off, Ray still starts their process, which then
-    asks the metadata addresses of three clouds where it is running."""
-
-    def skip(node: Any, **_: object) -> None:
-        node._webui_url = ""
-
-    return _replaced(ray._private.node.Node, "start_api_server", skip)
 
 
 @contextlib.contextmanager

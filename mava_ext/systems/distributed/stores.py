@@ -112,13 +112,17 @@ class ReverbStore(MemoryStore):
         if kept < capacity:
             trainer.replay = Replay.holding(saved, max(kept, 1))
         self.table = ReverbTable(addresses[0], packer, copy_to_learner=kept > 0)
-
-        items = math.ceil(self._updates * config.batch_size / packer.rows_per_item)
-        self._sampler = self._closing.enter_context(
-            reverb.RowSampler(self._client, packer, items * packer.rows_per_item, timeout=timeout)
-        )
         self._sender = Link(lambda method, arguments: getattr(self._sampler, method)(*arguments))
         self._closing.callback(self._sender.close)
+
+    @functools.cached_property
+    def _sampler(self) -> reverb.RowSampler:
+        """Made on first use: it reads ahead, and should not do so from a nearly empty table."""
+        config, per_item = self._config, self._packer.rows_per_item
+        rows = per_item * math.ceil(self._updates * config.batch_size / per_item)
+        return self._closing.enter_context(
+            reverb.RowSampler(self._client, self._packer, rows, timeout=config.timeouts.stall)
+        )
 
     def add(self, harvest: Harvest) -> None:
         super().add(harvest)

@@ -1,0 +1,59 @@
+"""Environments that show what happened in other processes, and go wrong when told to."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+from tests import toys
+
+ONLINE = (
+    *("sac", "sql", "dqn", "aquadem", "diayn", "dads", "metra"),
+    *("diayn-smerl", "dads-smerl", "metra-smerl"),
+)
+
+
+class Telltale(toys.Scripted):
+    """Action 2 pays 1, for four steps. Each copy that steps leaves a note in `folder`.
+
+    While the folder holds a file named `raise`, `exit` or `hang`, that is what a step does.
+    """
+
+    def __init__(self, folder):
+        super().__init__(steps=4)
+        self.folder = Path(folder)
+
+    def reward(self, agent, action):
+        return float(action == 2)
+
+    def step(self, actions):
+        if not self.received:
+            note = {
+                name: os.environ.get(name) for name in ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES")
+            }
+            note |= {"pid": os.getpid(), "seed": self.seeds[0]}
+            (self.folder / f"{os.getpid()}-{id(self)}.json").write_text(json.dumps(note))
+        if (self.folder / "raise").exists():
+            raise ZeroDivisionError("the simulator broke")
+        if (self.folder / "exit").exists():
+            os._exit(7)
+        while (self.folder / "hang").exists():
+            time.sleep(0.05)
+        return super().step(actions)
+
+
+def notes(folder):
+    return [json.loads(path.read_text()) for path in Path(folder).glob("*.json")]
+
+
+class Everyone(toys.Scripted):
+    """An agent named after each algorithm that acts."""
+
+    def __init__(self):
+        super().__init__(dict.fromkeys(ONLINE, (0, 4)))
+
+    def action_space(self, agent):
+        return toys.box(1, low=-1, high=1) if agent == "aquadem" else super().action_space(agent)
+
+    def observation(self, agent):
+        return self.rng.random(1, "float32")
