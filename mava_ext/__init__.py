@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mava_ext.datasets import save_dataset as save_dataset
     from mava_ext.envs.sources import make_spec as make_spec
     from mava_ext.specs.team import TeamSpec as TeamSpec
+    from mava_ext.systems.many_seeds import train_seeds as train_seeds
     from mava_ext.systems.recording import record as record
     from mava_ext.systems.team import Team as Team
     from mava_ext.systems.team import load as load
@@ -27,6 +28,7 @@ _HOMES = {
     "resume": "systems.training",
     "save_dataset": "datasets",
     "train": "systems.training",
+    "train_seeds": "systems.many_seeds",
 }
 
 __all__ = ["TrainingError", "UsageError"]

@@ -1,0 +1,39 @@
+"""A virtual environment for each peer, filled by pip."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+HOME = Path(__file__).parents[1] / ".work" / "peers"
+
+# For each peer: what pip installs, the JAX that it needs if any, and the modules that prove it.
+_PEERS = {
+    "qdax": (
+        ("qdax==0.5.0", "flax==0.10.6", "numpy==1.26.4", "tensorflow-probability==0.25.0"),
+        "0.6.1",
+        "qdax.baselines.dads_smerl, qdax.baselines.diayn_smerl",
+    ),
+    "sbx": (("sbx-rl==0.28.0", "torch==2.13.0"), "", "sbx"),
+    "sb3": (("stable-baselines3==2.9.2", "torch==2.13.0"), None, "stable_baselines3"),
+}
+
+
+def python_of(peer: str, gpu: bool) -> Path:
+    """The peer's interpreter. Its environment is made on first use, and when its recipe changes."""
+    packages, jax_version, modules = _PEERS[peer]
+    if jax_version is not None:
+        packages += (f"jax{'[cuda12]' * gpu}{f'=={jax_version}' * bool(jax_version)}",)
+    folder = HOME / f"{peer}{'-gpu' * gpu}"
+    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    stamp, recipe = folder / "recipe.txt", "\n".join(packages)
+    if not stamp.exists() or stamp.read_text() != recipe:
+        print(f"Installing {' '.join(packages)}", file=sys.stderr)
+        for command in (
+            [sys.executable, "-m", "venv", "--clear", folder],
+            [python, "-m", "pip", "install", "-qq", "--no-compile", *packages],
+            # This also compiles the modules that are used, which no timing should pay for.
+            [python, "-c", f"import {modules}"],
+        ):
+            subprocess.run(command, check=True, stdout=sys.stderr)
+        stamp.write_text(recipe)
+    return python

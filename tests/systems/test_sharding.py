@@ -1,0 +1,62 @@
+"""Several devices, and bfloat16 products."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import mava_ext
+from mava_ext.adders.replay import Replay
+from mava_ext.errors import UsageError
+from mava_ext.systems.trainer import Trainer, learn_from_replay
+from tests.learners.conftest import quick_compiles  # noqa: F401
+from tests.systems.cues import CUES, TINY, follows_cues
+
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
+
+def test_two_devices_give_one_devices_result(tmp_path):
+    """JAX counts its devices once, so the checks run in a process of their own."""
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    result = subprocess.run(
+        [sys.executable, "-m", "tests.systems.two_devices", tmp_path],
+        env=os.environ | flags,
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    assert mava_ext.load(tmp_path / "compiled-2").config.devices == 2
+
+
+def test_devices_that_are_not_there_are_refused(tmp_path):
+    with pytest.raises(UsageError, match=r"devices is 64, but JAX finds \d"):
+        mava_ext.train(CUES, out=tmp_path / "run", devices=64, **TINY)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.fixture(scope="module")
+def halved(tmp_path_factory):
+    out = tmp_path_factory.mktemp("bfloat16")
+    return mava_ext.train(CUES, steps=800, out=out, **TINY | {"network.precision": "bfloat16"})
+
+
+def test_bfloat16_learns_a_probe_in_float32_parameters(halved):
+    assert follows_cues(halved)
+    floats = {leaf.dtype for leaf in jax.tree.leaves(halved._learners) if leaf.dtype.kind != "i"}
+    assert floats == {np.dtype("float32")}
+
+
+def test_every_product_of_an_update_is_in_bfloat16(halved):
+    system = halved._system
+    trainer = Trainer.fresh(system, Replay.create(system.blank_row, 8))
+    update = jax.jit(learn_from_replay, static_argnums=(0, 1))
+    text = update.lower(system, 1, trainer.state, trainer.replay, None).as_text()
+    products = re.findall(r"dot_general.*: \(tensor<\S*x(\w+)>, tensor<\S*x(\w+)>\)", text)
+    assert len(products) > 10
+    assert set(products) == {("bf16", "bf16")}
