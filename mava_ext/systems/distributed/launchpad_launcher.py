@@ -74,6 +74,8 @@ def train(
             _follow(keeper, box, interrupts, config.steps if progress else 0, watchers)
         if not interrupts.received:
             return _team(box, keeper.returncode)
+        if box.outcome.exists():
+            result_of(box.outcome.read_bytes())  # Raises if the save failed.
     raise AssertionError("Leaving an interrupted block raises.")
 
 

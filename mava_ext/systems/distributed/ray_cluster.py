@@ -33,6 +33,8 @@ def connected(address: str = "") -> Iterator[Any]:
     variables = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token"),
+        # At Ray's own 15, any other busy program starves the actors.
+        "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
     }
     with _environment(variables):
         ray = require("ray", "ray")

@@ -95,7 +95,7 @@ class ReverbStore(MemoryStore):
     def open(self, crew: Crew, hear: Callable[[float], bool]) -> None:
         trainer, config, packer = self._trainer, self._config, self._packer
         assert trainer.replay is not None
-        capacity, timeout = trainer.replay.capacity, config.timeouts.stall
+        capacity = trainer.replay.capacity
         sizes = capacity, min(capacity, config.replay.min_size)
         exponent, allowed = config.replay.priority_exponent, self._run.allow_open_ports
         addresses: list[str] = []
