@@ -126,7 +126,10 @@ def critic_network(layout: Layout, config: NetworkConfig, members: int) -> Netwo
 
     def critic(observation: Observation, context: Array | None, continuous: Array) -> Array:
         lead = continuous.shape[:-1]
-        known = [encode(observation, config), *([] if context is None else [context])]
+        known = [encode(observation, config)]
+        if context is not None:
+            # At full size, a large team's context drowns the agent's own observation.
+            known.append(context * min(1.0, known[0].shape[-1] / context.shape[-1]))
         known = [jnp.broadcast_to(part, (*lead, part.shape[-1])) for part in known]
         x = jnp.concatenate([*known, continuous], axis=-1)
         sizes = (*config.hidden, layout.options.size)
