@@ -45,3 +45,10 @@ class SweepConfig(Settings):
     retries: Whole = 1
     """How often a trial whose process or node dies goes on from its checkpoint."""
     early_stopping: EarlyStoppingConfig = EarlyStoppingConfig()
+
+    @pydantic.field_validator("gpus")
+    @classmethod
+    def _ray_can_reserve(cls, gpus: float) -> float:
+        if gpus > 1 and not gpus.is_integer():
+            raise ValueError("should be a share of one GPU, or a whole number")
+        return gpus

@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from mava_ext.errors import UsageError
@@ -45,7 +46,7 @@ class Plan(NamedTuple):
 
 
 def read_plan(file: str | os.PathLike) -> Plan:
-    written = read_toml(file)
+    written = read_toml(Path(file))
     if not isinstance(section := written.pop("sweep", None), Mapping):
         raise UsageError(f"{file} has no [sweep] section. For one run: mava-ext train {file}")
     config, shared = validate(SweepConfig, section, "sweep."), nest(written)
@@ -115,7 +116,8 @@ def _trial(
         values[name] = derive(name, rule, dict(flatten(request().config.model_dump())))
     asked = request()
     config = asked.config
-    task, method = [config.env or "offline"], [] if "algo" in rules else [config.algo]
+    task = [config.env or "offline"]
+    method: list[str] = [] if "algo" in rules else [config.algo]
     for name, value in point.items():
         if name not in ("env", "algo"):
             (task if _OF_THE_TASK.fullmatch(name) else method).append(_assignment(name, value))

@@ -19,10 +19,8 @@ from mava_ext.systems.interrupts import Interrupts
 
 log = logging.getLogger("mava_ext")
 
+# Run folders hold the metrics, and this module reports failures and answers Ctrl-C.
 _VARIABLES = {
-    # Ray's default puts its workers behind every other process on the machine.
-    "RAY_worker_niceness": "0",
-    # Run folders hold the metrics, and this module reports failures and answers Ctrl-C.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
@@ -128,7 +126,8 @@ def _announcer(tune: Any, folder: SweepFolder, jobs: Mapping[str, Job]) -> Any:
 
         def on_trial_error(self, trial: Any, **_: object) -> None:
             name, error = trial.config["trial"], trial.get_error()
-            folder.log(name).write_text(f"{error}\n", encoding="utf-8")
+            with folder.log(name).open("a", encoding="utf-8") as file:
+                file.write(f"{error}\n")
             cause = getattr(error, "cause", None) or "Its process or node died."
             folder.conclude(name, Outcome("failed", str(cause)))
             announce(name)

@@ -20,7 +20,7 @@ class Request(NamedTuple):
 
 def read_request(file: str | os.PathLike | None, flags: Mapping[str, Any]) -> Request:
     """Flags beat the file, which beats the presets. `flags["env"]` may be a Python object."""
-    written = {} if file is None else nest(read_toml(file))
+    written = {} if file is None else nest(read_toml(Path(file)))
     if "sweep" in written:
         raise UsageError(f"{file} describes a sweep. Run it with: mava-ext sweep {file}")
     return make_request(file, written, flags)

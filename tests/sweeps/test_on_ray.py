@@ -10,14 +10,15 @@ import time
 import psutil
 
 from mava_ext.runs.metrics import read_metrics
+from mava_ext.systems.distributed.ray_cluster import connected
 from tests.extras import needs
 from tests.sweeps.toy import LENGTH, STEPS, write_sweep
 
 
-def start(home):
+def start(home, *flags):
     """In `home`, where the sweep's relative paths lead, and as a terminal would start it."""
     return subprocess.Popen(
-        [sys.executable, "-m", "mava_ext", "sweep", "sweep.toml"],
+        [sys.executable, "-m", "mava_ext", "sweep", "sweep.toml", *flags],
         cwd=home,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -48,7 +49,7 @@ def test_a_sweep_outlives_failures_and_ctrl_c_and_redoes_nothing(tmp_path):
             return [(row["status"], row["return"], row["error"]) for row in csv.DictReader(file)]
 
     code, table, messages = finish(start(tmp_path))
-    assert code == 1, messages
+    assert (code, "2 of 3 trials failed" in messages) == (1, True), messages
     finished = ("finished", str(float(LENGTH)), "")
     assert statuses() == [
         ("failed", "", "RuntimeError('the toy broke')"),
@@ -56,7 +57,6 @@ def test_a_sweep_outlives_failures_and_ctrl_c_and_redoes_nothing(tmp_path):
         ("failed", "", "Its process or node died."),
     ]
     assert "1 failed" in table
-    assert "2 of 3 trials failed" in messages
     untouched = {path: path.stat().st_mtime_ns for path in b.rglob("*")}
     early_lines = read_metrics(a)[:5]
 
@@ -72,8 +72,11 @@ def test_a_sweep_outlives_failures_and_ctrl_c_and_redoes_nothing(tmp_path):
     _, alive = psutil.wait_procs(children, timeout=30)
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
 
+    # This time on a Ray that is already running, as a cluster's is.
     (tmp_path / "a").unlink()
-    code, table, messages = finish(start(tmp_path))
+    with connected() as ray:
+        address = ray.get_runtime_context().gcs_address
+        code, table, messages = finish(start(tmp_path, "--address", address))
     assert code == 0, messages
     assert statuses() == [finished] * 3
     assert untouched == {path: path.stat().st_mtime_ns for path in untouched}
@@ -86,5 +89,5 @@ def test_a_trial_that_no_machine_could_hold_is_refused(tmp_path):
     needs("ray.tune")
     write_sweep(tmp_path, "sweep.cpus = 100_000")
     code, _, messages = finish(start(tmp_path))
-    assert code == 2
+    assert code == 2, messages
     assert "sweep.cpus asks for 100000" in messages

@@ -157,6 +157,7 @@ def test_a_formula_that_has_no_value_is_the_users_mistake(text):
         ("sweep.grid.n_step = 3", "sweep.grid.n_step should be a list"),
         ("sweep.grid.n_stpe = [3]", "Did you mean 'n_step'"),
         ("sweep.grid.n_step = [1, 0]", "Trial n_step=0,seed=0: n_step should be greater"),
+        ("sweep.gpus = 1.5", "a share of one GPU"),
         ("sweep.samples = 2", "needs sweep.random"),
         ("sweep.seeds = 1e9", "1,000,000,000 trials"),
         ("sweep.random.discount = [0, 1]", "and then a distribution"),
@@ -190,3 +191,13 @@ def test_a_dry_run_lists_the_quick_sweeps_four_trials(capsys):
 def test_train_points_a_sweeps_file_to_sweep(capsys):
     assert main(["train", str(QUICK)]) == 2
     assert "mava-ext sweep" in capsys.readouterr().err
+
+
+def test_the_manuals_example_is_a_sweep(trials):
+    page = (QUICK.parents[1] / "docs" / "sweeps.md").read_text(encoding="utf-8")
+    found = trials(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1], shared="")
+    assert len(found) == 2 * 2 * 3 * 5
+    assert {(c.env, c.n_step) for c in configs(found)} == {
+        ("Pendulum-v1", 1),
+        ("mpe/simple_spread", 3),
+    }
