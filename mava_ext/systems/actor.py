@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 from mava_ext.envs.batch import EnvBatch
+from mava_ext.envs.workers import WorkerBatch
 from mava_ext.learners.base import Key, Params
 from mava_ext.learners.group import Mode
 from mava_ext.specs.arrays import Array, TeamStep, select
@@ -13,7 +14,9 @@ from mava_ext.systems.system import System
 class Actor:
     """Gives each new episode new skills, unless `draws_skills` is off and the caller sets them."""
 
-    def __init__(self, system: System, envs: EnvBatch, key: Key, draws_skills: bool = True) -> None:
+    def __init__(
+        self, system: System, envs: EnvBatch | WorkerBatch, key: Key, draws_skills: bool = True
+    ) -> None:
         self._system, self._envs, self._key, self._tick = system, envs, jax.device_put(key), 0
         self._draws_skills = draws_skills and system.has_skills
         self.frame = envs.reset()
