@@ -127,29 +127,29 @@ def rock(seen: np.ndarray) -> np.ndarray:
     return np.array([0.8 if seen[1] > 0 else -0.8])
 
 
-def spread(seen: np.ndarray) -> int:
-    """simple_spread: heads for its own landmark in the assignment with the least travel."""
-    landmarks = seen[4:10].reshape(3, 2)
-    team = np.concatenate([[0, 0], seen[10:14]]).reshape(3, 2)
-    best = min(
-        itertools.permutations(range(3)),
-        key=lambda order: np.linalg.norm(landmarks[list(order)] - team, axis=1).sum(),
-    )
-    x, y = landmarks[best[0]] - 0.3 * seen[:2]
-    return int(np.argmax([0.05, -x, x, -y, y]))
+def to_landmark(index: int) -> Teacher:
+    """simple_spread: heads for one landmark, braking as it nears."""
+
+    def teacher(seen: np.ndarray) -> int:
+        x, y = seen[4 + 2 * index : 6 + 2 * index] - 0.3 * seen[:2]
+        return int(np.argmax([0.05, -x, x, -y, y]))
+
+    return teacher
 
 
 def demonstrate(
-    env: str, teacher: Teacher | None, seed: int, noise: float = 0.0
+    env: str, teachers: Teacher | dict[str, Teacher] | None, seed: int, noise: float = 0.0
 ) -> Iterator[dict[str, Any]]:
     """Endless episodes for `mava_ext.save_dataset`, played through the environment's own API.
 
-    With no teacher, actions are random. `noise` is in half-ranges of a continuous action.
+    One teacher serves every agent; with none, actions are random.
+    `noise` is in half-ranges of a continuous action.
     """
     game, rng = EnvSource(env).build(), np.random.default_rng(seed)
     alone = isinstance(game, gymnasium.Env)
 
     def choose(agent: Any, seen: np.ndarray) -> Any:
+        teacher = teachers[agent] if isinstance(teachers, dict) else teachers
         space = game.action_space if alone else game.action_space(agent)
         if isinstance(space, gymnasium.spaces.Discrete):
             return teacher(seen) if teacher else rng.integers(space.n)
@@ -214,7 +214,12 @@ DATASETS = {
     "pendulum-random": ("Pendulum-v1", None, 100, 0.0),
     "cartpole-expert": ("CartPole-v1", balance, 20, 0.0),
     "cartpole-random": ("CartPole-v1", None, 450, 0.0),
-    "spread-expert": ("mpe/simple_spread", spread, 500, 0.0),
+    "spread-expert": (
+        "mpe/simple_spread",
+        {f"agent_{i}": to_landmark(i) for i in range(3)},
+        500,
+        0.0,
+    ),
     "spread-random": ("mpe/simple_spread", None, 500, 0.0),
     "obstacle-left": (OBSTACLE, around_obstacle(-1), 25, 0.1),
     "obstacle-right": (OBSTACLE, around_obstacle(1), 25, 0.1),
