@@ -42,8 +42,26 @@ class Dense(hk.Module):
     def __call__(self, x: Array) -> Array:
         w = hk.get_parameter("w", (x.shape[-1], self._size), init=jnp.zeros)
         b = hk.get_parameter("b", (self._size,), init=jnp.zeros)
+        if self._precision == "bfloat16":
+            return _half_product(x.astype(w.dtype), w) + b
         x, w = x.astype(self._precision), w.astype(self._precision)
         return jnp.matmul(x, w, preferred_element_type=jnp.float32) + b
+
+
+@jax.custom_vjp
+def _half_product(x: Array, w: Array) -> Array:
+    """Left to itself, JAX would take the two products of the gradient in float32."""
+    x, w = x.astype(jnp.bfloat16), w.astype(jnp.bfloat16)
+    return jnp.matmul(x, w, preferred_element_type=jnp.float32)
+
+
+def _half_gradients(inputs: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+    x, w = inputs
+    rows, slopes = (array.reshape(-1, array.shape[-1]) for array in (x, slope))
+    return _half_product(slope, w.T), _half_product(rows.T, slopes)
+
+
+_half_product.defvjp(lambda x, w: (_half_product(x, w), (x, w)), _half_gradients)
 
 
 def mlp(x: Array, sizes: Sequence[int], name: str, precision: str = "float32") -> Array:

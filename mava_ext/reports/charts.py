@@ -98,11 +98,9 @@ def returns_by_skill(
         axes.xaxis.set_major_locator(MaxNLocator(_MOST_LABELLED + 1, integer=True))
         axes.grid(axis="x", visible=False)
     if threshold is not None:
-        axes.axhline(threshold, color="#b3261e", linestyle="--", linewidth=1.2)
-        axes.margins(y=0.12)
         note = f"SMERL threshold {threshold:.4g}"
-        place = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points"}
-        axes.annotate(note, (1, threshold), (0, 3), ha="right", color="#b3261e", **place)  # type: ignore[arg-type]
+        axes.axhline(threshold, color="#b3261e", linestyle="--", linewidth=1.2, label=note)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 0.98), frameon=False, borderpad=0)
     return _svg(axes)
 
 
@@ -124,7 +122,7 @@ def confusion(counts: np.ndarray) -> Markup:
 
 def _axes(x: str, y: str, height: float = 3.3) -> Axes:
     # Fixed margins: a layout engine would draw every chart twice.
-    axes = Figure((3.9, height)).add_axes((0.17, 0.46 / height, 0.79, 1 - 0.64 / height))
+    axes = Figure((3.9, height)).add_axes((0.17, 0.46 / height, 0.79, 1 - 0.68 / height))
     axes.set(xlabel=_printable(x), ylabel=_printable(y))
     return axes
 

@@ -105,7 +105,7 @@ def check_every_algorithm(folder, **changes):
 
 
 @contextlib.contextmanager
-def node_pids():
+def node_pids(on_start=lambda name, pids: None):
     """Fills a dict from the lines that say where each node is."""
     pids = {}
 
@@ -113,6 +113,7 @@ def node_pids():
         def emit(self, record):
             if found := re.match(r"(.+) is process (\d+)", record.getMessage()):
                 pids[found[1]] = int(found[2])
+                on_start(found[1], pids)
 
     logger, reader = logging.getLogger("mava_ext"), Reader()
     level = logger.level

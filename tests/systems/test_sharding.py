@@ -13,9 +13,10 @@ import pytest
 import mava_ext
 from mava_ext.adders.replay import Replay
 from mava_ext.errors import UsageError
+from mava_ext.learners.networks import mlp_network
 from mava_ext.systems.trainer import Trainer, learn_from_replay
 from tests.learners.conftest import quick_compiles  # noqa: F401
-from tests.systems.cues import CUES, TINY, follows_cues
+from tests.systems.cues import CUES, TINY, assert_close, follows_cues
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -60,3 +61,14 @@ def test_every_product_of_an_update_is_in_bfloat16(halved):
     products = re.findall(r"dot_general.*: \(tensor<\S*x(\w+)>, tensor<\S*x(\w+)>\)", text)
     assert len(products) > 10
     assert set(products) == {("bf16", "bf16")}
+
+
+def test_bfloat16_gradients_are_near_those_of_float32():
+    x = np.random.default_rng(0).normal(size=(2, 5, 3)).astype(np.float32)
+
+    def gradients(precision):
+        network = mlp_network(3, [4], "probe", precision)
+        params = network.init(jax.random.key(0))
+        return jax.grad(lambda *inputs: (network(*inputs) ** 2).mean(), (0, 1))(params, x)
+
+    assert_close(*jax.jit(lambda: (gradients("bfloat16"), gradients("float32")))(), 0.01)

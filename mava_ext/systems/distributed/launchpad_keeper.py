@@ -79,7 +79,7 @@ def keep(folder: str) -> None:
 
 def _end_without_caller(box: Mailbox, processes: Mapping[str, subprocess.Popen]) -> None:
     caller = os.getppid()
-    sys.stdin.buffer.raw.read()  # type: ignore[attr-defined]
+    os.read(0, 1)  # Nothing is ever written.
     if os.getppid() != caller:
         shutil.rmtree(box.folder, ignore_errors=True)
     _end_all(processes)

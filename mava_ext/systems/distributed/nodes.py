@@ -11,6 +11,7 @@ from mava_ext.adders.recorder import Recorder
 from mava_ext.adders.reverb import RowPacker, RowWriter, connect
 from mava_ext.envs.sources import EnvSource
 from mava_ext.envs.workers import open_batch
+from mava_ext.learners.group import Mode
 from mava_ext.specs.arrays import Array, TeamBatch
 from mava_ext.specs.team import TeamSpec
 from mava_ext.systems import memory
@@ -86,8 +87,9 @@ class ActorNode:
             stack.enter_context(envs)
             self._actor = Actor(system, envs, derive_key(config.seed, "actor", *stream))
             if table:
-                client = connect(table.address)
-                self._writer = RowWriter(client, table.packer, timeout=config.timeouts.stall)
+                # The learner knows more about a stall, so it should be the first to report one.
+                timeout = config.timeouts.start + config.timeouts.stall
+                self._writer = RowWriter(connect(table.address), table.packer, timeout=timeout)
                 stack.callback(self._writer.close)
             self._closing = stack.pop_all()
 
@@ -96,7 +98,7 @@ class ActorNode:
         policy, episodes = self._policy.updated(update), []
         for done in range(0, order.steps, self._count):
             active = np.arange(self._count) < order.steps - done
-            mode = "random" if done < order.random_steps else "explore"
+            mode: Mode = "random" if done < order.random_steps else "explore"
             step = self._actor.step(policy, mode, active)
             self._recorder.add(step, active)
             if (over := step.outcome.over).any():

@@ -119,7 +119,7 @@ def on_resume(saved: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
             log.warning("Reverb cannot be used here, so the run goes on with replay in memory.")
             implied["replay.backend"] = "auto"
     config = changed(saved, merge(nest(implied), changes))
-    inherits = config.replay.priority_exponent and "replay.priority_exponent" not in given
+    inherits = config.replay.priority_exponent > 0 and "replay.priority_exponent" not in given
     if inherits and not uses_reverb(config):
         log.warning("Without Reverb, the run goes on with uniform sampling.")
         implied["replay.priority_exponent"] = 0.0

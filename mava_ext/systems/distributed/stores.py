@@ -120,9 +120,13 @@ class ReverbStore(MemoryStore):
         """Made on first use: it reads ahead, and should not do so from a nearly empty table."""
         config, per_item = self._config, self._packer.rows_per_item
         rows = per_item * math.ceil(self._updates * config.batch_size / per_item)
-        return self._closing.enter_context(
-            reverb.RowSampler(self._client, self._packer, rows, timeout=config.timeouts.stall)
-        )
+        try:
+            sampler = reverb.RowSampler(
+                self._client, self._packer, rows, timeout=config.timeouts.stall
+            )
+        except TrainingError as error:
+            raise Stalled(str(error).rstrip(".")) from error
+        return self._closing.enter_context(sampler)
 
     def add(self, harvest: Harvest) -> None:
         super().add(harvest)

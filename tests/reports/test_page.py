@@ -1,0 +1,100 @@
+import re
+from html.parser import HTMLParser
+
+import pytest
+
+from mava_ext.cli import main
+from mava_ext.reports import write_report
+from tests.systems.made_runs import WALKERS, Walkers, make_run
+
+HOSTILE = ["<script>alert(1)</script>", '"><img src=x onerror=alert(2)>$\\nope{$']
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], [], []
+        self.feed(path.read_text(encoding="utf-8"))
+        self.text = " ".join(" ".join(self.texts).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def returns(last, **more):
+    return [{"step": 10, "eval_return": 0.0}, {"step": 20, "eval_return": last, **more}]
+
+
+def test_a_skill_run_shows_everything_loads_nothing_and_keeps_names_as_text(tmp_path):
+    key = "</text><script>$\\nope{$ 位置"
+    gate = {"gate_open": 0.75, **{f"smerl_threshold/{name}": 3.25 for name in HOSTILE}}
+    run = make_run(
+        tmp_path / "<b>run&",
+        algo="diayn-smerl",
+        env_args={"names": HOSTILE, "key": key},
+        metrics=returns(1.0, **gate),
+    )
+    page = Page(write_report(run, episodes=12))
+    for shown in (
+        *("Return, greedy", "Share of open SMERL gates", "75%", "Paths, by skill"),
+        *("SMERL threshold 3.25", "Confusion matrix", 'algo = "diayn-smerl"', "12 fresh"),
+        *("<b>run&", f"{key}[0]", *HOSTILE),
+    ):
+        assert shown in page.text
+    assert page.tags.count("svg") == 3 + 2 * 3
+    assert not {"script", "img", "link", "iframe"} & set(page.tags)
+    assert not [name for name, _ in page.attributes if name.startswith("on") or name == "src"]
+    assert all(value[0] == "#" for name, value in page.attributes if name.endswith("href"))
+    assert not re.search("https?:|@import", (run / "report.html").read_text(encoding="utf-8"))
+
+
+def test_seeds_are_pooled_and_experiments_are_named_by_what_differs(tmp_path, capsys):
+    for seed, last in enumerate([1.0, 2.0, 4.0, 900.0]):
+        make_run(tmp_path / f"a{seed}", algo="sac", weights=None, seed=seed, metrics=returns(last))
+    make_run(tmp_path / "b", algo="sac", weights=None, n_step=3, metrics=returns(7.0))
+    Walkers.episodes = 0
+    assert main(["report", str(tmp_path), "--episodes", "0"]) == 0
+    assert capsys.readouterr().out.strip() == str(tmp_path / "report.html")
+    text = Page(tmp_path / "report.html").text
+    assert "sac, n_step=1 4 20 3 [1, 900]" in text and "sac, n_step=3 1 20 7 Each" in text
+    assert Walkers.episodes == 0
+
+
+def test_many_agents_with_no_skills_and_no_metrics(tmp_path):
+    names = [f"ant_{i}" for i in range(40)]
+    run = make_run(tmp_path / "run", algo="random", weights=None, env_args={"names": names})
+    page = Page(write_report([run], tmp_path / "new" / "page.html", episodes=2))
+    assert page.tags.count("svg") == 12
+    assert all(shown in page.text for shown in ("No metrics", "12 of 40", "ant_39"))
+
+
+@pytest.mark.parametrize(
+    ("env", "reason"), [("", "has no environment"), ("gone.py:Env", "No episodes could be played")]
+)
+def test_a_run_without_its_environment_keeps_its_curves(tmp_path, env, reason):
+    run = make_run(tmp_path, metrics=returns(1.0))
+    config = run / "config.toml"
+    config.write_text(config.read_text().replace(WALKERS, env))
+    page = Page(write_report(run))
+    assert reason in page.text and page.tags.count("svg") == 1
+
+
+def test_continuous_skills_and_few_episodes(tmp_path):
+    run = make_run(tmp_path, algo="metra", weights=None, **{"skills.dimensions": 2})
+    text = Page(write_report(run, episodes=3)).text
+    assert "angle of the skill" in text and "R² needs at least 20 episodes" in text
+
+
+def test_mistakes_are_named_and_nothing_is_overwritten(tmp_path, capsys):
+    run = make_run(tmp_path / "run")
+    for words, message in (
+        ([tmp_path / "none"], "is not a run"),
+        ([run, "--out", run / "config.toml"], "should name a .html file"),
+        ([run, "--episodes", 0, "--out", run / "run.json" / "a.html"], "Cannot write"),
+    ):
+        assert main(["report", *map(str, words)]) == 2
+        assert message in capsys.readouterr().err

@@ -1,0 +1,24 @@
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+
+TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
+
+
+def test_the_tutorial_ends_with_rovers_that_pass_the_rocks(tmp_path, monkeypatch):
+    environment, *blocks = re.findall(r"```python\n(.*?)```", TUTORIAL.read_text("utf-8"), re.S)
+    (tmp_path / "rovers.py").write_text(environment)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    names = {}
+    try:
+        exec("\n".join(blocks), names)
+    finally:
+        sys.modules.pop("rovers", None)
+    for skills in names["scores"]["skills"].values():
+        assert np.min(skills["returns"]) > 9 and skills["accuracy"] > 0.5
+    assert names["before"] + 0.5 < names["after"]
+    assert [east for east, _ in names["env"].places.values()] == [10, 10]
+    assert (tmp_path / "rovers.html").exists() and (tmp_path / "rovers.gif").exists()

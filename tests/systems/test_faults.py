@@ -1,0 +1,80 @@
+"""Environments and losses that go wrong in the middle of a run."""
+
+import os
+import re
+
+import numpy as np
+import pytest
+
+import mava_ext
+from mava_ext import TrainingError, UsageError
+from mava_ext.systems import memory
+from mava_ext.systems.config_files import to_toml
+from tests.systems import tiny_runs as tiny
+
+FAULTY = "tests.toys:Faulty"
+
+
+def check_newest_is_good(run):
+    state = tiny.arrays(run)
+    assert all(np.isfinite(x).all() for x in state.values())
+    assert (state["learners/0/inner/actor/optimiser/count"] == tiny.counters(run)["updates"]).all()
+
+
+@pytest.mark.parametrize(("fault", "field"), [("nan", "observation"), ("nan_reward", "reward")])
+def test_a_nan_stops_the_run_which_saves_what_it_had(tmp_path, fault, field):
+    with pytest.raises(TrainingError, match=f"Agent 'b' at step 50 .*: {field} is .*(NaN|nan)"):
+        tiny.train(tmp_path, FAULTY, env_args={"fault": fault}, checkpoint={"every": 0})
+    assert tiny.steps(tmp_path) == [0, 48] and tiny.counters(tmp_path)["updates"] > 0
+    check_newest_is_good(tmp_path)
+
+
+def test_a_loss_that_overflows_stops_the_run_and_is_never_saved(tmp_path):
+    with pytest.raises(TrainingError, match="of agent 'b' is NaN or infinite at step 48") as error:
+        tiny.train(tmp_path, env_args={"calm": 40}, checkpoint={"every": 32})
+    assert "last good checkpoint is at step 32" in str(error.value)
+    assert tiny.steps(tmp_path) == [0, 32]
+    check_newest_is_good(tmp_path)
+
+
+def test_an_environment_that_raises_in_a_worker_gives_its_traceback_and_leaves_nothing(tmp_path):
+    file = tmp_path / "run.toml"
+    file.write_text(to_toml(tiny.TINY | {"env": FAULTY, "env_workers": 1}))
+    with tiny.started(tiny.command("train", file, "--out", tmp_path / "run")) as process:
+        messages = process.communicate(timeout=300)[1]
+        with pytest.raises(ProcessLookupError):
+            os.killpg(process.pid, 0)
+    assert process.returncode == 1
+    assert "the simulator broke" in messages and re.search(r'toys.py", line \d+', messages)
+    assert tiny.steps(tmp_path / "run")[-1] == 48
+
+
+def test_a_run_whose_environment_raised_can_go_on_once_it_is_mended(tmp_path):
+    with pytest.raises(RuntimeError, match="the simulator broke") as error:
+        tiny.train(tmp_path, FAULTY)
+    assert error.traceback[-1].name == "observation"
+    mava_ext.resume(tmp_path, progress=False, env_args={"fault": "none"})
+    assert tiny.steps(tmp_path)[-1] == 96
+    check_newest_is_good(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"replay": {"size": 10**13}}, r"take [\d,.]+ GB \(10,000,000,000,000 rows.* replay.size"),
+        ({"replay": {"episodes": 10**12}, "episode_limit": 10}, "Set replay.episodes to"),
+        ({"algo": "diayn-smerl", "episode_limit": 10**13}, r"[\d,.]+ GB.* Lower episode_limit"),
+        ({"replay": {"min_size": 65}}, "never start: replay holds 64 rows, and waits for 65"),
+    ],
+)
+def test_what_cannot_fit_is_refused_before_a_folder_is_made(tmp_path, settings, message):
+    with pytest.raises(UsageError, match=message):
+        tiny.train(tmp_path / "run", steps=10**14, **settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_suggested_replay_size_fits_with_room_to_save_it(tmp_path):
+    with pytest.raises(UsageError) as error:
+        tiny.train(tmp_path, steps=10**14, replay={"size": 10**13})
+    row, size = re.search(r"rows of (\d+) bytes.* to (\d+) or less", str(error.value)).groups()
+    assert 0.2 < int(row) * int(size) / memory.host_bytes() < 0.5
