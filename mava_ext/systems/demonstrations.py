@@ -9,13 +9,12 @@ import jax
 import numpy as np
 
 from mava_ext.adders.replay import Replay
-from mava_ext.datasets import load_rows
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.learners.aquadem import AQuaDem
 from mava_ext.learners.base import Key, Metrics
 from mava_ext.learners.group import Group
 from mava_ext.specs.arrays import Array, Transition
-from mava_ext.systems.offline_loop import full_replay
+from mava_ext.systems.offline_loop import dataset_rows, full_replay
 from mava_ext.systems.seeds import derive_key
 from mava_ext.systems.trainer import Trainer
 
@@ -33,7 +32,7 @@ def prepare(trainer: Trainer, fresh: bool) -> None:
         if own.algo == "aquadem" and own.learns
     }
     floors = {name: c.min_demo_reward for name, c in configs.items() if c.min_demo_reward != "off"}
-    rows = load_rows(system.config.dataset, system.codec, system.windows, floors)
+    rows = dataset_rows(system, floors)
     learners = list(trainer.state.learners)
     for g, (codec, group) in enumerate(
         zip(system.codec.groups, system.learner.groups, strict=True)

@@ -1,20 +1,32 @@
 """Training from datasets alone: a loop with no actor, in which a step is one update."""
 
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mava_ext.adders.replay import Replay
 from mava_ext.datasets import load_rows
 from mava_ext.specs.arrays import TeamBatch
 from mava_ext.systems.run import Run
+from mava_ext.systems.system import System
 from mava_ext.systems.trainer import Trainer
 
 
 def prepare(trainer: Trainer) -> None:
     """Makes the run's datasets its replay."""
-    system = trainer.system
-    rows = load_rows(system.config.dataset, system.codec, system.windows)
+    rows = dataset_rows(trainer.system)
     trainer.replay, trainer.rows = full_replay(rows), len(rows.state)
+
+
+def dataset_rows(system: System, least_rewards: Mapping[str, float] | None = None) -> TeamBatch:
+    """The run's datasets as rows of its replay. They hold no skills, so each is the zero skill."""
+    rows = load_rows(system.config.dataset, system.codec, system.windows, least_rewards)
+    for group, plan in zip(rows.groups, system.learner.plans, strict=True):
+        if plan.skills:
+            group.extras["skill"] = np.zeros((*group.rewards.shape, plan.skill_size), np.float32)
+    return rows
 
 
 def full_replay(rows: TeamBatch) -> Replay:
