@@ -175,5 +175,6 @@ class AQuaDem(Learner):
 
 def _standardise(moments: Moments, observation: Observation) -> Observation:
     # An input that never varied in the demonstrations has untrained weights, so it stays silent.
-    varied = moments.variance > _LEAST_VARIANCE
+    # Rounding leaves a constant with some variance, in proportion to its square.
+    varied = moments.variance > _LEAST_VARIANCE * jnp.maximum(moments.mean**2, 1.0)
     return observation._replace(vector=varied * moments.standardise(observation.vector))

@@ -1,9 +1,13 @@
 import functools
+import types
 
 import jax
 import numpy as np
 import pytest
 
+import mava_ext
+from benchmarks import demonstrated as tasks
+from mava_ext.adders.replay import Replay
 from mava_ext.errors import UsageError
 from mava_ext.learners.aquadem import AQuaDem, AQuaDemConfig
 from mava_ext.learners.dqn import DQN, DQNConfig
@@ -11,6 +15,10 @@ from mava_ext.learners.normalise import Moments
 from mava_ext.learners.sac import SAC, SACConfig
 from mava_ext.learners.sql import SQL, SQLConfig
 from mava_ext.specs.arrays import Action, Layout
+from mava_ext.systems import demonstrations
+from mava_ext.systems.request import read_request
+from mava_ext.systems.system import System
+from mava_ext.systems.trainer import TrainState, sample
 from tests.learners.batches import (
     CONTINUOUS,
     DISCRETE,
@@ -133,6 +141,37 @@ def test_an_input_that_never_varied_in_the_demonstrations_changes_no_candidate()
     )
     assert_same(candidates(np.float32([0, 5, 0])), candidates(np.float32([0, 0, 0])))
     assert differs(candidates(np.float32([5, 0, 0])), candidates(np.float32([0, 0, 0])))
+
+
+def test_rounding_does_not_make_a_large_constant_input_look_varied():
+    aquadem, batch = make(Layout(21, continuous=2)), random_batch(Layout(21, continuous=2), 100)
+    seen = batch.observations
+    seen.vector[:, 0] += 1000
+    seen.vector[:, 1:] = np.geomspace(10.1, 1000.1, 20)
+    state = scrambled_state(aquadem.init)._replace(moments=Moments.create(21))
+    policy = aquadem.policy(jax.jit(aquadem.fit)(state, KEY, batch)[0])
+    candidates = jax.jit(lambda vector: aquadem.candidates(policy, seen._replace(vector=vector)))
+    constant = np.float32(np.arange(21) > 0)
+    assert_same(candidates(seen.vector + constant), candidates(seen.vector))
+    assert differs(candidates(seen.vector + (1 - constant)), candidates(seen.vector))
+
+
+@pytest.mark.parametrize("algo", ["diayn", "dads-smerl"])
+def test_a_team_mate_with_skills_sees_demonstrations_under_the_zero_skill(algo, tmp_path):
+    env = tasks.COURIERS
+    data = mava_ext.save_dataset(tmp_path, [next(tasks.demonstrate(env, tasks.courier, 0))], env)
+    settings = {"env": env, "algo": "aquadem", "dataset": [str(data)], "batch_size": 8}
+    groups = {"mate": {"agents": ["courier_1"], "algo": algo}}
+    config = read_request(None, settings | {"groups": groups}).config
+    system = System(config, mava_ext.make_spec(env))
+    state = TrainState(scrambled_state(system.learner.init), KEY)
+    trainer = types.SimpleNamespace(system=system, state=state)
+    demonstrations.prepare(trainer, fresh=False)
+
+    played = Replay.holding(jax.tree.map(lambda x: np.ones_like(x)[None], system.blank_row))
+    batch, _ = jax.jit(functools.partial(sample, system))(played, trainer.demonstrations, KEY)
+    skills = batch.groups[list(system.spec.groups).index("mate")].extras["skill"]
+    assert sorted(np.sum(skills, axis=(1, 2)).tolist()) == [0] * 2 + [5] * 6
 
 
 @pytest.mark.parametrize("layout", [DISCRETE, HYBRID])
