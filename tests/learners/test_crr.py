@@ -172,6 +172,20 @@ def test_weights_of_extreme_advantages(settings, expected):
     assert weights == pytest.approx(np.array(expected))
 
 
+def test_acting_follows_the_clipped_gaussian_and_the_legal_choices():
+    crr, rows = CRR(Layout(1, 1, heads=(3,)), CRRConfig(), TINY, G), 4000
+    gaussian = ClippedGaussian(np.full((rows, 1), 1.2), np.full((rows, 1), 0.4))
+    logits, mask = (np.tile(x, (rows, 1, 1)) for x in (np.log([1, 9, 3]), [True, False, True]))
+    crr.distributions = lambda *_: (gaussian, Choices(logits, mask))
+    act = jax.jit(lambda key: [crr.act(None, key, None, greedy) for greedy in (True, False)])
+    greedy, drawn = jax.device_get(act(KEY))
+    assert (greedy.continuous == 1).all()
+    assert (greedy.discrete == 2).all()
+    assert (drawn.continuous == 1).mean() == pytest.approx(NormalDist().cdf(0.5), abs=0.025)
+    assert np.bincount(drawn.discrete[:, 0]) / rows == pytest.approx([0.25, 0, 0.75], abs=0.025)
+    assert (drawn.discrete != 1).all()
+
+
 def test_an_action_on_a_bound_pulls_the_mean_toward_it_from_any_distance():
     def log_likelihood(mean):
         bounds = np.float32([[1], [1], [1], [-1]])

@@ -233,6 +233,15 @@ def test_proposals_keep_an_exact_sampler_exact_and_restore_a_lost_peak():
     assert (np.asarray(act(one_peak)) < 0).mean() > 0.35
 
 
+def test_the_target_can_be_a_copy_made_at_intervals():
+    sql = SQL(DISCRETE, SQLConfig(tau=1, target_update_every=2), TINY, G)
+    state, batch, update = scrambled_state(sql.init), random_batch(DISCRETE, 3), jax.jit(sql.update)
+    first, _ = update(state, KEY, batch)
+    second, _ = update(first, KEY, batch)
+    assert_same(first.target, state.target)
+    assert_same(second.target, second.critic.params)
+
+
 def test_a_central_critic_is_refused():
     with pytest.raises(UsageError, match="central_critic"):
         SQL(Layout(3, 1, context=4), SQLConfig(), TINY, G)
