@@ -1,4 +1,39 @@
-from mava_ext.systems.compilation import use_compilation_cache
+"""Compiling is most of the suite's time, so tests compile without optimising, and share a cache."""
 
-# Compiling is most of the suite's time, and many tests compile the same programs.
-use_compilation_cache()
+import os
+import subprocess
+import sys
+
+import pytest
+
+_QUICK_EMITTERS = "--xla_cpu_use_fusion_emitters=false"
+
+
+def _xla_knows(flag):
+    """Asked in another process, since XLA aborts on a flag that its version lacks."""
+    command = [sys.executable, "-c", "import jax; jax.devices('cpu')"]
+    probe = subprocess.run(command, env=os.environ | {"XLA_FLAGS": flag}, capture_output=True)
+    return probe.returncode == 0
+
+
+# Variables, so that the processes which tests start have them too.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+if "XLA_FLAGS" not in os.environ:
+    os.environ["XLA_FLAGS"] = _QUICK_EMITTERS if _xla_knows(_QUICK_EMITTERS) else ""
+
+
+def pytest_configure():
+    from mava_ext.systems.compilation import use_compilation_cache
+
+    use_compilation_cache()
+
+
+@pytest.fixture(scope="module")
+def optimised():
+    """For modules whose programs run for long enough to repay optimising."""
+    import jax
+
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)

@@ -17,7 +17,7 @@ from mava_ext.learners.base import (
     masked_mean,
     td_target,
 )
-from mava_ext.learners.distributions import Choices, chosen
+from mava_ext.learners.distributions import Choices, chosen, normal_noise
 from mava_ext.learners.networks import NetworkConfig, critic_network, policy_network
 from mava_ext.specs.arrays import Action, Array, Layout, Observation, Transition
 
@@ -64,7 +64,7 @@ class ClippedGaussian(NamedTuple):
 
     def sample(self, key: Key, count: int) -> Array:
         """[count, B, C]"""
-        noise = jax.random.normal(key, (count, *self.mean.shape))
+        noise = normal_noise(key, (count, *self.mean.shape))
         return jnp.clip(self.mean + self.std * noise, -1.0, 1.0)
 
     def greedy(self) -> Array:

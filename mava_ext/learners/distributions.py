@@ -1,5 +1,6 @@
 """The two parts of a policy: a squashed Gaussian, and masked choices."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,14 @@ _ILLEGAL = -1e30
 
 def tanh_log_jacobian(u: Array) -> Array:
     """sum log(1 - tanh(u)^2), in a form that stays exact where tanh rounds to 1."""
-    return (2.0 * (jnp.log(2.0) - u - jax.nn.softplus(-2.0 * u))).sum(axis=-1)
+    # Not softplus, whose log1p is not vectorised on CPUs.
+    size = jnp.abs(u)
+    return (2.0 * (jnp.log(2.0 / (1.0 + jnp.exp(-2.0 * size))) - size)).sum(axis=-1)
+
+
+def normal_noise(key: Array, shape: tuple[int, ...]) -> Array:
+    """Drawn flat, which takes half the time on a CPU when the last axis is short."""
+    return jax.random.normal(key, (math.prod(shape),)).reshape(shape)
 
 
 def normal_log_density(x: Array) -> Array:
@@ -26,7 +34,7 @@ class TanhGaussian(NamedTuple):
 
     def sample(self, key: Array) -> tuple[Array, Array]:
         """A reparameterised action [B, C], and its log-density [B]."""
-        noise = jax.random.normal(key, self.mean.shape)
+        noise = normal_noise(key, self.mean.shape)
         u = self.mean + jnp.exp(self.log_std) * noise
         log_density = normal_log_density(noise) - self.log_std.sum(axis=-1) - tanh_log_jacobian(u)
         return jnp.tanh(u), log_density

@@ -23,7 +23,7 @@ from mava_ext.learners.base import (
     masked_mean,
     td_target,
 )
-from mava_ext.learners.distributions import Choices, chosen, tanh_log_jacobian
+from mava_ext.learners.distributions import Choices, chosen, normal_noise, tanh_log_jacobian
 from mava_ext.learners.networks import Network, NetworkConfig, critic_network, encode, mlp
 from mava_ext.specs.arrays import Action, Array, Layout, Observation, Transition
 
@@ -102,7 +102,7 @@ class SQL(Learner):
     def init(self, key: Key) -> SQLState:
         critic_key, sampler_key, noise_key = jax.random.split(key, 3)
         critic, sampler = self.critic.init(critic_key), self.sampler.init(sampler_key)
-        noise = jax.random.normal(noise_key, (self._particles, self.layout.continuous))
+        noise = normal_noise(noise_key, (self._particles, self.layout.continuous))
         return SQLState(Trainable.create(critic), critic, Trainable.create(sampler), noise)
 
     def policy(self, state: SQLState) -> Params:
@@ -115,7 +115,7 @@ class SQL(Learner):
         if greedy:
             noise = jnp.repeat(greedy_noise[:, None], rows, axis=1)
         else:
-            noise = jax.random.normal(noise_key, (1, rows, size))
+            noise = normal_noise(noise_key, (1, rows, size))
         tried = jnp.tanh(self.sampler(sampler, observation, noise))
         if size and self.config.proposals and not greedy:
             shape = (self.config.proposals, rows, size)
@@ -181,7 +181,7 @@ class SQL(Learner):
             q = self.choices(critic, observation, jnp.tanh(u)).log_normaliser()
             return (q + tanh_log_jacobian(u)).sum()
 
-        noise = jax.random.normal(key, (self._particles, len(valid), self.layout.continuous))
+        noise = normal_noise(key, (self._particles, len(valid), self.layout.continuous))
         half = self._particles // 2
         fixed = self.sampler(jax.lax.stop_gradient(params), observation, noise[:half])
         moved = self.sampler(params, observation, noise[half:])

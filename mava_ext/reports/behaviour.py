@@ -123,7 +123,7 @@ def _agent(
         places, label = skills.argmax(axis=1), "skill"
     else:
         places = np.array([paths.skill_position(skill) for skill in skills])
-        label = "skill" if space.size == 1 else "angle of the skill's first two values, in degrees"
+        label = "skill" if space.size == 1 else "angle of the skill, in degrees"
     threshold = run.last(f"smerl_threshold/{key}") if own.gated else None
     figures = [
         _figure("Paths, by skill", picture),

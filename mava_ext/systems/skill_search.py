@@ -158,11 +158,10 @@ class _Coalition:
         numbers: dict[_Choice, int] = {}
         played = np.array([numbers.setdefault(self._own(trial), len(numbers)) for trial in trials])
         _, scenes = np.unique([trial.scene for trial in trials], return_inverse=True)
-        counts, luck = np.bincount(played), np.zeros(scenes.max() + 1)
-        for _ in range(50):
-            worth = np.bincount(played, returns - luck[scenes]) / counts
-            luck = np.bincount(scenes, returns - worth[played]) / np.bincount(scenes)
-        doubts = (returns - luck[scenes]).std() / np.sqrt(counts)
+        # By least squares, a return is its choice's worth plus its scene's luck: 0 for the first.
+        terms = np.hstack([np.eye(len(numbers))[played], np.eye(scenes.max() + 1)[scenes, 1:]])
+        worth, luck = np.split(np.linalg.lstsq(terms, returns, rcond=None)[0], [len(numbers)])
+        doubts = (returns - np.append(0, luck)[scenes]).std() / np.sqrt(np.bincount(played))
         return dict(zip(numbers, worth, strict=True)), dict(zip(numbers, doubts, strict=True))
 
 

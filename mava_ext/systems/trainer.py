@@ -54,7 +54,8 @@ def sample(
 
 
 def _with_demonstrations(system: System, batch: TeamBatch, source: Replay, key: Key) -> TeamBatch:
-    ratio = max(own.aquadem.demonstration_ratio for own in system.groups if own.algo == "aquadem")
+    taught = [own for own in system.groups if own.algo == "aquadem" and own.learns]
+    ratio = max(own.aquadem.demonstration_ratio for own in taught)
     count = round(ratio * system.config.batch_size)
     shown = source.sample(key, count)
     return jax.tree.map(lambda own, other: jnp.concatenate([other, own[count:]]), batch, shown)

@@ -13,6 +13,8 @@ from tests.datasets.reading import COUNTER, moves, read
 from tests.extras import needs
 from tests.toys import SPACES, Counter
 
+pytestmark = pytest.mark.extra
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 
 

@@ -11,6 +11,8 @@ from tests.datasets.reading import COUNTER, moves, read
 from tests.extras import needs
 from tests.toys import Dying
 
+pytestmark = pytest.mark.extra
+
 
 def write(folder, experience):
     vaults, buffers = needs("flashbax.vault"), needs("flashbax.buffers.trajectory_buffer")

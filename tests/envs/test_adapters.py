@@ -121,6 +121,7 @@ def test_simple_spread_is_what_the_library_gives():
     assert batch.episode_limit == 4
 
 
+@pytest.mark.extra
 def test_multiwalkers_time_limit_is_a_truncation():
     needs("Box2D")
     moves = play("sisl/multiwalker", max_cycles=5).moves

@@ -10,6 +10,8 @@ from mava_ext.envs.sources import EnvSource
 from mava_ext.errors import UsageError
 from tests.extras import needs
 
+pytestmark = pytest.mark.extra
+
 
 @pytest.fixture(autouse=True)
 def installed():

@@ -12,6 +12,8 @@ from mava_ext.errors import UsageError
 from mava_ext.specs.codec import TeamCodec
 from tests.extras import needs
 
+pytestmark = pytest.mark.extra
+
 KEY = jax.random.key(0)
 SPREAD = "MPE_simple_spread_v3"
 

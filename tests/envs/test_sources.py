@@ -206,6 +206,7 @@ def test_an_environment_that_cannot_draw_is_still_built(factory):
     assert EnvSource(factory).make(render=True).render() is None
 
 
+@pytest.mark.extra
 def test_mamujoco():
     needs("gymnasium_robotics")
     env = EnvSource("mamujoco/Hopper-3x1").make()

@@ -8,8 +8,6 @@ from mava_ext.learners.metra import METRA, METRAConfig
 from mava_ext.learners.skills import SkillsConfig, SkillSteps
 from tests.learners.batches import assert_same, fresh, normal, scrambled_state
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 def test_the_first_update_has_a_multiplier_of_30_and_counts_only_valid_features():
     model = METRA(3, SkillsConfig(count=4, hidden=(8,)), METRAConfig())

@@ -15,8 +15,6 @@ from tests.learners.batches import (
     randomised,
 )
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 KEY = jax.random.key(0)
 
 

@@ -7,8 +7,6 @@ from mava_ext.specs.arrays import Layout
 from tests.learners.batches import assert_same, fresh, normal, random_batch, with_extras
 from tests.learners.spies import Spy
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 KEY = jax.random.key(0)
 merge = jax.jit(Moments.update)
 

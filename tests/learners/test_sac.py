@@ -25,8 +25,6 @@ from tests.learners.batches import (
     with_extras,
 )
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 G, ROWS, KEY = 0.9, 6, jax.random.key(0)
 VALID = np.arange(ROWS) != 4
 CASES = {

@@ -26,8 +26,6 @@ from tests.learners.batches import (
 )
 from tests.learners.spies import Spy
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 K, F, N_STEP, ROWS, SCALE = 4, 3, 3, 6, 2.0
 LAYOUT, KEY = Layout(vector=2, continuous=1), jax.random.key(0)
 DISCRETE = SkillsConfig(count=K, hidden=(8,), learning_rate=1e-2)

@@ -21,8 +21,6 @@ from tests.learners.batches import (
 )
 from tests.learners.spies import OwnNoise, Spy
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 K, ROWS, LAYOUT, KEY = 3, 6, Layout(vector=2, continuous=1), jax.random.key(0)
 MODEL = DIAYN(2, SkillsConfig(count=K, hidden=(8,)))
 
@@ -153,11 +151,18 @@ def test_an_auto_target_survives_updates_with_no_recent_row():
 
 def test_an_adaptive_scale_grows_with_return_to_spare_and_shrinks_without():
     config = SMERLConfig(target=100, scale_learning_rate=0.05, min_scale=0.1, max_scale=4)
-    returns = np.repeat([100, 50], 400)[:, None] * np.ones(ROWS)
+    # The gate opens at 90, and the middle of the margin is 95.
+    returns = np.repeat([100, 90.5], 400)[:, None] * np.ones(ROWS)
     scale = run_gate(config, finished(returns))["smerl_scale"]
     assert scale[[399, -1]] == pytest.approx([4, 0.1], rel=1e-4)
     assert scale.min() >= 0.1 - 1e-6
     assert scale.max() <= 4 + 1e-5
+
+
+def test_an_adaptive_scale_waits_behind_a_shut_gate():
+    config = SMERLConfig(target=100, scale_learning_rate=0.05)
+    scale = run_gate(config, finished(np.full((200, ROWS), 50.0)))["smerl_scale"]
+    assert scale[-1] == scale[0] > config.min_scale
 
 
 def test_among_continuous_skills_the_task_alone_has_a_flag_of_its_own():

@@ -25,8 +25,6 @@ from tests.learners.batches import (
 )
 from tests.learners.spies import OwnNoise, Spy
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 ROWS, K, KEY = 6, 3, jax.random.key(0)
 SKILLS = SkillSpace(K)
 

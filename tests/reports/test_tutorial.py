@@ -7,7 +7,7 @@ import numpy as np
 TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 
 
-def test_the_tutorial_ends_with_rovers_that_pass_the_rocks(tmp_path, monkeypatch):
+def test_the_tutorial_ends_with_rovers_that_pass_the_rocks(tmp_path, monkeypatch, optimised):
     environment, *blocks = re.findall(r"```python\n(.*?)```", TUTORIAL.read_text("utf-8"), re.S)
     (tmp_path / "rovers.py").write_text(environment)
     monkeypatch.chdir(tmp_path)

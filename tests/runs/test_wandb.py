@@ -41,6 +41,7 @@ def values(items):
     return {item.key or item.nested_key[0]: json.loads(item.value_json) for item in items}
 
 
+@pytest.mark.extra
 def test_every_line_reaches_one_run_across_a_resume(tmp_path):
     wandb, run = needs("wandb"), tmp_path / "run"
     mava_ext.train(config=write_sweep(tmp_path, ""), out=run, progress=False, wandb=LOGGED)

@@ -84,8 +84,7 @@ def test_an_unusable_choice_is_reported_and_can_be_replaced(run, caplog, change)
 
 def test_a_choice_from_an_older_checkpoint_warns(run, caplog):
     mava_ext.load(run).adapt(budget=3)
-    (first,) = (run / "checkpoints").iterdir()
-    first.rename(first.with_name("step_0000000005"))
+    mava_ext.resume(run, 5, progress=False)
     assert mava_ext.load(run).adapted and "chosen at step 0" in caplog.text
 
 

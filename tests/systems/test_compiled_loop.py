@@ -21,10 +21,7 @@ from mava_ext.systems.system import System
 from mava_ext.systems.trainer import Trainer, initial_state
 from mava_ext.systems.training import train_with
 from tests.extras import needs
-from tests.learners.conftest import quick_compiles  # noqa: F401
 from tests.systems.cues import CUES, LIMIT, TINY, assert_close, follows_cues, lines, saved_rows
-
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 STEPS = 803  # ends within a round, and within a step of the four environments
 LOGGED = {"log_every": 8, "checkpoint": {"every": 300, "keep": 9, "replay": True}}
@@ -226,6 +223,7 @@ def test_what_cannot_run_is_refused_before_a_folder_is_made(tmp_path, monkeypatc
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.extra
 def test_a_team_trained_on_jaxmarl_plays_on_mpe2(tmp_path):
     needs("jaxmarl")
     faster = {"num_envs": 32, "train_every": 32, "updates_per_step": 0.0625, "share_weights": True}

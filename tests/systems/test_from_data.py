@@ -19,6 +19,8 @@ from mava_ext.systems.trainer import Trainer, sample
 from tests.datasets.reading import read
 from tests.learners.batches import assert_same, differs, row
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 QUICK = {"progress": False, "network.hidden": 32, "batch_size": 64, "evaluation.episodes": 0}
 
 

@@ -6,6 +6,8 @@ import pytest
 
 import mava_ext
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 RING, SPOT = "benchmarks.plane:Ring", "benchmarks.plane:Spot"
 
 

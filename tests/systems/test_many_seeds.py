@@ -7,13 +7,10 @@ from mava_ext.cli import main
 from mava_ext.errors import UsageError
 from mava_ext.runs.folder import RunFolder
 from mava_ext.systems import memory
-from tests.learners.conftest import quick_compiles  # noqa: F401
 from tests.systems.cues import CUES, TINY, assert_close, follows_cues, lines, saved_rows
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 # With no warm-up, the step at which learning starts depends on when a seed's episodes end.
-SETTINGS = TINY | {"warmup_steps": 0, "replay.min_size": 43, "checkpoint.replay": True}
+SETTINGS = TINY | {"warmup_steps": 0, "replay.min_size": 45, "checkpoint.replay": True}
 SEEDS = [3, 1, 2, 8]
 
 

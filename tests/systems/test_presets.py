@@ -209,6 +209,7 @@ def test_images_reach_the_encoder_unless_the_variant_is_blind(variant, shapes):
 
 
 @pytest.mark.parametrize("env", ["Ant-v5", "Humanoid-v5"])
+@pytest.mark.extra
 def test_the_skill_variant_builds_and_never_falls(env):
     needs("mujoco")
     _, _, source = read_request(None, {"env": env, "variant": "skills"})
@@ -225,6 +226,7 @@ def test_the_skill_variant_builds_and_never_falls(env):
 
 
 @pytest.mark.parametrize("env", sorted({*DOMAINS, "FetchReach-v4"} - {"HalfCheetah-v4"}))
+@pytest.mark.extra
 def test_each_domain_assembles_on_the_real_environment(env):
     needs("gymnasium_robotics")
     if env.startswith(("Hand", "Fetch")) and needs("mujoco").mj_version() >= 3_012_000:

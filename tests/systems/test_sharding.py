@@ -15,15 +15,13 @@ from mava_ext.adders.replay import Replay
 from mava_ext.errors import UsageError
 from mava_ext.learners.networks import mlp_network
 from mava_ext.systems.trainer import Trainer, learn_from_replay
-from tests.learners.conftest import quick_compiles  # noqa: F401
 from tests.systems.cues import CUES, TINY, assert_close, follows_cues
-
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 
 def test_two_devices_give_one_devices_result(tmp_path):
     """JAX counts its devices once, so the checks run in a process of their own."""
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    devices = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count=2"
+    flags = {"XLA_FLAGS": devices.strip(), "JAX_PLATFORMS": "cpu"}
     result = subprocess.run(
         [sys.executable, "-m", "tests.systems.two_devices", tmp_path],
         env=os.environ | flags,

@@ -3,7 +3,6 @@
 import sys
 from pathlib import Path
 
-import jax
 import pytest
 
 import mava_ext
@@ -13,7 +12,6 @@ from tests.systems.cues import CUES, TINY, assert_close, lines
 
 
 def main(folder):
-    jax.config.update("jax_disable_most_optimizations", True)
     held = {}
 
     def keep(owner, method):
