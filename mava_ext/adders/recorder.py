@@ -40,7 +40,7 @@ class Recorder:
             buffer[envs, self._held] = leaf
         self._held += active
 
-        for env in np.flatnonzero(step.outcome.over):
+        for env in np.flatnonzero(step.outcome.over).tolist():
             self._release(env, keep=0)
         self.flush(at_least=_CHUNK)
 
@@ -48,7 +48,7 @@ class Recorder:
         """Makes the rows of running episodes that need no later step."""
         if not self._windows.whole_episodes:
             keep = self._windows.lookahead
-            for env in np.flatnonzero(self._held >= keep + at_least):
+            for env in np.flatnonzero(self._held >= keep + at_least).tolist():
                 self._release(env, keep)
 
     def take(self) -> TeamBatch | None:

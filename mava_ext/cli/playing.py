@@ -33,7 +33,7 @@ def skills(args: argparse.Namespace) -> Any:
         value = parse_value(given[0])
         if not isinstance(value, str) or value in ("all", "adapted"):
             return value
-    by_agent = {}
+    by_agent: dict[str, Any] = {}
     for text in given:
         if not text or _PAIR.sub("", text):
             raise UsageError(

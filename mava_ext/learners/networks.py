@@ -1,7 +1,7 @@
 """The Haiku networks. Module names are part of the checkpoint format."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import haiku as hk
 import jax
@@ -97,7 +97,7 @@ class Network:
     """A Haiku function that knows its own example inputs."""
 
     def __init__(self, function: Callable, *examples: object) -> None:
-        self._transformed = hk.without_apply_rng(hk.transform(function))
+        self._transformed: Any = hk.without_apply_rng(hk.transform(function))
         self._examples = examples
 
     def init(self, key: Array) -> hk.Params:

@@ -31,7 +31,7 @@ _DAMPING = 0.5
 class SMERLConfig(Settings):
     """The gate of `diayn-smerl`, `dads-smerl` and `metra-smerl`."""
 
-    target: Number | str = pydantic.Field("auto", union_mode="left_to_right")
+    target: Number | str = pydantic.Field(default="auto", union_mode="left_to_right")
     """The return to stay near: a number, the folder of a run that learned the task, or `auto`."""
     margin: NonNegative | Literal["auto"] = "auto"
     """How far below the target an episode still earns skill reward. `auto` is a tenth of it."""

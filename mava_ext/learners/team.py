@@ -123,18 +123,9 @@ class TeamLearner:
         skills = [own.extras.get("skill", jnp.zeros((*own.rewards.shape, 0))) for own in groups]
         after = [own.next_observations for own in groups]
         next_actions = self.act(policy, key, after, skills, "explore")
-        now, then = (
-            self._contexts(*moment, skills)
-            for moment in (
-                (
-                    batch.state,
-                    present,
-                    [g.observations for g in groups],
-                    [g.actions for g in groups],
-                ),
-                (batch.next_state, staying, after, next_actions),
-            )
-        )
+        before, actions = [own.observations for own in groups], [own.actions for own in groups]
+        now = self._contexts(batch.state, present, before, actions, skills)
+        then = self._contexts(batch.next_state, staying, after, next_actions, skills)
         return [
             own._replace(
                 extras=own.extras | {"context": now[g]},

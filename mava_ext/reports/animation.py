@@ -52,7 +52,7 @@ def write_gif(
     team = run if isinstance(run, Team) else load(run)
     source = team._environment(env, env_args)
     panels = _panels(team, team._fixed_skills(skills, source))
-    cameras, episodes = [], []
+    cameras, episodes = list[Camera](), list[Episode]()
     with Player(team._system, source, 1, seed, render=not paths) as player:
         for _, vectors in panels:
             filming = not paths and all(camera.works for camera in cameras)
@@ -62,7 +62,7 @@ def write_gif(
     longest = max(camera.moments for camera in cameras)
     moments = np.unique(np.linspace(0, longest - 1, _MOST_FRAMES).round().astype(int)).tolist()
     if all(camera.works for camera in cameras):
-        films = [camera.picture for camera in cameras]
+        films: Sequence[Callable[[int], Image.Image]] = [camera.picture for camera in cameras]
     else:
         if not paths:
             log.info("%s gives no pictures, so feature paths are drawn.", source.name)

@@ -73,7 +73,8 @@ def paths(plane: Plane, colours: Sequence[str]) -> Markup:
     axes = _axes(*plane.axes)
     thinned = [np.concatenate([p[:: len(p) // _MOST_POINTS + 1], p[-1:]]) for p in plane.paths]
     axes.add_collection(LineCollection(thinned, colors=colours, linewidths=1.1, alpha=0.75))
-    axes.scatter(*np.transpose([path[-1] for path in thinned]), s=12, c=colours, lw=0, zorder=3)
+    x, y = np.transpose([path[-1] for path in thinned])
+    axes.scatter(x, y, s=12, c=colours, lw=0, zorder=3)
     if plane.same_units:
         axes.set_aspect("equal", adjustable="datalim")
     axes.locator_params(nbins=5)

@@ -65,7 +65,7 @@ def flatten(paths: Sequence[np.ndarray], names: Sequence[str]) -> Plane:
 
 def feature_names(system: System, group: int) -> list[str]:
     """The names of the first two features, such as `position[0]`."""
-    codec, names = system.codec.groups[group].observations, {}
+    codec, names = system.codec.groups[group].observations, dict[int, str]()
     for leaf in codec.leaves[: len(codec.leaves) - len(codec.image_shapes)]:
         if leaf.name:
             own = codec.indices([leaf.name], "skills.features")

@@ -27,7 +27,7 @@ def choose_skills(
 ) -> dict[str, Any]:
     """The best skills found in `budget` episodes, and every episode that was played."""
     seats, plans = _seats(system), system.learner.plans
-    tried = []
+    tried: list[dict[str, Any]] = []
 
     def by_agent(skills: list[np.ndarray]) -> dict[str, Any]:
         chosen = {

@@ -66,6 +66,7 @@ class _OneSeed:
         self._trainer = trainer = run.trainer
         self.rounds = rounds = Rounds(run.system, run.source.build())
         trainer.spread()
+        assert trainer.replay is not None
         self.blank = rounds.blank_tally(trainer.state, trainer.replay, trainer.demonstrations)
         self._world = jax.jit(rounds.start, donate_argnums=1)(world_key(run), trainer.replay)
         trainer.replay = self._world.replay

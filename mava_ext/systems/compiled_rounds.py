@@ -120,8 +120,10 @@ class Rounds:
                 learn = functools.partial(self._learn_if, ready, now.world.replay, shown)
                 state, tally = jax.lax.fori_loop(0, learning, learn, (state, tally))
             tick = functools.partial(self._tick, plan, begun, self._policy(state))
-            collected = jax.lax.fori_loop(0, self.ticks, tick, (now.world, tally, now.steps))
-            return begun + round_steps, Progress(state, *collected, now.rounds.at[learning].add(1))
+            before = (now.world, tally, now.steps)
+            world, tally, steps = jax.lax.fori_loop(0, self.ticks, tick, before)
+            rounds = now.rounds.at[learning].add(1)
+            return begun + round_steps, Progress(state, world, tally, steps, rounds)
 
         now = Progress(state, world, tally, np.int32(0), np.zeros(2, np.int32))
         _, now = jax.lax.while_loop(lambda carry: goes_on(carry[1]), one_round, (np.int32(0), now))

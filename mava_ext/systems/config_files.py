@@ -62,8 +62,8 @@ def read_toml(path: str | Path) -> dict[str, Any]:
     try:
         text = data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path} is not UTF-8 text (line {line}). Save it as UTF-8.") from error
+        row = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path} is not UTF-8 text (line {row}). Save it as UTF-8.") from error
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
         return _replace(tomli.loads(text), _NONE, None)

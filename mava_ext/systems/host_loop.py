@@ -6,6 +6,7 @@ import numpy as np
 
 from mava_ext.adders.recorder import Recorder
 from mava_ext.envs.workers import open_batch
+from mava_ext.learners.group import Mode
 from mava_ext.systems import memory
 from mava_ext.systems.actor import Actor
 from mava_ext.systems.run import Run
@@ -14,6 +15,7 @@ from mava_ext.systems.trainer import round_size
 
 
 def run(run: Run) -> None:
+    assert run.source is not None
     system, trainer, monitor, config = run.system, run.trainer, run.monitor, run.system.config
     ticks, updates = round_size(system, config.num_envs)
     recorder = Recorder(system.windows, config.num_envs, memory.host_bytes())
@@ -34,7 +36,7 @@ def run(run: Run) -> None:
                     active = np.arange(config.num_envs) < config.steps - steps
                     if not active.any() or monitor.interrupted:
                         break
-                    mode = "random" if steps < config.warmup_steps else "explore"
+                    mode: Mode = "random" if steps < config.warmup_steps else "explore"
                     step = actor.step(policy, mode, active)
                     recorder.add(step, active)
                     monitor.add_outcome(step.outcome)

@@ -82,7 +82,7 @@ def _train_together(
         starts = [
             stack.enter_context(training.begin(*own)) for own in zip(requests, paths, strict=True)
         ]
-        interrupts, runs = stack.enter_context(Interrupts()), []
+        interrupts, runs = stack.enter_context(Interrupts()), list[Run]()
         for folder, trainer, counters, source, player in starts:
             monitor = Monitor(trainer, folder, counters, player, interrupts, progress and not runs)
             runs.append(Run(trainer.system, source, trainer, stack.enter_context(monitor)))
@@ -105,6 +105,7 @@ class _ManySeeds:
         for trainer in trainers:
             trainer.spread()
         own = first.trainer
+        assert own.replay is not None
         self.blank = rounds.blank_tally(own.state, own.replay, own.demonstrations)
 
         stack = jax.jit(lambda trees: jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees))

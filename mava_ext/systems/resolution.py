@@ -121,8 +121,8 @@ def _explain(model: type[Settings], error: pydantic.ValidationError, prefix: str
             )
         else:
             wrong.setdefault((name, repr(problem["input"])), []).append(wanted)
-    for (name, value), wanted in wrong.items():
-        lines.append(f"{prefix}{name} {', or '.join(dict.fromkeys(wanted))}; it is {value}.")
+    for (name, value), options in wrong.items():
+        lines.append(f"{prefix}{name} {', or '.join(dict.fromkeys(options))}; it is {value}.")
     return "\n".join(lines)
 
 

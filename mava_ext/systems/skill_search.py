@@ -78,7 +78,7 @@ def spread_skills(space: SkillSpace, count: int, rng: np.random.Generator) -> li
     pool = _within(
         space, rng.uniform(-1, 1, shape) if space.kind == "cube" else rng.normal(size=shape)
     )
-    chosen, gaps = [], np.full(len(pool), np.inf)
+    chosen, gaps = list[np.ndarray](), np.full(len(pool), np.inf)
     while len(chosen) < count and gaps.max() > 0:
         chosen.append(pool[gaps.argmax()])
         gaps = np.minimum(gaps, np.linalg.norm(pool - chosen[-1], axis=1))

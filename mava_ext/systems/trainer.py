@@ -46,7 +46,7 @@ def sample(
         batch = _with_demonstrations(system, batch, demonstrations, demonstration_key)
     if not system.needs_recent:
         return batch, None
-    newest = config.replay.recent
+    newest: Any = config.replay.recent
     for group in batch.groups:
         if "episode_length" in group.extras:
             newest = jnp.maximum(newest, RECENT_EPISODES * group.extras["episode_length"].max())

@@ -32,7 +32,7 @@ class Publisher:
         """Version 0 is that of a node which has nothing yet."""
         newer = {i: leaf for i, leaf in enumerate(self._leaves) if self._changed_in[i] > version}
         # As a nest of positions, since JAX's own structures do not pickle everywhere.
-        positions = self._structure.unflatten(range(len(self._leaves)))
+        positions = jax.tree.unflatten(self._structure, range(len(self._leaves)))
         return PolicyUpdate(self._version, positions, newer)
 
 
