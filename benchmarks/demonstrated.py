@@ -44,7 +44,7 @@ class FourGoals(gymnasium.Env):
 
 
 class Obstacle(gymnasium.Env):
-    """A point must get from (0, -1) to (0, 1). Touching the disc between them ends the episode."""
+    """A point must get from (0, -1) to (0, 1), touching neither the disc between nor a wall."""
 
     observation_space, action_space = _box(2), _box(2, 1)
 
@@ -55,7 +55,7 @@ class Obstacle(gymnasium.Env):
 
     def step(self, action):
         self.position, self.t = self.position + 0.15 * action, self.t + 1
-        crashed = bool(np.linalg.norm(self.position) < 0.35)
+        crashed = bool(np.linalg.norm(self.position) < 0.35 or np.abs(self.position).max() > 1.5)
         arrived = bool(np.linalg.norm(self.position - [0, 1]) < 0.2)
         reward = float(arrived) - crashed
         return np.float32(self.position), reward, arrived or crashed, self.t == 40, {}

@@ -1,5 +1,6 @@
 """Compiling is most of the suite's time, so tests compile without optimising, and share a cache."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -26,6 +27,12 @@ def pytest_configure():
     from mava_ext.systems.compilation import use_compilation_cache
 
     use_compilation_cache()
+
+
+def pytest_collection_finish():
+    # Haiku 0.0.13 leaves a stand-in there that raises when Hypothesis looks at each module's file.
+    if importlib.util.find_spec("flax") is None:
+        sys.modules.pop("haiku.experimental.flax", None)
 
 
 @pytest.fixture(scope="module")

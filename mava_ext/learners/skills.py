@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import pydantic
 
-from mava_ext._settings import ONE_OR_MORE, Positive, Settings, Several, Sizes, Whole
+from mava_ext._settings import ONE_OR_MORE, NonNegative, Positive, Settings, Several, Sizes, Whole
 from mava_ext.learners.base import Key, Learner, LearnerFactory, Metrics, Params, masked_mean
+from mava_ext.learners.distributions import normal_noise
 from mava_ext.learners.smerl import SMERL, Finished
 from mava_ext.specs.arrays import Action, Array, Layout, Observation, Transition
 
@@ -33,6 +34,9 @@ class SkillsConfig(Settings):
     """Adam's step size for the skill model."""
     reward_scale: Positive = 1.0
     """Multiplies the skill reward."""
+    blur: NonNegative = 0.0
+    """The deviation of noise on the features that the skill model sees, in their own units.
+    Skills must then differ by more than this to be told apart."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,8 +108,10 @@ class Skilled(Learner):
         model: SkillReward,
         reward_scale: float = 1.0,
         gate: SMERL | None = None,
+        blur: float = 0.0,
     ) -> None:
-        self.layout, self.model, self.gate, self._reward_scale = layout, model, gate, reward_scale
+        self.layout, self.model, self.gate = layout, model, gate
+        self._reward_scale, self._blur = reward_scale, blur
         # Among continuous skills, zero would look like its neighbours without a flag of its own.
         self._flags_task = bool(gate and gate.task_share) and model.space.kind != "discrete"
         added = model.space.size + self._flags_task
@@ -128,6 +134,12 @@ class Skilled(Learner):
         inner_key, reward_key = jax.random.split(key)
         extras = batch.extras
         skill, weights, recent = extras["skill"], extras["weights"], extras.get("recent", extras)
+        if self._blur:
+            reward_key, blur_key = jax.random.split(reward_key)
+            noise = self._blur * normal_noise(blur_key, extras["features"].shape)
+            extras, recent = (
+                own | {"features": own["features"] + noise} for own in (extras, recent)
+            )
 
         steps = SkillSteps.first_of(recent if self.model.fits_recent else extras)
         model, metrics = self.model.update(state.model, steps)

@@ -49,9 +49,9 @@ def learner_factory(
         discount=config.discount,
     )
     if model:
-        scale = config.skills.reward_scale
+        scale, blur = config.skills.reward_scale, config.skills.blur
         make = functools.partial(
-            Skilled, make_inner=make, model=model, reward_scale=scale, gate=gate
+            Skilled, make_inner=make, model=model, reward_scale=scale, gate=gate, blur=blur
         )
     if config.normalize_observations:
         make = functools.partial(Normalised, make_inner=make)

@@ -51,7 +51,7 @@ def test_rows_with_large_errors_are_drawn_more_often(tmp_path, monkeypatch):
     monkeypatch.setattr(RowSampler, "update_priorities", spy_on_update)
     # A critic that never moves stays wrong about the rows that pay, and right about the others.
     frozen = {"learning_rate": 1e-12, "munchausen": 0, "epsilon": 1}
-    train(tmp_path, replay={"priority_exponent": 1}, discount=0, dqn=frozen, steps=1500)
+    train(tmp_path, replay={"priority_exponent": 3}, discount=0, dqn=frozen, steps=1500)
     uniform = np.mean(list(errors.values()))
     assert np.mean([error for error, _ in drawn[len(drawn) // 2 :] if error]) > 1.2 * uniform
 

@@ -210,6 +210,26 @@ def test_diayn_pays_0_at_chance_and_at_most_log_k(cases):
     assert max(first_step_rewards(100)) == pytest.approx(math.log(K))
 
 
+def test_blur_is_the_deviation_of_the_features_that_are_paid_and_learned_from():
+    class Echo(DIAYN):
+        def reward(self, state, key, features, skill):
+            return features[:, 1:, 0]
+
+    rows = 2000
+    learner = Skilled(LAYOUT, lambda layout: Spy(layout, rows), Echo(F, DISCRETE), blur=0.3)
+    batch = with_extras(
+        random_batch(LAYOUT, rows),
+        valid=np.ones(rows, bool),
+        skill=np.eye(K, dtype=np.float32)[np.arange(rows) % K],
+        features=np.full((rows, 2, F), 5, np.float32),
+        weights=np.ones((rows, 1), np.float32),
+    )
+    new, _ = jax.jit(learner.update)(jax.jit(learner.init)(KEY), KEY, batch)
+    paid = np.asarray(new.inner.rewards)
+    assert (paid.mean(), paid.std()) == pytest.approx((5, 0.3), abs=0.02)
+    assert np.sqrt(new.model.features.variance) == pytest.approx(0.3, abs=0.02)
+
+
 def test_a_missing_descriptor_is_an_error_and_not_zeros():
     codec = ObservationCodec({"position": specs.Array((2,), np.float32)}, ObservationConfig(), "a")
     with pytest.raises(UsageError, match=r"skills\.features names 'velocity'"):
