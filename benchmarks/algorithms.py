@@ -69,7 +69,7 @@ def mixture(task: str, steps: int, seed: int) -> dict[str, Figure]:
 
 def obstacle(seed: int) -> dict[str, Figure]:
     env, dataset, _ = data(seed, "obstacle-left", "obstacle-right")
-    many = trained("obstacle", seed, env, "aquadem", 5_000, dataset=dataset)
+    many = trained("obstacle", seed, env, "aquadem", 10_000, dataset=dataset)
     # The candidates are fixed before the first step, so a short run shows them.
     one = trained(
         "obstacle-one", seed, env, "aquadem", 100, dataset=dataset, aquadem={"candidates": 1}

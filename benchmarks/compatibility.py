@@ -136,7 +136,7 @@ def main() -> None:
     parser.add_argument("--fresh", action="store_true", help="ignore kept results")
     args = parser.parse_args()
     # Each program runs only a few times, so optimising it would be nearly all of the cost.
-    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
     results = {}
     for env in environments():

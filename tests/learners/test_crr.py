@@ -45,7 +45,9 @@ class Case:
         self.batch.actions.continuous[:2, :1] = [[-1], [1]]
         self.noise = normal(np.random.default_rng(1), 4, ROWS, layout.continuous)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(jax.random, "normal", lambda key, shape: self.noise[: shape[0]])
+            patch.setattr(
+                "mava_ext.learners.crr.normal_noise", lambda _, shape: self.noise[: shape[0]]
+            )
             self.update = jax.jit(crr.update).lower(self.state, KEY, self.batch).compile()
         self.new, self.metrics = self.update(self.state, KEY, self.batch)
 

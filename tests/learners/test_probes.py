@@ -22,6 +22,8 @@ from mava_ext.specs.arrays import TeamStep
 from mava_ext.specs.codec import TeamCodec
 from tests.learners.batches import random_batch, row, scrambled_state
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 G, STEPS = 0.9, 200
 TERMINATES, TRUNCATED, DELAYED, CHOOSES = range(4)
 LIFE = {TERMINATES: 1, TRUNCATED: 5, DELAYED: 3, CHOOSES: 1}
