@@ -92,3 +92,8 @@ def test_crr_needs_neither_the_launcher_nor_ports():
     config = Config(algo="crr", launcher="launchpad", actors=4)
     settings.check(config, {"launcher", "actors"}, None, allow_open_ports=False)
     assert settings.launcher(config) == "none" and not settings.has_actors(config)
+
+
+def test_a_group_frozen_from_a_crr_run_leaves_the_launcher_in_charge():
+    config = Config(launcher="ray", groups={"old": {"algo": "crr", "frozen": "runs/offline"}})
+    assert settings.launcher(config) == "ray" and settings.has_actors(config)

@@ -50,7 +50,8 @@ def has_evaluator(config: Config) -> bool:
 
 
 def _offline(config: Config) -> bool:
-    return any(own.algo == "crr" for own in (config, *map(config.for_group, config.groups)))
+    groups = (config, *map(config.for_group, config.groups))
+    return any(own.algo == "crr" and own.learns for own in groups)
 
 
 def check(config: Config, given: Collection[str], env: Any, allow_open_ports: bool) -> None:
