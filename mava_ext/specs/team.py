@@ -13,7 +13,7 @@ from dm_env import specs
 
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.ids import AgentId, distinct_keys, id_from_json, id_text, id_to_json
-from mava_ext.specs.trees import describe, tree_from_json, tree_to_json
+from mava_ext.specs.trees import describe, leaves, tree_from_json, tree_to_json
 
 
 class AgentSpec(NamedTuple):
@@ -91,8 +91,20 @@ class TeamSpec:
     def get_agent_type_specs(self) -> dict[str, AgentSpec]:
         return {name: self.agents[agents[0]] for name, agents in self.groups.items()}
 
-    def differences(self, other: "TeamSpec", with_state: bool = False) -> list[str]:
-        """How the agents of `other` differ from these, one sentence each. Empty if they fit."""
+    def differences(
+        self, other: "TeamSpec", with_state: bool = False, in_order: bool = False
+    ) -> list[str]:
+        """How the agents of `other` differ from these, one sentence each. Empty if they fit.
+
+        With `in_order`, the order of a Dict's keys counts, as it does for a trained network.
+        """
+
+        def differ(old: Any, new: Any) -> bool:
+            if old is None or new is None:
+                return old is not new
+            reordered = [x.path for x in leaves(old)] != [x.path for x in leaves(new)]
+            return tree_to_json(old) != tree_to_json(new) or (in_order and reordered)
+
         mine, theirs = self._by_key, other._by_key
         found = [f"agent {key!r} is missing" for key in mine if key not in theirs]
         found += [f"agent {key!r} is new" for key in theirs if key not in mine]
@@ -100,11 +112,11 @@ class TeamSpec:
             for field in ("observations", "actions"):
                 old = getattr(self.agents[mine[key]], field)
                 new = getattr(other.agents[theirs[key]], field)
-                if tree_to_json(old) != tree_to_json(new):
+                if differ(old, new):
                     found.append(f"{key!r} has {field} {describe(new)}, not {describe(old)}")
         if self.turn_based != other.turn_based:
             found.append(f"the game is {'' if other.turn_based else 'not '}turn-based")
-        if with_state and self.to_json()["state"] != other.to_json()["state"]:
+        if with_state and differ(self.state, other.state):
             old, new = ("absent" if s is None else describe(s) for s in (self.state, other.state))
             found.append(f"the global state is {new}, not {old}")
         return found

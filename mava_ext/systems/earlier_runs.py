@@ -39,7 +39,7 @@ def _frozen_group(earlier: Team, spec: TeamSpec, name: str) -> tuple[dict[str, A
         raise UsageError(f"{problem}. {error}") from None
     then = TeamSpec({earlier.spec.keys[agent]: earlier.spec.agents[agent] for agent in agents})
     now = TeamSpec({spec.keys[agent]: spec.agents[agent] for agent in spec.groups[name]})
-    if differences := then.differences(now):
+    if differences := then.differences(now, in_order=True):
         raise UsageError(f"{problem}: {'; '.join(differences)}.")
 
     groups, places = zip(*(earlier._system.codec.places[agent] for agent in agents), strict=True)

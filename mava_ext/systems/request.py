@@ -20,7 +20,8 @@ class Request(NamedTuple):
 
 def read_request(file: str | os.PathLike | None, flags: Mapping[str, Any]) -> Request:
     """Flags beat the file, which beats the presets. `flags["env"]` may be a Python object."""
-    written = {} if file is None else nest(read_toml(Path(file)))
+    file = None if file is None else Path(file).expanduser()
+    written = {} if file is None else nest(read_toml(file))
     if "sweep" in written:
         raise UsageError(f"{file} describes a sweep. Run it with: mava-ext sweep {file}")
     return make_request(file, written, flags)
@@ -48,10 +49,14 @@ def make_request(
         at = 0 if env == asked.env else 1
         layers[at] = Layer(layers[at].label, {**layers[at].settings, **name})
     config, origins = resolve(layers)
-    if config.dataset:
-        paths = tuple(str(Path(p).resolve()) if Path(p).exists() else p for p in config.dataset)
-        config = config.model_copy(update={"dataset": paths})
+    config = with_absolute_datasets(config)
     return Request(config, origins, None if env is None else EnvSource(env, config.env_args))
+
+
+def with_absolute_datasets(config: Config) -> Config:
+    """So that the run resumes from any folder. What is not a path may be a Minari id."""
+    paths = tuple(str(Path(p).resolve()) if Path(p).exists() else p for p in config.dataset)
+    return config.model_copy(update={"dataset": paths})
 
 
 def _beside(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:

@@ -85,7 +85,7 @@ class System:
     def check_fits(self, spec: TeamSpec, problem: str, with_state: bool = False) -> None:
         """Refuses another spec unless this team can play in it; `with_state`, also learn in it."""
         central = any(plan.central_critic for plan in self.learner.plans)
-        differences = self.spec.differences(spec, with_state=with_state and central)
+        differences = self.spec.differences(spec, with_state and central, in_order=True)
         if not differences and list(spec.keys.values()) != list(self.spec.keys.values()):
             differences = ["its agents come in another order"]
         if differences:

@@ -263,15 +263,18 @@ def _skill_vector(space: SkillSpace | None, skill: Any, agent: AgentId) -> np.nd
     raise UsageError(f"The skill of agent {agent!r} should be {wanted}; it is {skill!r}.")
 
 
-def saved_system(folder: RunFolder) -> System:
+def saved_config(folder: RunFolder) -> Config:
     settings = read_toml(folder.config_path)
     try:
-        config = validate(Config, settings)
+        return validate(Config, settings)
     except UsageError as error:
         raise UsageError(
             f"{folder.config_path} was edited, or comes from a newer mava-ext. {error}"
         ) from None
-    return System(config, folder.read_spec())
+
+
+def saved_system(folder: RunFolder) -> System:
+    return System(saved_config(folder), folder.read_spec())
 
 
 def saved_state(system: System, checkpoint: Checkpoint) -> TrainState:

@@ -21,7 +21,7 @@ from mava_ext.runs.wandb_log import import_wandb
 from mava_ext.specs.team import TeamSpec
 from mava_ext.systems import compiled_loop, demonstrations, memory, offline_loop
 from mava_ext.systems.config import Config
-from mava_ext.systems.config_files import read_toml, to_toml
+from mava_ext.systems.config_files import to_toml
 from mava_ext.systems.diagnosis import forewarn
 from mava_ext.systems.distributed import settings as placement
 from mava_ext.systems.distributed.ray_cluster import connected
@@ -29,12 +29,12 @@ from mava_ext.systems.earlier_runs import with_frozen_groups, with_measured_targ
 from mava_ext.systems.episodes import Player
 from mava_ext.systems.interrupts import Interrupts
 from mava_ext.systems.monitor import Monitor, Watcher
-from mava_ext.systems.request import Request, read_request
-from mava_ext.systems.resolution import changed, flatten, nest, validate
+from mava_ext.systems.request import Request, read_request, with_absolute_datasets
+from mava_ext.systems.resolution import changed, flatten, nest
 from mava_ext.systems.run import Run
 from mava_ext.systems.seeds import derive_seeds
 from mava_ext.systems.system import System
-from mava_ext.systems.team import Team, saved_state, saved_system
+from mava_ext.systems.team import Team, saved_config, saved_state, saved_system
 from mava_ext.systems.trainer import Trainer
 
 log = logging.getLogger("mava_ext")
@@ -117,7 +117,10 @@ def resume_with(
 ) -> Team:
     changes = dict(settings)
     env = changes.pop("env", None)
-    saved = validate(Config, read_toml(RunFolder.open(run).config_path))
+    folder = RunFolder.open(run)
+    saved = saved_config(folder)
+    if not (saved.env or saved.dataset):
+        raise UsageError(f"{folder.config_path} is damaged: it names no env and no dataset.")
     given, changes = dict(flatten(nest(changes))), placement.on_resume(saved, changes)
     config = _resumed_config(saved, changes)
     placement.check(config, given, env, allow_open_ports)
@@ -235,7 +238,7 @@ def _resumed_config(saved: Config, changes: Mapping[str, Any]) -> Config:
                 f"A resumed run cannot change {name}. "
                 f"It can change any learning rate, and: {', '.join(_MAY_CHANGE_ON_RESUME)}."
             )
-    return config
+    return with_absolute_datasets(config)
 
 
 def _train(

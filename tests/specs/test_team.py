@@ -98,6 +98,15 @@ def test_differences_are_spelt_out():
     ]
 
 
+def test_mavas_getters_give_copies_in_the_environments_order():
+    extra = specs.Array((3,), np.float32)
+    spec = TeamSpec({"b_0": agent(5), "a_0": agent()}, extras={"s_t": extra})
+    spec.get_agent_specs().clear()
+    spec.get_extra_specs().clear()
+    assert list(spec.get_agent_specs().items()) == [("b_0", agent(5)), ("a_0", agent())]
+    assert (spec.get_agent_types(), spec.get_extra_specs()) == (["b", "a"], {"s_t": extra})
+
+
 def test_a_spec_reads_as_one_line():
     assert describe(space_to_spec(toys.SPACES["box"](), "")) == "float32[2] in [(0 -5), (1 5)]"
     assert describe(space_to_spec(toys.SPACES["nested"](), "")) == (

@@ -98,3 +98,9 @@ def test_paths_are_found_beside_the_config(tmp_path):
     file.write_text(CLEAN.replace("-22.5", '"earlier"') + '[groups.agent]\nfrozen = "earlier"')
     config = read_request(file, {}).config
     assert config.smerl.target == config.for_group("agent").frozen == str(tmp_path / "earlier")
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "run.toml").write_text(CLEAN)
+    assert read_request("~/run.toml", {}).config.steps == 100_000

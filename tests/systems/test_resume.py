@@ -9,16 +9,22 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
+from dm_env import specs
 
 import mava_ext
 from mava_ext import UsageError
 from mava_ext.cli import main
 from mava_ext.runs.checkpoints import Checkpoint
 from mava_ext.runs.metrics import read_metrics
+from mava_ext.specs import AgentSpec, TeamSpec
+from mava_ext.systems import earlier_runs, training
+from mava_ext.systems.config import Config
+from mava_ext.systems.system import System
 from tests.systems import tiny_runs as tiny
 
 ENDLESS = 10**7
@@ -182,8 +188,9 @@ def test_a_newer_format_is_refused_rather_than_passed_over(run, name, capsys):
 @pytest.mark.parametrize("text", ["", '{"agents": [', "[1]"])
 def test_a_damaged_description_is_named(run, name, text):
     (run / name).write_text(text)
-    with pytest.raises(UsageError, match=name):
-        mava_ext.load(run)
+    for use in (mava_ext.load, mava_ext.resume):
+        with pytest.raises(UsageError, match=name):
+            use(run)
 
 
 @pytest.mark.parametrize(
@@ -200,6 +207,27 @@ def test_a_change_that_does_not_fit_is_reported_and_touches_nothing(run, change,
     with pytest.raises(UsageError, match=message):
         mava_ext.resume(run, 200, **change)
     assert before == {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+
+
+def test_a_policy_is_never_given_its_inputs_in_another_order(tmp_path):
+    one = specs.Array((1,), np.float32)
+    then, now = (
+        TeamSpec({"a": AgentSpec(dict.fromkeys(keys, one), specs.DiscreteArray(2))})
+        for keys in ("xy", "yx")
+    )
+    system, message = System(Config(), then), r"observations \{y: .*, not \{x: "
+    with pytest.raises(UsageError, match=message):
+        system.check_fits(now, "It has changed")
+    with pytest.raises(UsageError, match=message):
+        earlier_runs._frozen_group(SimpleNamespace(spec=then, path=tmp_path), now, "a")
+    assert not then.differences(now), "datasets are read by key, so they fit in any order"
+
+
+def test_a_dataset_given_on_resume_is_found_again_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "moved").mkdir()
+    config = training._resumed_config(Config(algo="crr"), {"dataset": ["moved", "minari/id-v0"]})
+    assert config.dataset == (str(tmp_path / "moved"), "minari/id-v0")
 
 
 def test_a_resumed_run_keeps_the_newest_rows_in_a_smaller_replay(run):
