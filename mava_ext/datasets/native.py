@@ -11,11 +11,14 @@ import numpy as np
 
 from mava_ext.datasets.records import CHUNK_BYTES, Dataset, RecordLayout
 from mava_ext.errors import UsageError
+from mava_ext.runs.storage import writing
 from mava_ext.specs.team import TeamSpec
 
 FORMAT = 1
 DESCRIPTION = "dataset.json"
 RECORDS = "records.bin"
+
+_ADVICE = "The episodes written so far are whole: make room, then put the rest in another folder."
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +27,7 @@ class DatasetWriter:
     """Every episode is in the file once `add` returns, however the process ends afterwards."""
 
     def __init__(self, path: str | os.PathLike, spec: TeamSpec, about: Mapping[str, Any]) -> None:
-        self.path, self.layout, self.episodes = Path(path), RecordLayout(spec), 0
+        self.path, self.layout, self.episodes = Path(path).expanduser(), RecordLayout(spec), 0
         if self.path.exists() and (self.path.is_file() or any(self.path.iterdir())):
             raise UsageError(
                 f"{self.path} already exists, and a dataset is never overwritten. Choose another "
@@ -41,24 +44,27 @@ class DatasetWriter:
             self._file = (self.path / RECORDS).open("xb")
         except OSError as error:
             raise UsageError(f"Cannot write a dataset to {self.path}: {error.strerror}.") from error
-        self._describe()
+        with writing(self.path, _ADVICE):
+            self._describe()
 
     def add(self, episode: bytes) -> None:
-        self._file.write(episode)
-        self._file.flush()
+        with writing(self.path, _ADVICE):
+            self._file.write(episode)
+            self._file.flush()
         self.episodes += 1
 
     def __enter__(self) -> "DatasetWriter":
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        with self._file:
-            os.fsync(self._file.fileno())
-            size = self._file.tell()
-        if failure is None:
-            self._describe(episodes=self.episodes, bytes=size)
-        elif not size:
-            self.discard()
+        with writing(self.path, _ADVICE):
+            with self._file:
+                os.fsync(self._file.fileno())
+                size = self._file.tell()
+            if failure is None:
+                self._describe(episodes=self.episodes, bytes=size)
+            elif not size:
+                self.discard()
 
     def discard(self) -> None:
         """Leaves the folder empty, so that the same command can be tried again."""

@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 
+from mava_ext._memory import free_bytes
 from mava_ext.adders.recorder import played_rows
 from mava_ext.adders.windows import Windows
 from mava_ext.datasets.arrays import name_episodes
@@ -36,7 +36,7 @@ def load_rows(
     if not paths:
         raise UsageError("There is no dataset. Give one with --dataset PATH.")
     datasets = [open_dataset(path, codec.spec) for path in paths]
-    room, pieces = psutil.virtual_memory().available / 2, []
+    room, pieces = free_bytes() / 2, []
     for dataset in datasets:
         for rows in _Reader(dataset, codec, windows, least_rewards or {}).rows():
             leaves, structure = jax.tree.flatten(rows)
@@ -87,9 +87,9 @@ class _Reader:
         (size,) = dataset.layout.dtype[STATE].shape
         if codec.state and size != codec.state_size:
             raise UsageError(
-                f"Central critics read the environment's global state of {codec.state_size} "
-                f"values, but {dataset.name} holds {size or 'none'}. Set central_critic=false, or "
-                "train without --env, and critics read what the dataset has."
+                f"Central critics read a global state of {codec.state_size} values, but "
+                f"{dataset.name} holds {size or 'none'}. Set central_critic=false, or train "
+                "without --env: critics then read what the first dataset has."
             )
 
     def rows(self) -> Iterator[TeamBatch]:

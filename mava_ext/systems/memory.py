@@ -1,26 +1,19 @@
 """Refuses, before training starts, a replay or an episode that would not fit."""
 
-from pathlib import Path
-
 import jax
-import psutil
 
+from mava_ext._memory import free_bytes
 from mava_ext.adders.staging import staging_length
 from mava_ext.errors import UsageError
 from mava_ext.systems.system import System
 
 # The rest is for batches and environments.
 _USABLE = 0.7
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def host_bytes() -> float:
     """The memory that a run may take."""
-    limits = [psutil.virtual_memory().available]
-    for path in map(Path, _CONTAINER_LIMITS):
-        if path.exists() and (text := path.read_text().strip()).isdigit():
-            limits.append(int(text))
-    return _USABLE * min(limits)
+    return _USABLE * free_bytes()
 
 
 def _device_bytes() -> float:

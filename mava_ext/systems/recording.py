@@ -54,7 +54,8 @@ def record(
         raise UsageError(f"episodes should be a whole number, 1 or more; it is {episodes!r}.")
     if not 0 <= noise < math.inf:
         raise UsageError(f"noise should be 0 or more; it is {noise}.")
-    validate(Config, {"seed": seed})
+    # The description is JSON, which takes no NumPy number.
+    noise, seed = float(noise), validate(Config, {"seed": seed}).seed
     system, policy, source = _performers(run, env, env_args, settings or {})
     if noise > 1 and not any(group.layout.continuous for group in system.codec.groups):
         raise UsageError(f"For discrete actions noise is a chance, from 0 to 1; it is {noise}.")

@@ -8,10 +8,12 @@ import pytest
 from dm_env import specs
 
 import mava_ext
-from mava_ext.datasets import native, read_spec, records, rows
-from mava_ext.errors import UsageError
+from mava_ext import _memory
+from mava_ext.datasets import native, read_spec, records
+from mava_ext.errors import TrainingError, UsageError
 from mava_ext.specs.team import AgentSpec, TeamSpec
 from tests.datasets.reading import COUNTER, counting, moves, read
+from tests.disks import files_no_larger_than
 from tests.learners.batches import assert_same
 from tests.toys import Counter, Dying, Masked, OddSpaces, Random, Turns
 
@@ -235,9 +237,28 @@ def test_other_paths_are_refused_with_a_hint(save, tmp_path):
         read_spec([tmp_path])
 
 
-def test_data_too_large_for_memory_is_refused(save, monkeypatch):
-    scarce = rows.psutil.virtual_memory()._replace(available=1000)
-    monkeypatch.setattr(rows.psutil, "virtual_memory", lambda: scarce)
+def test_a_tilde_is_the_home_folder_for_writing_as_for_reading(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    assert mava_ext.save_dataset("~/data", [counting([1])], Counter) == tmp_path / "data"
+    assert moves(read("~/data")) == [(0, 1, 1, 1)]
+
+
+def test_a_full_disk_is_reported_and_keeps_the_finished_episodes(save, tmp_path):
+    message = "Cannot write to .*data: File too large. The episodes written so far are whole"
+    with pytest.raises(TrainingError, match=message), files_no_larger_than(10**6):
+        save([counting([1, 2]), counting(np.ones(10**5))])
+    assert len(moves(read(tmp_path / "data"))) == 2
+
+
+@pytest.mark.parametrize("scarce_in", ["machine", "container"])
+def test_data_too_large_for_memory_is_refused(save, monkeypatch, tmp_path, scarce_in):
+    if scarce_in == "machine":
+        scarce = _memory.psutil.virtual_memory()._replace(available=1000)
+        monkeypatch.setattr(_memory.psutil, "virtual_memory", lambda: scarce)
+    else:
+        (tmp_path / "memory.max").write_text("1000\n")
+        monkeypatch.setattr(_memory, "_CONTAINER_LIMITS", [tmp_path / "memory.max"])
     with pytest.raises(UsageError, match="does not fit in memory"):
         read(save([counting(np.ones(100))]))
 

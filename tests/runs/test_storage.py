@@ -2,18 +2,21 @@
 
 import contextlib
 import json
-import resource
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+import mava_ext
 from mava_ext import TrainingError, UsageError, make_spec
 from mava_ext.runs.checkpoints import Checkpoints, Counters
 from mava_ext.runs.folder import RunFolder, fresh_path
 from mava_ext.runs.metrics import MetricsLog, read_metrics
+from mava_ext.runs.versions import versions
 from tests import toys
+from tests.disks import files_no_larger_than
 
 
 def numbered(step, size=4):
@@ -26,16 +29,6 @@ def checkpoints(tmp_path):
     for step in (1, 2, 3):
         checkpoints.save(Counters(step), numbered(step), keep=2)
     return checkpoints
-
-
-@contextlib.contextmanager
-def files_no_larger_than(size):
-    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, hard))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
 
 
 def test_only_the_newest_stay(checkpoints):
@@ -124,6 +117,16 @@ def test_a_run_that_failed_to_start_can_be_started_again(tmp_path):
     assert json.loads((tmp_path / "run.json").read_text())["versions"]["jax"]
     with pytest.raises(UsageError, match="already holds a run"):
         fresh_path(tmp_path, "any")
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_the_versions_hold_the_revision_of_the_checkout(tmp_path, monkeypatch):
+    git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    for words in (["init"], ["commit", "--allow-empty", "--no-gpg-sign", "-m", "Start"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    head = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    monkeypatch.setattr(mava_ext, "__file__", str(tmp_path / "mava_ext" / "__init__.py"))
+    assert versions()["git_revision"] == head
 
 
 def test_somebody_elses_folder_is_never_used(tmp_path):

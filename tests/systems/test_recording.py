@@ -67,7 +67,7 @@ def test_a_recording_gives_the_rows_that_live_training_would(name, tmp_path, mon
 def test_the_seed_decides_the_episodes_and_each_differs(tmp_path):
     first, again, other = (
         moves(read(record(tmp_path / name, toys.Random, episodes=13, seed=seed)))
-        for name, seed in (("first", 1), ("again", 1), ("other", 2))
+        for name, seed in (("first", 1), ("again", 1), ("other", np.int64(2)))
     )
     assert first == again != other
     assert len(set(first)) == len(first)
