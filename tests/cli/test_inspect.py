@@ -48,6 +48,14 @@ def test_a_skill_learners_signature_carries_each_steps_features(capsys):
     assert {"skill", "episode_return"} <= set(extras)
 
 
+def test_aquadem_shows_the_index_of_a_candidate_as_the_action(capsys):
+    arguments = "--algo", "aquadem", "--set", "aquadem.candidates=7"
+    (agent,) = inspect(capsys, "Pendulum-v1", *arguments)["agents"]
+    assert agent["action"]["count"] == 7
+    stored = agent["signature"]["fields"]["actions"]
+    assert (stored["shape"], stored["dtype"]) == ([], "int32")
+
+
 def test_the_table_shows_groups_and_sizes(capsys):
     assert main(["inspect", "mpe/simple_tag"]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]

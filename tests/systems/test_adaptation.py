@@ -103,3 +103,8 @@ def test_mistakes_are_named(run, tmp_path):
         mava_ext.load(run).adapt(budget=0)
     with pytest.raises(UsageError, match="does not fit this team"):
         mava_ext.load(run).adapt(env_args={"names": "abc"})
+
+
+def test_a_gymnasium_team_takes_a_bare_observation_and_skill(tmp_path):
+    team = mava_ext.load(make_run(tmp_path / "run", "MountainCar-v0"))
+    assert [team.act(np.zeros(2), skills=skill) for skill in (2, 0, 1)] == [2, 0, 1]

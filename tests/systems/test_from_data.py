@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from benchmarks import demonstrated as tasks
 from benchmarks.demonstrated import COURIERS, OBSTACLE
 from mava_ext.cli import main
 from mava_ext.errors import UsageError
+from mava_ext.runs.metrics import read_metrics
 from mava_ext.systems import demonstrations
 from mava_ext.systems.request import read_request
 from mava_ext.systems.system import System
@@ -46,6 +48,14 @@ def test_crr_finds_the_expert_in_a_mixture_with_no_environment(offline):
     assert mava_ext.load(offline.path).evaluate(10, COURIERS)["return"] > -5
     last = json.loads((offline.path / "metrics.jsonl").read_text().splitlines()[-1])
     assert last["updates"] == 3000
+
+
+def test_crr_evaluates_as_it_goes_once_it_has_an_environment(offline, tmp_path):
+    run, every = shutil.copytree(offline.path, tmp_path / "run"), offline.config.train_every
+    evaluation = {"every": every, "episodes": 1}
+    mava_ext.resume(run, 3000 + 2 * every, COURIERS, progress=False, evaluation=evaluation)
+    evaluated = [line["step"] for line in read_metrics(run) if "eval_return" in line]
+    assert evaluated == [3000 + every, 3000 + 2 * every]
 
 
 def test_a_run_is_recorded_greedily_unless_there_is_noise(offline, tmp_path):
