@@ -79,7 +79,7 @@ def trial(env: str) -> dict[str, Any]:
         team = mava_ext.load(run)
         assert np.isfinite(team.evaluate(1)["return"])
     for g, group in enumerate(team.spec.groups):
-        name = f"learners/{g}/actor/params/policy_1/b"
+        (name,) = fnmatch.filter(first, f"learners/{g}/*actor/params/policy_1/b")
         assert (first[name] != last[name]).any(axis=-1).all(), f"an agent of {group} did not learn"
 
     system = team._system

@@ -112,6 +112,11 @@ class FromMaMuJoCo(Recipe):
             try:
                 return make(self.scenario, self.partition, **args)
             except Exception as error:
+                if isinstance(error, IndexError) and self.scenario == "CoupledHalfCheetah":
+                    raise UsageError(
+                        f"MaMuJoCo cannot build {self.name!r}: it reads the tendon's Jacobian as "
+                        "a matrix, and the installed MuJoCo stores it flat."
+                    ) from error
                 # It raises a plain Exception for a partition that it does not know.
                 if type(error) not in (Exception, NotImplementedError):
                     raise

@@ -230,3 +230,10 @@ def test_a_turn_based_game_trains_and_plays_legal_moves_only(tmp_path):
     assert 5 <= moves <= 9
     with pytest.raises(UsageError, match=r"central_critic .* turn-based"):
         tiny.train(tmp_path / "central", Referee, central_critic=True)
+
+
+def test_an_environment_in_mavas_style_trains(tmp_path):
+    run = tiny.train(tmp_path, toys.MavaStyle, steps=32).path
+    assert any("policy" in name for name in tiny.differing(tiny.arrays(run, 0), tiny.arrays(run)))
+    # The second agent leaves halfway through each episode.
+    assert tiny.arrays(run, name="replay")["groups/0/extras/valid"].sum(axis=0).tolist() == [32, 16]

@@ -32,7 +32,9 @@ class _Placer:
         self._homes.pop(name, None)
         load = collections.Counter(self._homes.values())
         cores = {n["NodeID"]: n["Resources"].get("CPU", 0) for n in ray.nodes() if n["Alive"]}
-        home = self._homes[name] = max(cores, key=lambda node: cores[node] / (load[node] + 1))
+        # On a tie, rows need not cross the network.
+        rank = {n: (cores[n] / (load[n] + 1), n == self._homes["learner"]) for n in cores}
+        home = self._homes[name] = max(rank, key=rank.__getitem__)
         near = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(home, soft=True)
         path = [str(Path(folder).resolve()) for folder in sys.path]
         host = self._hosts.options(scheduling_strategy=near).remote(True, path)
