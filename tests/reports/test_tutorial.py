@@ -3,10 +3,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 
 
+@pytest.mark.slow
 def test_the_tutorial_ends_with_rovers_that_pass_the_rocks(tmp_path, monkeypatch, optimised):
     environment, *blocks = re.findall(r"```python\n(.*?)```", TUTORIAL.read_text("utf-8"), re.S)
     (tmp_path / "rovers.py").write_text(environment)

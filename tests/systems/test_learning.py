@@ -36,15 +36,18 @@ def test_sac_swings_the_pendulum_up_as_a_team_of_one(train):
     assert total / 10 > -400  # Random: -1,200.
 
 
+@pytest.mark.slow
 def test_discrete_sac_balances_the_pole(train):
     assert train("CartPole-v1", "sac", 8_000).evaluate(10)["return"] > 120  # Random: 22.
 
 
+@pytest.mark.slow
 def test_a_team_with_a_central_critic_spreads_out(train):
     team = train("mpe/simple_spread", "sac", 16_000, central_critic=True)
     assert team.evaluate(60)["return"] > -23  # Random: -27.
 
 
+@pytest.mark.slow
 def test_agents_with_different_specs_learn_together(train):
     team = train("mpe/simple_speaker_listener", "sac", 12_000)
     assert team.evaluate(60)["return"] > -25  # Random: -40.
@@ -56,7 +59,9 @@ def test_diayn_finds_skills_and_ignores_the_task(train):
     assert returns.mean() < 16
 
 
-@pytest.mark.parametrize("algo", ["diayn-smerl", "dads-smerl"])
+@pytest.mark.parametrize(
+    "algo", ["diayn-smerl", pytest.param("dads-smerl", marks=pytest.mark.slow)]
+)
 def test_smerl_finds_skills_inside_the_margin(train, algo):
     team = train(RING, algo, 16_000, skills={"count": 4}, smerl={"target": 18, "margin": 2})
     returns, accuracy = skills(team)
@@ -64,6 +69,7 @@ def test_smerl_finds_skills_inside_the_margin(train, algo):
     assert accuracy > 0.75
 
 
+@pytest.mark.slow
 def test_an_unreachable_target_leaves_every_skill_on_the_task(train, caplog):
     returns, _ = skills(
         train(SPOT, "diayn-smerl", 6_000, skills={"count": 4}, smerl={"target": 99})

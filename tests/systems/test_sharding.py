@@ -18,6 +18,7 @@ from mava_ext.systems.trainer import Trainer, learn_from_replay
 from tests.systems.cues import CUES, TINY, assert_close, follows_cues
 
 
+@pytest.mark.slow
 def test_two_devices_give_one_devices_result(tmp_path):
     """JAX counts its devices once, so the checks run in a process of their own."""
     devices = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count=2"
