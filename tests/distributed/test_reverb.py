@@ -35,25 +35,39 @@ def test_it_learns_and_resumes_with_its_replay(tmp_path):
 
 @private_network("reverb")
 def test_rows_with_large_errors_are_drawn_more_often(tmp_path, monkeypatch):
-    drawn, errors = [], {}
+    batches, errors, first_scored = [], {}, {}
     poll, update = RowSampler.poll, RowSampler.update_priorities
 
     def spy_on_poll(self, timeout):
         if sample := poll(self, timeout):
-            drawn.extend((errors.get(key), key) for key in sample.keys)
+            batches.append(sample.keys.tolist())
         return sample
 
     def spy_on_update(self, keys, priorities):
-        errors.update(zip(keys.ravel(), priorities.ravel(), strict=True))
+        for key, priority in zip(keys.ravel().tolist(), priorities.ravel(), strict=True):
+            errors[key] = priority
+            first_scored.setdefault(key, len(batches))
         update(self, keys, priorities)
 
     monkeypatch.setattr(RowSampler, "poll", spy_on_poll)
     monkeypatch.setattr(RowSampler, "update_priorities", spy_on_update)
     # A critic that never moves stays wrong about the rows that pay, and right about the others.
     frozen = {"learning_rate": 1e-12, "munchausen": 0, "epsilon": 1}
-    train(tmp_path, replay={"priority_exponent": 3}, discount=0, dqn=frozen, steps=1500)
-    uniform = np.mean(list(errors.values()))
-    assert np.mean([error for error, _ in drawn[len(drawn) // 2 :] if error]) > 1.2 * uniform
+    replay = {"priority_exponent": 3, "size": 1500}
+    train(tmp_path, replay=replay, discount=0, dqn=frozen, steps=1500)
+
+    # The sampler reads about five batches ahead, so a new priority takes that long to show.
+    drawn = [
+        errors[key]
+        for number, keys in enumerate(batches)
+        for key in keys
+        if first_scored.get(key, number) < number - 10
+    ]
+    known = np.array(list(errors.values()))
+    expected = np.average(known, weights=known**3)
+    assert len(drawn) > 1000
+    assert expected > 1.4 * known.mean()
+    assert np.mean(drawn) == pytest.approx(expected, rel=0.1)
 
 
 @private_network("reverb")
