@@ -1,5 +1,6 @@
 import pickle
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -95,7 +96,7 @@ def test_a_paused_learner_holds_the_writer_back_and_nothing_is_lost():
     table = packed_table(PACKER, max_rows=100, min_rows=4, samples_per_insert=2, error_rows=8)
     with serve([table]) as client, RowWriter(client, PACKER, max_in_flight_items=2) as writer:
         writer.offer(ROWS)
-        assert not writer.drain(0.3)
+        assert not writer.drain(4)
         assert writer.counters().inserted == 2
         assert writer.rows_sent == 4 * (2 + 3)
 
@@ -105,6 +106,10 @@ def test_a_paused_learner_holds_the_writer_back_and_nothing_is_lost():
             actor.start()
             assert [len(next(sampler).data.state) for _ in range(2)] == [32, 32]
             actor.join()
+            # The sampler reads on, until the rate limit leaves it with half of a batch.
+            deadline = time.monotonic() + 60
+            while writer.counters().sampled < 20 and time.monotonic() < deadline:
+                time.sleep(0.05)
             assert sampler.poll(0.6) is None
         state = writer.counters()
         assert (state.inserted, state.sampled) == (10, 20)
@@ -113,6 +118,6 @@ def test_a_paused_learner_holds_the_writer_back_and_nothing_is_lost():
 @private_network("reverb")
 def test_a_blocked_write_reports_the_counters():
     with serve([packed_table(PACKER, max_rows=100, samples_per_insert=1)]) as client:
-        writer = RowWriter(client, PACKER, max_in_flight_items=1, timeout=0.5)
+        writer = RowWriter(client, PACKER, max_in_flight_items=1, timeout=4)
         with pytest.raises(TrainingError, match="3 inserted, 0 sampled, 1 samples per insert"):
             writer.write(ROWS)

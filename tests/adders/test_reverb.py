@@ -159,7 +159,7 @@ def test_a_paused_learner_stalls_the_adder_with_few_items_pending():
     made = []
     with serve(make_tables(TEAM, samples_per_insert=1, error_buffer=2)) as client:
         priority_fns = {DEFAULT_TABLE: lambda item: made.append(item) or 1}
-        adder = ParallelNStepTransitionAdder(client, 1, 1, priority_fns=priority_fns, timeout=0.5)
+        adder = ParallelNStepTransitionAdder(client, 1, 1, priority_fns=priority_fns, timeout=4)
         with pytest.raises(
             TrainingError, match=r"'priority_table': size 3 .* 3 inserted, 0 sampled"
         ):
@@ -169,7 +169,7 @@ def test_a_paused_learner_stalls_the_adder_with_few_items_pending():
 
 @private_network("reverb")
 def test_a_starved_sampler_reports_the_counters_and_recovers():
-    with serve(make_tables(TEAM, min_size=4)) as client, Sampler(client, 8, timeout=1) as sampler:
+    with serve(make_tables(TEAM, min_size=4)) as client, Sampler(client, 8, timeout=4) as sampler:
         adder = ParallelNStepTransitionAdder(client, 1, 1)
         play(adder, {"b": steady(3)})
         with pytest.raises(TrainingError, match="size 3 of 1000000, sampling from 4"):

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+import uuid
 from pathlib import Path
 
 from tests import toys
@@ -32,7 +33,10 @@ class Telltale(toys.Scripted):
                 name: os.environ.get(name) for name in ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES")
             }
             note |= {"pid": os.getpid(), "seed": self.seeds[0]}
-            (self.folder / f"{os.getpid()}-{id(self)}.json").write_text(json.dumps(note))
+            # In two moves, so that an actor that is killed leaves no half of a note.
+            partial = self.folder / f"{uuid.uuid4().hex}.partial"
+            partial.write_text(json.dumps(note))
+            partial.rename(partial.with_suffix(".json"))
         if (self.folder / "raise").exists():
             raise ZeroDivisionError("the simulator broke")
         if (self.folder / "exit").exists():

@@ -126,6 +126,15 @@ def node_pids(on_start=lambda name, pids: None):
         logger.setLevel(level)
 
 
+def existing(pids):
+    """The processes with these ids, apart from those that have gone."""
+    found = []
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found.append(psutil.Process(pid))
+    return found
+
+
 def survivors(processes, seconds=30):
     """Those that are still running after a while."""
 

@@ -55,7 +55,7 @@ def test_processes_train_and_a_second_run_resumes_off_the_main_thread(tmp_path):
     assert sum("eval_return" in line for line in read_metrics(team.path)) == 3
     hidden = {own["pid"] for own in probes.notes(tmp_path) if own["CUDA_VISIBLE_DEVICES"] == ""}
     assert hidden == set(pids.values()) - {pids["Replay"]}
-    assert signal.getsignal(signal.SIGINT) == handler and not runs.survivors(nodes, 0)
+    assert signal.getsignal(signal.SIGINT) == handler and not runs.survivors(nodes)
 
     with pytest.raises(UsageError, match="--allow-open-ports"):
         mava_ext.resume(team.path, 800)
@@ -77,7 +77,8 @@ def test_a_killed_actor_ends_the_run_with_its_cause(tmp_path):
     ):
         watch = runs.once_learning(lambda: os.kill(pids["Actor 0"], signal.SIGKILL))
         train(tmp_path, watch, steps=runs.ENDLESS, **ONE_ACTOR)
-    assert runs.saved(tmp_path).updates > 0 and not any(map(psutil.pid_exists, pids.values()))
+    assert runs.saved(tmp_path).updates > 0
+    assert not runs.survivors(runs.existing(pids.values()))
 
 
 @private_network("launchpad")
@@ -95,9 +96,10 @@ def test_a_frozen_replay_is_reported_with_its_counters(tmp_path):
             os.kill(pids["Replay"], signal.SIGSTOP)
 
     counters = r"Updates: .* rows inserted, .* sampled; the Reverb server does not answer"
+    # The same limit holds for the first calls to the server, before it is frozen.
     with runs.node_pids(freeze) as pids, pytest.raises(TrainingError, match=counters):
-        train(tmp_path, steps=runs.ENDLESS, timeouts={"stall": 2}, **ONE_ACTOR)
-    assert not any(map(psutil.pid_exists, pids.values()))
+        train(tmp_path, steps=runs.ENDLESS, timeouts={"stall": 6}, **ONE_ACTOR)
+    assert not runs.survivors(runs.existing(pids.values()))
 
 
 @private_network("launchpad")

@@ -42,7 +42,7 @@ def test_runs_share_a_ray_that_the_caller_started(tmp_path):
         (folder / "hang").touch()
         with pytest.raises(TrainingError, match=r"Actor 0 has not answered.*0 rows inserted"):
             runs.train(folder, launcher="ray", actors=1, timeouts={"stall": 1})
-        stuck = [psutil.Process(pid) for pid in [pids["Actor 0"]] if psutil.pid_exists(pid)]
+        stuck = runs.existing([pids["Actor 0"]])
         assert ray.is_initialized() and not runs.survivors(stuck)
 
 
