@@ -32,6 +32,7 @@ def open_minari(path: Path, like: TeamSpec | None) -> Dataset:
     if all(name in metadata for name in names):
         spaces = [serialization.deserialize_space(metadata[name]) for name in names]
         own = AgentSpec(*(space_to_spec(space, f"A space of {path}") for space in spaces))
+        own = own._replace(actions=_as_recorded(own.actions, metadata["action_space"]))
     elif like is not None:
         own = next(iter(like.agents.values()))
         spaces = [_outline(own.observations), _outline(own.actions)]
@@ -61,6 +62,14 @@ def open_minari(path: Path, like: TeamSpec | None) -> Dataset:
     return Dataset(
         str(path), layout, lambda: layout.in_chunks(convert(str(path), layout, episodes()))
     )
+
+
+def _as_recorded(spec: Any, stated: Any) -> Any:
+    """Minari sorts a Dict's keys as it reads them, but a flat mask is in the order recorded."""
+    parts = (json.loads(stated) if isinstance(stated, str) else stated).get("subspaces")
+    if isinstance(spec, dict):
+        return {key: _as_recorded(spec[key], part) for key, part in parts.items()}
+    return tuple(map(_as_recorded, spec, parts)) if isinstance(spec, tuple) else spec
 
 
 def _outline(spec: Any) -> Any:

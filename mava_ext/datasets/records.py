@@ -5,7 +5,7 @@ what it has earned since it last acted, and what it does next. Nobody acts in an
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,8 +42,22 @@ class Columns(NamedTuple):
     @property
     def mask_size(self) -> int:
         """The options of every discrete choice, end to end."""
-        bounds = [leaf.bounds() for leaf in self.action.values() if leaf.spec.dtype.kind != "f"]
-        return sum(int((high.astype(np.int64) - low + 1).sum()) for low, high in bounds)
+        return sum(map(_option_count, self.action.values()))
+
+    def mask_positions(self, wanted: Sequence[Leaf]) -> np.ndarray:
+        """Where the mask keeps the options of `wanted`: the action's leaves, in any order."""
+        spans, end = {}, 0
+        for leaf in self.action.values():
+            start, end = end, end + _option_count(leaf)
+            spans[leaf.path] = range(start, end)
+        return np.array([place for leaf in wanted for place in spans[leaf.path]], np.intp)
+
+
+def _option_count(leaf: Leaf) -> int:
+    if leaf.spec.dtype.kind == "f":
+        return 0
+    low, high = leaf.bounds()
+    return int((high.astype(np.int64) - low + 1).sum())
 
 
 class RecordLayout:

@@ -31,14 +31,20 @@ def load_rows(
     codec: TeamCodec,
     windows: Windows,
     least_rewards: Mapping[str, float] | None = None,
+    skill_sizes: Sequence[int] = (),
 ) -> TeamBatch:
-    """One row for each step of every dataset. `least_rewards` are floors on a step's, by group."""
+    """One row for each step of every dataset.
+
+    `least_rewards` are floors on the reward for each of an agent's moves, by group. Datasets hold
+    no skills, so each group gets the zero skill of its width in `skill_sizes`.
+    """
     if not paths:
         raise UsageError("There is no dataset. Give one with --dataset PATH.")
     datasets = [open_dataset(path, codec.spec) for path in paths]
+    skill_sizes = skill_sizes or [0] * len(codec.groups)
     room, pieces = free_bytes() / 2, []
     for dataset in datasets:
-        for rows in _Reader(dataset, codec, windows, least_rewards or {}).rows():
+        for rows in _Reader(dataset, codec, windows, least_rewards or {}, skill_sizes).rows():
             leaves, structure = jax.tree.flatten(rows)
             pieces.append(leaves)
             room -= sum(leaf.nbytes for leaf in leaves)
@@ -80,9 +86,10 @@ class _Reader:
         codec: TeamCodec,
         windows: Windows,
         least_rewards: Mapping[str, float],
+        skill_sizes: Sequence[int],
     ) -> None:
         self._dataset, self._codec, self._windows = dataset, codec, windows
-        self._least_rewards = least_rewards
+        self._least_rewards, self._skill_sizes = least_rewards, skill_sizes
         self._clipped, self._illegal = _Count(), _Count()
         (size,) = dataset.layout.dtype[STATE].shape
         if codec.state and size != codec.state_size:
@@ -124,7 +131,10 @@ class _Reader:
         cuts = np.flatnonzero(self._windows.turn_based & (np.diff(starts) > 1)) + 1
         for moments in np.split(starts, cuts) if len(starts) else ():
             before, taken = _at((frame, actions), moments)
-            skills = tuple(np.zeros((*view.acting.shape, 0), np.float32) for view in before.groups)
+            skills = tuple(
+                np.zeros((*view.acting.shape, size), np.float32)
+                for view, size in zip(before.groups, self._skill_sizes, strict=True)
+            )
             steps = TeamStep(before, taken, skills, _at(frame, moments + 1))
             rows = self._windows(steps, len(moments))
             for group in rows.groups:
@@ -134,9 +144,18 @@ class _Reader:
 
     def _encode(self, over: np.ndarray) -> tuple[Frame, tuple[Action, ...]]:
         views, actions = zip(*map(self._group, self._codec.groups), strict=True)
-        state = self._records[STATE][:, : self._codec.state_size].copy()
+        state = self._records[STATE][:, self._state_positions()]
         self._check_finite(state[:, None], "the global state", ["the team"])
         return Frame(views, state, over), actions
+
+    def _state_positions(self) -> np.ndarray:
+        """The state is stored flat, in the dataset's own order of a Dict's keys."""
+        stored, wanted = self._dataset.layout.state, self._codec.state
+        if stored and wanted:
+            theirs, ours = ([leaf.name for leaf in own.leaves] for own in (stored, wanted))
+            if theirs != ours and sorted(theirs) == sorted(ours):
+                return stored.indices(ours, "The global state")
+        return np.arange(self._codec.state_size)
 
     def _group(self, group: GroupCodec) -> tuple[View, Action]:
         members = [self._dataset.layout.agents[key] for key in group.keys]
@@ -159,7 +178,10 @@ class _Reader:
 
         acting, reward = field("acting"), field("reward")
         self._check_finite(reward, "the reward", owners)
-        observation = group.encode([*nest("observation", group.observations.leaves), field("mask")])
+        mask = np.stack(
+            [self._records[x.mask][:, x.mask_positions(group.actions.leaves)] for x in members], 1
+        )
+        observation = group.encode([*nest("observation", group.observations.leaves), mask])
         action = self._action(group, nest("action", group.actions.leaves), acting, observation.mask)
         # As in live experience, a head with nothing legal is opened up, for the softmax's sake.
         observation.mask[...] |= ~observation.mask.any(-1, keepdims=True) & group.layout.options

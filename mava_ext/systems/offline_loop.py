@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from mava_ext.adders.replay import Replay
 from mava_ext.datasets import load_rows
@@ -21,12 +20,9 @@ def prepare(trainer: Trainer) -> None:
 
 
 def dataset_rows(system: System, least_rewards: Mapping[str, float] | None = None) -> TeamBatch:
-    """The run's datasets as rows of its replay. They hold no skills, so each is the zero skill."""
-    rows = load_rows(system.config.dataset, system.codec, system.windows, least_rewards)
-    for group, plan in zip(rows.groups, system.learner.plans, strict=True):
-        if plan.skills:
-            group.extras["skill"] = np.zeros((*group.rewards.shape, plan.skill_size), np.float32)
-    return rows
+    """The run's datasets as rows of its replay."""
+    sizes = [plan.skill_size for plan in system.learner.plans]
+    return load_rows(system.config.dataset, system.codec, system.windows, least_rewards, sizes)
 
 
 def full_replay(rows: TeamBatch) -> Replay:

@@ -19,7 +19,7 @@ from mava_ext.specs.features import Features
 from mava_ext.specs.team import TeamSpec
 from mava_ext.systems.algorithms import learner_factory, skill_model
 from mava_ext.systems.compilation import use_compilation_cache
-from mava_ext.systems.config import Config
+from mava_ext.systems.config import AgentConfig, Config
 
 
 def grouped(spec: TeamSpec, config: Config) -> TeamSpec:
@@ -37,6 +37,15 @@ def grouped(spec: TeamSpec, config: Config) -> TeamSpec:
                 f"To make it, list its members in groups.{name}.agents."
             )
     return spec
+
+
+def learns_offline(config: Config, groups: Sequence[AgentConfig] = ()) -> bool:
+    """Whether a team learns from datasets alone.
+
+    Until its `groups` are known, one of them is taken to have the run's own settings.
+    """
+    groups = groups or (config, *map(config.for_group, config.groups))
+    return any(own.algo == "crr" and own.learns for own in groups)
 
 
 class System:
@@ -75,7 +84,7 @@ class System:
 
     @property
     def offline(self) -> bool:
-        return any(own.algo == "crr" and own.learns for own in self.groups)
+        return learns_offline(self.config, self.groups)
 
     @property
     def needs_recent(self) -> bool:

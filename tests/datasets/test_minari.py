@@ -86,6 +86,25 @@ def test_nests_pictures_and_masks_are_read(minari, tmp_path, change):
     assert found.next_observations.mask[:, 0, 0].tolist() == [[0, 1, 1]] * 2
 
 
+class Turret(Camera):
+    action_space = gymnasium.spaces.Dict(
+        [("turn", gymnasium.spaces.Discrete(3)), ("fire", gymnasium.spaces.Discrete(2))]
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset()[0], {"action_mask": np.int8([1, 1, 1, 1, 1])}
+
+    def step(self, action):
+        return self.reset()[0], 1.0, False, True, {"action_mask": np.int8([0, 0, 1, 1, 0])}
+
+
+@pytest.mark.parametrize("env", [Turret, None])
+def test_a_mask_follows_the_recorded_order_of_a_dict_action(minari, env):
+    collect(minari, Turret(), record_infos=True)
+    (found,) = read("toy/random-v0", spec=env and mava_ext.make_spec(env)).groups
+    assert found.next_observations.mask[:, 0, 0].tolist() == [[0, 0, 1, 0, 0, 0]] * 2
+
+
 def test_the_environment_that_it_names_is_never_built(minari, tmp_path):
     collect(minari, Counter())
     rewrite(tmp_path, without_spaces)

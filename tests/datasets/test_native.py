@@ -56,6 +56,17 @@ def test_the_reward_floor_applies_to_each_step_of_a_window(save):
     assert found.groups[0].rewards.ravel().tolist() == [2 + 2 + 0.5, 4 + 1, 2]
 
 
+@pytest.mark.parametrize("limit", [0, 4])
+def test_the_reward_floor_applies_once_to_each_of_a_players_own_moves(tmp_path, limit):
+    options = {"episodes": 1, "progress": False, "settings": {"episode_limit": limit}}
+    path = mava_ext.record(env=Turns, out=tmp_path / "data", **options)
+    floors = dict.fromkeys(read_spec([path]).groups, 8)
+    found = read(path, n_step=5, least_rewards=floors)
+    # The movers are x, y, z, x, z, and no move earns as much as the floor.
+    expected = [[8 + 4, 8], [8], [8] if limit else [8 + 4, 8]]
+    assert [[move[2] for move in moves(found, agent)] for agent in range(3)] == expected
+
+
 def test_agents_join_and_leave(save):
     lives = {"a": counting([1], terminations=[True]), "b": counting([2, 3], steps=[1, 2])}
     episode = {
@@ -95,6 +106,43 @@ def test_nested_values_come_as_lists_of_steps_or_as_nests_of_arrays(save):
     assert_same(*map(read, paths))
     moved = read(paths[0]).groups[0].actions.continuous[:, 0]
     np.testing.assert_allclose(moved, 2 * stacked[1]["move"][1] - 1, atol=1e-6)
+
+
+def test_masks_follow_their_keys_when_a_dict_action_is_in_another_order(save, caplog):
+    parts = {
+        "turn": specs.DiscreteArray(3),
+        "push": specs.BoundedArray((), np.float32, -1, 1),
+        "fire": specs.BoundedArray((2,), np.int8, 0, 1),
+    }
+    legal = {"turn": [0, 0, 1], "push": [], "fire": [1, 0, 1, 1]}
+    episode = counting([1], actions={"turn": [2], "push": [0.5], "fire": [[0, 1]]})
+
+    def team(*orders):
+        seen = specs.Array((1,), np.float32)
+        actions = [{key: parts[key] for key in order} for order in orders]
+        return TeamSpec({agent: AgentSpec(seen, own) for agent, own in enumerate(actions)})
+
+    def saved(name, *orders):
+        masks = [[[flag for key in order for flag in legal[key]]] * 2 for order in orders]
+        fields = {field: dict.fromkeys(range(2), value) for field, value in episode.items()}
+        return save([fields | {"action_masks": dict(enumerate(masks))}], team(*orders), name)
+
+    usual = list(parts)
+    found = read(saved("other", usual[::-1], ["push", "turn", "fire"]), spec=team(usual, usual))
+    assert "skipped" not in caplog.text
+    assert_same(found, read(saved("same", usual, usual)))
+
+
+def test_a_dict_state_in_another_order_is_read_by_key(save):
+    parts = {"place": specs.Array((2,), np.float32), "phase": specs.DiscreteArray(3)}
+    stored, wanted = (
+        TeamSpec(COUNTER.agents, state=dict(order), bare=True)
+        for order in (reversed(parts.items()), parts.items())
+    )
+    path = save([counting([1], state={"place": [[5, 6], [7, 8]], "phase": [0, 2]})], stored)
+    found = read(path, spec=wanted, with_state=True)
+    assert found.state.tolist() == [[5, 6, 1, 0, 0]]
+    assert found.next_state.tolist() == [[7, 8, 0, 0, 1]]
 
 
 def test_an_episode_that_lacks_its_last_observation_is_reported_and_never_joined(save, caplog):

@@ -12,6 +12,7 @@ from mava_ext.adders.reverb import check_open_ports
 from mava_ext.errors import UsageError
 from mava_ext.systems.config import Config, merge
 from mava_ext.systems.resolution import changed, flatten, nest
+from mava_ext.systems.system import learns_offline
 
 log = logging.getLogger("mava_ext")
 
@@ -23,13 +24,13 @@ _DEFAULT_ACTORS = 2
 
 def launcher(config: Config) -> str:
     """The launcher in effect. Learning from a dataset alone leaves it nothing to place."""
-    return "none" if _offline(config) else config.launcher
+    return "none" if learns_offline(config) else config.launcher
 
 
 def uses_reverb(config: Config) -> bool:
     backend = config.replay.backend
     wanted = backend == "reverb" or (backend == "auto" and config.launcher == "launchpad")
-    return wanted and not _offline(config)
+    return wanted and not learns_offline(config)
 
 
 def has_actors(config: Config) -> bool:
@@ -49,16 +50,11 @@ def has_evaluator(config: Config) -> bool:
     return config.launcher != "none" and evaluation.episodes > 0 and evaluation.every != 0
 
 
-def _offline(config: Config) -> bool:
-    groups = (config, *map(config.for_group, config.groups))
-    return any(own.algo == "crr" and own.learns for own in groups)
-
-
 def check(config: Config, given: Collection[str], env: Any, allow_open_ports: bool) -> None:
     """`given` names the settings that whoever starts the run has chosen."""
     if not isinstance(allow_open_ports, bool):
         raise UsageError(f"allow_open_ports should be True or False; it is {allow_open_ports!r}.")
-    if _offline(config):
+    if learns_offline(config):
         if config.launcher != "none":
             log.info("crr has no actors, so it runs in this process without %s.", config.launcher)
         return
@@ -108,7 +104,7 @@ def on_resume(saved: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
     implied["address"] = ""
     if saved.address and "address" not in given:
         log.warning("This run last used the Ray at %s. To join it: --address.", saved.address)
-    inherits = "launcher" not in given and not _offline(saved)
+    inherits = "launcher" not in given and not learns_offline(saved)
     if inherits and saved.launcher != "none" and not _installed(saved.launcher):
         log.warning("%s is not installed, so the run goes on in this process.", saved.launcher)
         implied["launcher"] = "none"
