@@ -14,7 +14,7 @@ from mava_ext.envs.sources import EnvSource
 
 NAVIGATION, SPREAD = "mava_ext/navigation", "mpe/simple_spread"
 OPEN_ARENA = {"goals": False}
-STEPS = {NAVIGATION: 150_000, SPREAD: 200_000}
+STEPS = {NAVIGATION: 300_000, SPREAD: 150_000}
 OPEN_STEPS = 60_000
 EPISODES = 100
 TEST_SEED = 1_000
@@ -58,9 +58,12 @@ def adaptation(seed):
 
 
 def auto_target(env, accuracy, seed, **env_args):
-    """The margin is SMERL's own default: a tenth of the target's size."""
-    sac, smerl = (task_run(seed, env, algo, **env_args) for algo in ("sac", "diayn-smerl"))
-    target = sac.evaluate(2 * EPISODES, seed=TEST_SEED)["return"]
+    """The margin is SMERL's own default: a tenth of the target's size.
+
+    SAC always learns from the unscaled rewards, which suit it, and is scored on the scaled ones.
+    """
+    sac, smerl = task_run(seed, env, "sac"), task_run(seed, env, "diayn-smerl", **env_args)
+    target = sac.evaluate(2 * EPISODES, env_args=env_args, seed=TEST_SEED)["return"]
     scores = smerl.evaluate(2 * EPISODES, skills="all", seed=TEST_SEED)
     return {
         "SAC return": Figure(target),
