@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mava_ext._random import quick_key
 from mava_ext.specs.arrays import Array
 
 
@@ -51,7 +52,7 @@ class Replay(NamedTuple):
     def sample(self, key: Array, count: int, newest: Array | int | None = None) -> Any:
         """Uniform rows, with replacement, from all or from the `newest` so many."""
         among = self.size if newest is None else jnp.minimum(self.size, newest)
-        ages = jax.random.randint(key, (count,), 0, jnp.maximum(among, 1))
+        ages = jax.random.randint(quick_key(key), (count,), 0, jnp.maximum(among, 1))
         places = (self.cursor - 1 - ages) % self.capacity
         return jax.tree.map(lambda ring: ring.at[places].get(mode="promise_in_bounds"), self.rows)
 

@@ -29,7 +29,10 @@ class DIAYN(SkillReward):
         return DIAYNState(Trainable.create(params), Moments.create(self._features))
 
     def reward(self, state: DIAYNState, key: Key, features: Array, skill: Array) -> Array:
-        log_q = self._log_q(state.discriminator.params, state, features[:, 1:])  # [B, n, K]
+        params = state.discriminator.params
+        # Taken apart, the first step is the loss's own forward pass, which then runs only once.
+        first = self._log_q(params, state, features[:, 1])
+        log_q = jnp.concatenate([first[:, None], self._log_q(params, state, features[:, 2:])], 1)
         return (log_q * skill[:, None]).sum(axis=-1) + jnp.log(self.space.size)
 
     def update(self, state: DIAYNState, steps: SkillSteps) -> tuple[DIAYNState, Metrics]:

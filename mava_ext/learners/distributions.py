@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from mava_ext._random import quick_key
 from mava_ext.specs.arrays import Array
 
 # Finite, so that 0 * illegal is 0 and an empty mask gives no NaN.
@@ -21,7 +22,9 @@ def tanh_log_jacobian(u: Array) -> Array:
 
 def normal_noise(key: Array, shape: tuple[int, ...]) -> Array:
     """Drawn flat, which takes half the time on a CPU when the last axis is short."""
-    return jax.random.normal(key, (math.prod(shape),)).reshape(shape)
+    noise = jax.random.normal(quick_key(key), (math.prod(shape),))
+    # This changes no value. XLA takes it for costly, so draws once and not again for each use.
+    return jax.lax.rem(noise, 64.0).reshape(shape)
 
 
 def normal_log_density(x: Array) -> Array:

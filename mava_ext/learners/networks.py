@@ -44,8 +44,7 @@ class Dense(hk.Module):
         b = hk.get_parameter("b", (self._size,), init=jnp.zeros)
         if self._precision == "bfloat16":
             return _half_product(x.astype(w.dtype), w) + b
-        x, w = x.astype(self._precision), w.astype(self._precision)
-        return jnp.matmul(x, w, preferred_element_type=jnp.float32) + b
+        return x @ w + b
 
 
 @jax.custom_vjp

@@ -132,6 +132,9 @@ class LearnerNode:
     def _take(self, steps: int, harvest: Harvest) -> None:
         self._pacer.collect(steps, self._run.ready_at(self._pacer.collected))
         self._store.add(harvest)
+        # Whether the next harvest earns updates depends on the first rows having been stored.
+        if not self._run.trainer.rows:
+            self._store.settle()
         for returns, lengths in harvest.episodes:
             self._monitor.add_episodes(returns, lengths)
 

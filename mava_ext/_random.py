@@ -1,0 +1,27 @@
+"""Keys for the draws that every update makes."""
+
+import functools
+
+import jax
+
+_QUICK = "philox4x32"
+
+
+def quick_key(key: jax.Array) -> jax.Array:
+    """The same key for the Philox generator, where JAX has it.
+
+    On a CPU, the default generator is a loop of small kernels, which takes a sixth of an update
+    of narrow networks. Philox compiles to one. Stored keys stay the default kind.
+    """
+    if not _has_philox() or jax.random.key_data(key).shape != (2,):
+        return key
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl=_QUICK)
+
+
+@functools.cache
+def _has_philox() -> bool:
+    try:
+        jax.eval_shape(lambda: jax.random.key(0, impl=_QUICK))
+    except ValueError:
+        return False
+    return True
