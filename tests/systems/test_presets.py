@@ -101,6 +101,13 @@ def test_the_waits_follow_the_users_episode_limit(limit, waits):
     assert (config.episode_limit, config.warmup_steps, config.replay.min_size) == (limit, *waits)
 
 
+def test_a_preset_can_depend_on_a_setting_of_the_run(add_presets):
+    when = {"smerl.target": "auto"}
+    add_presets({"name": "auto", "layer": "task", "when": when, "settings": {"batch_size": 7}})
+    assert config_for("MountainCar-v0", preset="reference").batch_size == 7
+    assert config_for("MountainCar-v0", preset="reference", smerl={"target": 3}).batch_size != 7
+
+
 def test_every_preset_holds_valid_settings():
     assert len(presets.all_presets()) > len(DOMAINS)
     for preset in presets.all_presets():

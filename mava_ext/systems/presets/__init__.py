@@ -6,6 +6,7 @@ through the domain to the task, and a later preset beats an earlier one.
 
 import fnmatch
 import functools
+import operator
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -29,6 +30,8 @@ class Preset(Settings):
     algos: tuple[str, ...] = ()
     env_args: dict[str, Any] = pydantic.Field(default_factory=dict)
     """Arguments that the run must have."""
+    when: dict[str, Any] = pydantic.Field(default_factory=dict)
+    """Settings that the run must have, by dotted name, before any preset applies."""
     variant: str = ""
     """The variant that the run must ask for."""
     large: bool = False
@@ -44,7 +47,11 @@ class Preset(Settings):
             not patterns or any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
             for name, patterns in ((asked.env, self.envs), (algo, self.algos))
         )
-        return names_fit and all(asked.env_args.get(key) == v for key, v in self.env_args.items())
+        return (
+            names_fit
+            and all(asked.env_args.get(key) == value for key, value in self.env_args.items())
+            and all(operator.attrgetter(name)(asked) == value for name, value in self.when.items())
+        )
 
     @property
     def label(self) -> str:
