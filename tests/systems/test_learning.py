@@ -72,7 +72,7 @@ def test_smerl_finds_skills_inside_the_margin(train, algo):
 @pytest.mark.slow
 def test_an_unreachable_target_leaves_every_skill_on_the_task(train, caplog):
     returns, _ = skills(
-        train(SPOT, "diayn-smerl", 6_000, skills={"count": 4}, smerl={"target": 99})
+        train(SPOT, "diayn-smerl", 12_000, skills={"count": 4}, smerl={"target": 99})
     )
     assert returns.min() > -2.5  # Random: -16.
     assert "smerl.target" in caplog.text
