@@ -35,7 +35,8 @@ class _Placer:
         # On a tie, rows need not cross the network.
         rank = {n: (cores[n] / (load[n] + 1), n == self._homes["learner"]) for n in cores}
         home = self._homes[name] = max(rank, key=rank.__getitem__)
-        near = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(home, soft=True)
+        # Ray often overrules a soft choice. If the host dies first, the node is lost and replaced.
+        near = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(home, soft=False)
         path = [str(Path(folder).resolve()) for folder in sys.path]
         host = self._hosts.options(scheduling_strategy=near).remote(True, path)
 
