@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import jax
 
@@ -14,24 +14,40 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_llvm_disable_expensive_passes": True,
 }
 
+Effort = Literal["full", "light", "least"]
+"""How hard the compiler works. `light` takes half the time, and its programs are up to a quarter
+slower. `least` is for programs that hardly run."""
 
-def top_level_jit(function: Callable[..., Any], **options: Any) -> Any:
+_EFFORT_OPTIONS: dict[Effort, dict[str, Any]] = {
+    "full": {},
+    "light": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1},
+    "least": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0},
+}
+
+
+def top_level_jit(function: Callable[..., Any], effort: Effort = "full", **options: Any) -> Any:
     """`jax.jit` with this library's compiler options. The result cannot go in another `jit`."""
-    if chosen := compiler_options():
+    if chosen := compiler_options(effort):
         options["compiler_options"] = chosen
     return jax.jit(function, **options)
 
 
-@functools.cache
-def compiler_options() -> dict[str, Any]:
-    """Empty on an accelerator, and where XLA does not know the options."""
+def compiler_options(effort: Effort = "full") -> dict[str, Any]:
+    """None on an accelerator. Those that this version of XLA does not know are left out."""
     if jax.default_backend() != "cpu":
         return {}
+    unoptimised = jax.config.values.get("jax_disable_most_optimizations")
+    wanted = _CPU_OPTIONS | _EFFORT_OPTIONS["full" if unoptimised else effort]
+    return {name: value for name, value in wanted.items() if _is_known(name, value)}
+
+
+@functools.cache
+def _is_known(name: str, value: Any) -> bool:
     try:
-        jax.jit(lambda: 0).lower().compile(_CPU_OPTIONS)
+        jax.jit(lambda: 0).lower().compile({name: value})
     except RuntimeError:
-        return {}
-    return _CPU_OPTIONS
+        return False
+    return True
 
 
 def host_device() -> jax.Device:

@@ -228,7 +228,7 @@ class _ManySeeds:
         for trainer in trainers:
             trainer.replay, trainer.demonstrations = empty, None
         keys = np.stack([compiled.loop_key(run) for run in runs])
-        self._loop = top_level_jit(jax.vmap(rounds.start, (0, None)))(keys, empty)
+        self._loop = top_level_jit(jax.vmap(rounds.start, (0, None)), "least")(keys, empty)
 
         mapped = jax.vmap(rounds.run, (None, 0, 0, 0, 0), axis_name=SEEDS)
         self._run = top_level_jit(mapped, donate_argnums=2)

@@ -71,19 +71,25 @@ class JaxBatch:
 
         The two frames differ where `outcome.over`: there the second starts a new episode.
         """
-        keys = jax.random.split(key, self.count + 1)
-        state, outcome = jax.vmap(self._step_one)(keys[1:], state, tuple(actions))
+        state, outcome = self.advance(key, state, actions)
 
         def restart() -> tuple[BatchState, Frame]:
             return jax.tree.map(
                 lambda new, old: select(outcome.over, new, old, jnp),
-                self.reset(keys[0]),
+                self.reset(jax.random.split(key, self.count + 1)[0]),
                 (state, outcome),
             )
 
         # Copies with a fixed length end together, so most steps have nothing to reset.
         state, start = jax.lax.cond(outcome.over.any(), restart, lambda: (state, outcome))
         return state, outcome, start
+
+    def advance(
+        self, key: jax.Array, state: BatchState, actions: Sequence[Action]
+    ) -> tuple[BatchState, Frame]:
+        """`step` with no new episodes. A copy whose episode is over stays over."""
+        keys = jax.random.split(key, self.count + 1)[1:]
+        return jax.vmap(self._step_one)(keys, state, tuple(actions))
 
     def _reset_one(self, key: jax.Array) -> tuple[BatchState, Frame]:
         episode, signals = self._episode.reset(key)

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from mava_ext._jax import top_level_jit
 from mava_ext.envs.batch import EnvBatch
 from mava_ext.envs.workers.batch import WorkerBatch
 from mava_ext.learners.base import Params
@@ -18,6 +19,7 @@ class Actor:
 
     def __init__(self, system: System, envs: EnvBatch | WorkerBatch, key: Array) -> None:
         self._system, self._envs, self._key, self._tick = system, envs, jax.device_put(key), 0
+        self._act = top_level_jit(system.act, "light", static_argnames="mode")
         self._frame, self._skills = envs.reset(), system.blank_skills(envs.count)
         self._memory = system.learner.initial_memory(envs.count)
         self._draw_skills(np.ones(envs.count, bool))
@@ -25,9 +27,7 @@ class Actor:
     def step(self, policy: Params, mode: Mode, active: np.ndarray | None = None) -> TeamStep:
         """One step of each environment, or of the `active` ones."""
         frame, skills, tick = self._frame, self._skills, self._next_tick()
-        decision = self._system.act(
-            policy, self._key, tick, frame.groups, skills, self._memory, mode
-        )
+        decision = self._act(policy, self._key, tick, frame.groups, skills, self._memory, mode)
         decision = jax.tree.map(np.asarray, decision)
         outcome, self._frame = self._envs.step(decision.actions, active)
         moved = np.ones(len(frame.over), bool) if active is None else active

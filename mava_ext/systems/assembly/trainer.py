@@ -1,7 +1,7 @@
 """Holds a run's parameters and replay, for the loops that run in Python."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -25,11 +25,8 @@ _SMALLEST_CHUNK = 64
 
 def first_state(system: System) -> TrainState:
     """The state from which a run of this system starts, as its seed decides."""
-    key = derive_key(system.config.seed, "learner")
-    lowered = jax.jit(functools.partial(initial_state, system)).lower(key)
-    # It runs once, and each layer's random draw would be slow to optimise.
-    quickly: dict[str, Any] = {"xla_backend_optimization_level": 0}
-    return lowered.compile(quickly)(key)
+    make = top_level_jit(functools.partial(initial_state, system), "least")
+    return make(derive_key(system.config.seed, "learner"))
 
 
 class Trainer:
@@ -82,6 +79,12 @@ class Trainer:
                 self.replay, chunk, np.int32(min(self._chunk, total - start))
             )
         self.rows += total
+
+    def compile_round(self) -> Callable[[], object]:
+        """Traces a round. The result compiles it, which another thread can do during warm-up."""
+        self.spread()
+        inputs = self.state, self.replay, self.demonstrations, np.int32(1), None
+        return self._round.lower(*inputs).compile
 
     def learn(self, count: int, drawn: Drawn | None = None) -> TeamMetrics:
         """Makes a round of `count` updates, and returns the means of their metrics when done."""

@@ -155,8 +155,8 @@ class _Program:
         most = min(_MOST_STEPS_IN_A_CALL, max(1, _MOST_BYTES_IN_A_CALL // frame_bytes))
         # Equal calls that add up to the time limit waste the fewest steps.
         self._steps = math.ceil(setup.limit / math.ceil(setup.limit / most))
-        self.start = top_level_jit(self._start)
-        self.advance = top_level_jit(self._advance, static_argnames="mode")
+        self.start = top_level_jit(self._start, "light")
+        self.advance = top_level_jit(self._advance, "light", static_argnames="mode")
 
     def _envs(self, traced: Sequence[Array]) -> JaxBatch:
         setup = self._setup
@@ -187,13 +187,13 @@ class _Program:
                 return decision.actions, decision.memory
 
             actions, memory = jax.lax.cond(at_random, lambda: act("random"), lambda: act(mode))
-            state, outcome, frame = envs.step(step_key, carry.envs, actions)
+            state, outcome = envs.advance(step_key, carry.envs, actions)
             found = Fault.find(TeamStep(carry.frame, actions, skills, outcome), carry.playing)
             fault = jax.tree.map(
                 functools.partial(jnp.where, carry.fault.found), carry.fault, found
             )
             playing = carry.playing & ~outcome.over
-            return _Carry(state, frame, memory, playing, key, fault), (outcome, carry.playing)
+            return _Carry(state, outcome, memory, playing, key, fault), (outcome, carry.playing)
 
         return jax.lax.scan(step, carry, length=self._steps)
 

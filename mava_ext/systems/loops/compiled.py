@@ -76,7 +76,8 @@ class _OneSeed:
         self._devices = rounds.devices
         trainer.spread()
         self.blank = rounds.blank_totals(trainer.state, trainer.replay, trainer.demonstrations)
-        self._loop = top_level_jit(rounds.start, donate_argnums=1)(loop_key(run), trainer.replay)
+        start = top_level_jit(rounds.start, "least", donate_argnums=1)
+        self._loop = start(loop_key(run), trainer.replay)
         trainer.replay = self._loop.replay
         # Parameters are not donated: they are small, and a run whose call fails can still save.
         self._run = top_level_jit(rounds.run, donate_argnames="loop")

@@ -19,6 +19,8 @@ def run(run: Run) -> None:
         open_batch(run.training_source, system.codec, seeds, limit, workers) as envs,
         ThreadPoolExecutor(1, "learner") as learner,
     ):
+        if system.learning and config.steps > run.learning_starts:
+            learner.submit(trainer.compile_round())
         actor = Actor(system, envs, derive_key(config.seed, "actor", monitor.steps))
         collector = Collector(system, actor)
         while monitor.running:
