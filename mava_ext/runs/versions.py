@@ -11,7 +11,8 @@ import mava_ext
 
 _LIBRARIES = (
     *("jax", "jaxlib", "dm-haiku", "optax", "numpy", "dm-env", "gymnasium", "pettingzoo", "mpe2"),
-    *("jaxmarl", "gymnax", "mujoco", "minari", "dm-reverb", "dm-launchpad", "ray"),
+    *("jaxmarl", "gymnax", "mujoco", "playground", "minari"),
+    *("dm-reverb", "dm-launchpad", "ray"),
 )
 
 

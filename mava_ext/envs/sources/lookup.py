@@ -138,6 +138,10 @@ FAMILIES = {
     ),
     "jaxmarl": _jax_family("JaxMARL's own ids", "jaxmarl", "make"),
     "gymnax": _jax_family("gymnax's own ids", "gymnax", "make"),
+    "playground": dataclasses.replace(
+        _jax_family("MuJoCo Playground's control suite", "playground", "make", "tasks"),
+        needs="mujoco_playground",
+    ),
     "mava_ext": Family("Built-in tasks", "mava_ext", ".", lambda: ["navigation"], _built_in),
 }
 _FORMS = (
