@@ -30,7 +30,7 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "cheetah": Row("own", "HalfCheetah-v5", {}),
+    "cheetah": Row("own", "HalfCheetah-v5", {"preset": "reference"}),
     "cheetah-sbx": Row("sbx", "HalfCheetah-v5", {}),
     "cheetah-team": Row(
         "own", "mamujoco/HalfCheetah-2x3", {"central_critic": True, "preset": "reference"}

@@ -1,8 +1,10 @@
-"""Defaults that follow from the kind of environment and the budget."""
+"""Defaults that follow from the kind of environment, the budget and the device."""
 
 import pytest
 
+from mava_ext.systems.config.presets import widened
 from mava_ext.systems.config.request import read_request
+from tests.extras import needs
 
 PYTHON, JAX = "tests.toys:Scripted", "tests.envs.jax_toys:Coin"
 
@@ -36,3 +38,48 @@ def test_what_a_user_or_a_tasks_preset_sets_stays():
 def test_a_derived_value_says_where_it_came_from():
     origins = read_request(None, {"env": JAX, "steps": 10**6}).origins
     assert origins["num_envs"] == "derived from steps, for a JAX environment"
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    monkeypatch.setattr(widened, "device_width", lambda config: 8)
+
+
+def config_of(env, **settings):
+    return read_request(None, {"env": env, **settings}).config
+
+
+def test_an_accelerator_gets_as_many_rounds_and_updates_but_wider_ones(request):
+    narrow = config_of("mava_ext/navigation")
+    request.getfixturevalue("accelerator")
+    wide = config_of("mava_ext/navigation")
+    assert (wide.num_envs, wide.batch_size) == (8 * narrow.num_envs, 8 * narrow.batch_size)
+    assert wide.steps * wide.updates_per_step == narrow.steps * narrow.updates_per_step
+    assert wide.steps / wide.train_every == narrow.steps / narrow.train_every
+    assert wide.warmup_steps / wide.steps == narrow.warmup_steps / narrow.steps
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("mava_ext/navigation", {"batch_size": 32}),
+        ("mava_ext/navigation", {"updates_per_step": 0.5}),
+        ("mava_ext/navigation", {"steps": 10**7}),
+        ("mava_ext/navigation", {"loop": "host"}),
+        ("mava_ext/navigation", {"preset": "reference"}),
+        ("mpe/simple_spread", {}),
+        (JAX, {}),
+    ],
+)
+def test_only_a_familys_own_pace_in_the_compiled_loop_is_widened(request, env, settings):
+    before = config_of(env, **settings)
+    request.getfixturevalue("accelerator")
+    assert config_of(env, **settings) == before
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize(("millions", "copies"), [(1, 128), (5, 128), (13, 512), (100, 1024)])
+def test_a_given_budget_never_gets_fewer_updates_than_the_presets(accelerator, millions, copies):
+    needs("jaxmarl")
+    config = config_of("smax/3m", steps=millions * 10**6, warmup_steps=7)
+    assert (config.num_envs, config.steps, config.warmup_steps) == (copies, millions * 10**6, 7)

@@ -34,6 +34,7 @@ DOMAINS = {
     "PointMaze_UMaze-v3": (200, 50, 1),
     "Pendulum-v1": (10, 200, 1),
 }
+PLANAR = ("HalfCheetah", "Hopper", "Walker2d")
 
 
 def config_for(env, **settings):
@@ -75,9 +76,16 @@ def test_other_domains_keep_the_plain_warm_up(env):
 
 @pytest.mark.parametrize("env", sorted(set(DOMAINS) - {"Pendulum-v1", "mamujoco/HalfCheetah-2x3"}))
 def test_tuning_for_small_tasks_stays_off_the_large_ones(env):
-    assert config_for(env) == config_for(env, preset="reference").model_copy(
-        update={"preset": "tuned"}
-    )
+    algo = "diayn" if env.startswith(PLANAR) else "sac"
+    published = config_for(env, algo=algo, preset="reference")
+    assert config_for(env, algo=algo) == published.model_copy(update={"preset": "tuned"})
+
+
+@pytest.mark.parametrize("robot", PLANAR)
+def test_sac_on_planar_robots_is_narrow_and_keeps_the_published_budget(robot):
+    tuned, published = (config_for(f"{robot}-v5", preset=name) for name in ("tuned", "reference"))
+    assert (tuned.network.hidden, tuned.network.layer_norm) == ((128, 128), True)
+    assert (tuned.steps, tuned.episode_limit) == (published.steps, published.episode_limit)
 
 
 @pytest.mark.parametrize("algo", ["sac", "sql", "diayn"])
@@ -100,7 +108,7 @@ def test_the_algorithm_layer_does_not_overwrite_a_domains_steps(add_presets, tun
 
 @pytest.mark.parametrize(("limit", "waits"), [(30, (1000, 30)), (0, (1000, 1000))])
 def test_the_waits_follow_the_users_episode_limit(limit, waits):
-    config = config_for("Hopper-v5", episode_limit=limit)
+    config = config_for("Ant-v5", episode_limit=limit)
     assert (config.episode_limit, config.warmup_steps, config.replay.min_size) == (limit, *waits)
 
 

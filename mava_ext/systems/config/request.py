@@ -15,6 +15,7 @@ from mava_ext.systems.config.inherited import inherited_layers
 from mava_ext.systems.config.limits import check_limits
 from mava_ext.systems.config.plugins import find_plugins
 from mava_ext.systems.config.presets.derived import derived_settings
+from mava_ext.systems.config.presets.widened import widened_settings
 from mava_ext.systems.config.resolution import Layer, changed, nest, resolve, validate
 from mava_ext.systems.config.settings import Config, merge
 
@@ -72,8 +73,9 @@ def make_request(
     )
     config, origins = resolve([*inherited, *layers])
     source = None if env is None else env_source(config, env)
-    if source:
-        label, derived = derived_settings(config, origins, source)
+    for derive in (derived_settings, widened_settings) if source else ():
+        assert source is not None
+        label, derived = derive(config, origins, source)
         config, origins = changed(config, derived), origins | dict.fromkeys(derived, label)
     check_sizes(config)
     config = with_absolute_datasets(config)
