@@ -14,6 +14,7 @@ _PEERS = {
         "qdax.baselines.dads_smerl, qdax.baselines.diayn_smerl",
     ),
     "sbx": (("sbx-rl==0.28.0", "torch==2.13.0"), "", "sbx"),
+    "jaxmarl": (("jaxmarl[algs]==0.2.0",), "0.10.2", "jaxmarl, distrax, hydra, optax, wandb"),
     "sb3": (("stable-baselines3==2.9.2", "torch==2.13.0"), None, "stable_baselines3"),
 }
 

@@ -10,6 +10,8 @@ SOLVED, EPISODES, EVALUATE_EVERY = -200, 20, 500
 """Pendulum is solved when so many greedy episodes, played every so many steps, average this."""
 OBSERVATION, ACTION, SKILLS, FEATURES, BATCH, ROWS = 18, 5, 5, 2, 256, 10_000
 """The sizes at which updates are timed."""
+SCORES = "scores: "
+"""Begins each line in which a race's entrant reports."""
 
 
 def serve(*jobs: Callable[..., dict]) -> None:
