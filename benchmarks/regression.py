@@ -1,11 +1,11 @@
 """This checkout's speed beside that of an earlier commit: python -m benchmarks.regression 8dc2a7d
 
 The sides run at once, so that they share the machine's noise. Each has one core, and they swap
-cores at each turn. They have the same settings and no preset's tuning. A rate is the median over
-the run's lines of metrics, from its first update on. Exits 1 if a row is 5% slower. Needs Linux.
+cores at each turn. Exits 1 if a row is 5% slower. Needs Linux.
 """
 
 import argparse
+import functools
 import itertools
 import json
 import os
@@ -13,9 +13,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import tomli
 import tomli_w
 
 ROOT = Path(__file__).parents[1]
@@ -25,50 +28,94 @@ _QUIET = {"preset": "reference", "evaluation": {"episodes": 0}, "checkpoint": {"
 _SKILLS = {"algo": "diayn-smerl", "n_step": 3, "smerl": {"target": -19, "margin": 3}}
 _NARROW = {"network": {"hidden": [64, 64]}, "skills": {"hidden": [64, 64], "features": [2, 3]}}
 _BATCHED = {"share_weights": True, "network": {"hidden": [128, 128]}}
-
-ROWS = {
-    "wide-updates": ("updates", {"env": "Pendulum-v1", "steps": 1_900, "warmup_steps": 1_000}),
-    "team-updates": (
-        "updates",
-        {"env": "mava_ext/navigation", "steps": 6_000, "num_envs": 4, "log_every": 256}
-        | _SKILLS
-        | _NARROW,
-    ),
-    "compiled-steps": (
-        "step",
-        {"env": "jaxmarl/MPE_simple_spread_v3", "algo": "dqn", "steps": 200_000, **_BATCHED}
-        | {"num_envs": 128, "train_every": 128, "updates_per_step": 1 / 64, "batch_size": 128},
-    ),
-    "host-steps": (
-        "step",
-        {"env": "mpe/simple_spread", "steps": 12_000, **_SKILLS, **_NARROW, **_BATCHED}
-        | {"num_envs": 16, "train_every": 64, "updates_per_step": 1 / 8, "batch_size": 64},
-    ),
-}
+_SPREAD_FAST = tomli.loads((ROOT / "systems/spread_fast.toml").read_text())
+_STEPS = {"num_envs": 16, "train_every": 64, "updates_per_step": 1 / 8, "batch_size": 64}
 
 
-def rate(checkout: Path, core: int, counter: str, settings: dict, work: Path) -> float:
-    """How fast `counter` rises, in a run of the package in `checkout`."""
-    folder = Path(tempfile.mkdtemp(dir=work))
-    (folder / "run.toml").write_text(tomli_w.dumps(_QUIET | settings))
-    variables = os.environ | {"PYTHONPATH": str(checkout)}
+def launch(checkout: Path, core: int, settings: dict, folder: Path) -> subprocess.Popen:
+    """Starts a run of the package in `checkout`, with a compilation cache beside `folder`."""
+    folder.mkdir()
+    (folder / "run.toml").write_text(tomli_w.dumps(settings))
+    cache = str(folder.parent / "cache")
+    variables = os.environ | {"PYTHONPATH": str(checkout), "MAVA_EXT_CACHE": cache}
     command = ["taskset", "-c", str(core), sys.executable, "-m", "mava_ext", "train", "run.toml"]
-    command += ["--out", "run"]
-    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    lines = map(json.loads, (folder / "run/metrics.jsonl").read_text().splitlines())
-    pairs = itertools.pairwise([line for line in lines if line["updates"]][1::2])
-    return statistics.median(
+    with (folder / "output").open("w") as output:
+        streams = {"stdout": output, "stderr": output}
+        return subprocess.Popen([*command, "--out", "run"], cwd=folder, env=variables, **streams)
+
+
+def learning_lines(folder: Path) -> list[dict]:
+    """The whole lines of metrics so far, from the first update on."""
+    path = folder / "run/metrics.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [line for line in map(json.loads, lines) if line["updates"]]
+
+
+def rate(counter: str, settings: dict, checkout: Path, core: int, work: Path) -> list[float]:
+    """How fast `counter` rises: the median over the run's lines of metrics."""
+    if launch(checkout, core, settings, work / "run").wait():
+        raise SystemExit((work / "run/output").read_text())
+    pairs = itertools.pairwise(learning_lines(work / "run")[1::2])
+    rates = (
         (later[counter] - line[counter]) / (later["seconds"] - line["seconds"])
         for line, later in pairs
     )
+    return [statistics.median(rates)]
 
 
-def both_rates(sides: tuple[Path, Path], turn: int, row: str, work: Path) -> list[float]:
+def first_update(env: str, checkout: Path, core: int, work: Path) -> list[float]:
+    """Seconds from launch until an update is logged, with an empty cache and then a warm one."""
+    seconds = []
+    for folder in (work / "empty", work / "warm"):
+        launched = time.monotonic()
+        with launch(checkout, core, {"env": env, "log_every": 256}, folder) as run:
+            while not learning_lines(folder):
+                if run.poll() is not None:
+                    raise SystemExit((folder / "output").read_text())
+                time.sleep(0.05)
+            seconds.append(time.monotonic() - launched)
+            run.kill()
+    return seconds
+
+
+Measure = Callable[[Path, int, Path], list[float]]
+
+
+def _rate(counter: str, **settings: object) -> Measure:
+    return functools.partial(rate, counter, _QUIET | settings)
+
+
+RATES = {
+    "wide-updates": _rate("updates", env="Pendulum-v1", steps=1_900, warmup_steps=1_000),
+    "team-updates": _rate(
+        "updates",
+        env="mava_ext/navigation",
+        steps=6_000,
+        num_envs=4,
+        log_every=256,
+        **_SKILLS | _NARROW,
+    ),
+    "spread-fast": functools.partial(
+        rate, "step", _SPREAD_FAST | {"steps": 600_000, "evaluation": {"episodes": 0}}
+    ),
+    "host-steps": _rate(
+        "step", env="mpe/simple_spread", steps=12_000, **_SKILLS | _NARROW | _BATCHED | _STEPS
+    ),
+}
+STARTS: dict[str, Measure] = {
+    "host-start": functools.partial(first_update, "mpe/simple_spread"),
+    "compiled-start": functools.partial(first_update, "mava_ext/navigation"),
+}
+ROWS = RATES | STARTS
+
+
+def both(sides: tuple[Path, Path], turn: int, row: str, work: Path) -> list[list[float]]:
+    def measure(side: Path, core: int) -> list[float]:
+        return ROWS[row](side, core, Path(tempfile.mkdtemp(dir=work)))
+
     cores = sorted(os.sched_getaffinity(0))[:2][:: (-1) ** turn]
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda side, core: rate(side, core, *ROWS[row], work), sides, cores))
+        return list(pool.map(measure, sides, cores))
 
 
 def main() -> None:
@@ -77,19 +124,24 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--turns", type=int, default=4)
     args = parser.parse_args()
-    print(f"| Row | Now, a second | {args.commit} | Ratio of medians |\n|---|---|---|---|")
-    ratios = []
+    print(f"| Row | Unit | Now | {args.commit} | Times as fast |\n|---|---|---|---|---|")
+    gains = []
     with tempfile.TemporaryDirectory() as name:
         work, earlier = Path(name), Path(name, "earlier")
         subprocess.run(["git", "clone", "-q", "--no-checkout", ROOT, earlier], check=True)
         subprocess.run(["git", "-C", earlier, "checkout", "-q", args.commit], check=True)
+        packages = [side / "mava_ext" for side in (ROOT, earlier)]
+        subprocess.run([sys.executable, "-m", "compileall", "-q", *packages], check=True)
         for row in args.rows:
-            turns = [both_rates((ROOT, earlier), turn, row, work) for turn in range(args.turns)]
-            now, then = zip(*turns, strict=True)
-            ratios.append(statistics.median(now) / statistics.median(then))
-            cells = " | ".join(", ".join(f"{x:,.0f}" for x in side) for side in (now, then))
-            print(f"| `{row}` | {cells} | {ratios[-1]:.2f} |", flush=True)
-    raise SystemExit(min(ratios) < LEAST_RATIO)
+            turns = [both((ROOT, earlier), turn, row, work) for turn in range(args.turns)]
+            units = ["a second"] if row in RATES else ["s, empty cache", "s, warm cache"]
+            for i, unit in enumerate(units):
+                now, then = ([turn[side][i] for turn in turns] for side in range(2))
+                ratio = statistics.median(now) / statistics.median(then)
+                gains.append(ratio if row in RATES else 1 / ratio)
+                cells = " | ".join(", ".join(f"{x:,.1f}" for x in side) for side in (now, then))
+                print(f"| `{row}` | {unit} | {cells} | {gains[-1]:.2f} |", flush=True)
+    raise SystemExit(min(gains) < LEAST_RATIO)
 
 
 if __name__ == "__main__":

@@ -180,7 +180,7 @@ ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
         f"{method}-{name}": functools.partial(
             updates, algo=f"{method}-smerl", width=width, agents=agents, target=target
         )
-        for name, width, agents, target in (("wide", 256, 1, 1.25), ("team", 64, 3, 2.0))
+        for name, width, agents, target in (("wide", 256, 1, 1.0), ("team", 64, 3, 1.5))
         for method in ("diayn", "dads")
     },
     "pendulum-rate": functools.partial(pendulum_rate, every=1),
