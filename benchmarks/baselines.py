@@ -13,11 +13,10 @@ import shutil
 import subprocess
 import sys
 import time
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.peers.environments import HOME, python_of
+from benchmarks.peers.environments import HOME, sbx_with_mujoco
 from mava_ext.systems.config.files import parse_assignments
 
 ROOT, RUNS = Path(__file__).parents[1], HOME.parent / "baselines"
@@ -38,14 +37,6 @@ ROWS = {
 }
 
 
-def sbx_python() -> Path:
-    """SBX's own environment, with the MuJoCo that this one has."""
-    python = python_of("sbx", gpu=False)
-    packages = ("gymnasium[mujoco]", f"mujoco=={metadata.version('mujoco')}")
-    subprocess.run([python, "-m", "pip", "install", "-qq", *packages], check=True)
-    return python
-
-
 def measure(name: str, seed: int, args: argparse.Namespace) -> dict[str, Any]:
     row = ROWS[name]
     job = {"env": row.env, "seed": seed, "warmup": args.warmup, "episodes": args.episodes}
@@ -53,7 +44,7 @@ def measure(name: str, seed: int, args: argparse.Namespace) -> dict[str, Any]:
         out = RUNS / f"{name}-{seed}"
         shutil.rmtree(out, ignore_errors=True)
         job |= {"out": str(out), "settings": row.settings | parse_assignments(args.set, "--set")}
-    python = sys.executable if row.side == "own" else sbx_python()
+    python = sys.executable if row.side == "own" else sbx_with_mujoco()
     variables = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
 
     launched = time.time()

@@ -16,12 +16,12 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from benchmarks.peers import timing
-from benchmarks.peers.environments import python_of
+from benchmarks.peers.environments import python_of, sbx_with_mujoco
 from benchmarks.race_entrants import TASKS, Entrant
 from mava_ext.systems.config.files import parse_assignments
 
@@ -29,12 +29,18 @@ ROOT = Path(__file__).parents[1]
 # A short line of a log can reach the bar by luck, so training scores are averaged over these steps.
 _WINDOW = 16_000
 
+_PYTHONS: dict[str, Callable[[], Path]] = {
+    "own": lambda: Path(sys.executable),
+    "jaxmarl": lambda: python_of("jaxmarl", gpu=False),
+    "sbx": sbx_with_mujoco,
+}
+
 Line = dict[str, float]
 
 
 def lines_of(entrant: Entrant, job: dict[str, Any], seconds: float) -> Iterator[Line]:
     """What a run reports, with the time since its launch. The run ends with the iterator."""
-    python = sys.executable if entrant.library == "own" else python_of(entrant.library, gpu=False)
+    python = _PYTHONS[entrant.library]()
     variables = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
     variables |= {"MAVA_EXT_CACHE": "off", "PYTHONPATH": str(ROOT)}
     command = [python, "-m", "benchmarks.peers.race_jobs", entrant.library, json.dumps(job)]

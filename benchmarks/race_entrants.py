@@ -1,4 +1,4 @@
-"""Who races on each task, and with which settings."""
+"""Who races on each task. A `-tuned` entrant has the quickest settings that we found on seed 0."""
 
 from typing import Any, NamedTuple
 
@@ -9,6 +9,10 @@ class Entrant(NamedTuple):
     script: str = ""
     """In JaxMARL's `baselines` folder."""
 
+    def tuned(self, *changes: dict[str, Any]) -> "Entrant":
+        merged = {name: x for part in (self.settings, *changes) for name, x in part.items()}
+        return self._replace(settings=merged)
+
 
 class Task(NamedTuple):
     figure: str
@@ -16,43 +20,71 @@ class Task(NamedTuple):
     entrants: dict[str, Entrant]
 
 
-_IPPO, _MAPPO = "IPPO/ippo_rnn_smax.py", "MAPPO/mappo_rnn_smax.py"
-_PQN, _PQN_SMAX = "QLearning/pqn_vdn_rnn.py", {"+alg": "pqn_vdn_rnn_smax"}
-_FF, _CNN = "IPPO/ippo_ff_overcooked.py", "IPPO/ippo_cnn_overcooked.py"
-_PQN_CNN = "QLearning/pqn_vdn_cnn_overcooked.py"
-_ROOM = {"ENV_KWARGS.layout": "cramped_room"}
-_PQN_ROOM = {"+alg": "pqn_vdn_cnn_overcooked", "alg.ENV_KWARGS.layout": "cramped_room"}
-_BATTLE = {"env": "smax/2s3z", "evaluation.every": 50_000, "evaluation.episodes": 128}
-_KITCHEN = {"env": "overcooked/cramped_room", "evaluation.every": 20_000, "evaluation.episodes": 2}
-_CHEETAH = {"env": "HalfCheetah-v5", "evaluation.every": 10_000, "evaluation.episodes": 5}
+def _own(env: str, every: int, episodes: int) -> Entrant:
+    return Entrant("own", {"env": env, "evaluation.every": every, "evaluation.episodes": episodes})
+
+
+# Scored by its training episodes alone, as JaxMARL's PPO is.
+_SPRINT = {"compile_effort": "light", "evaluation.episodes": 0}
+
+
+def _battle() -> dict[str, Entrant]:
+    own = _own("smax/2s3z", 50_000, 128)
+    ippo = Entrant("jaxmarl", {}, "IPPO/ippo_rnn_smax.py")
+    mappo = Entrant("jaxmarl", {}, "MAPPO/mappo_rnn_smax.py")
+    pqn = Entrant("jaxmarl", {"+alg": "pqn_vdn_rnn_smax"}, "QLearning/pqn_vdn_rnn.py")
+    short = {"LR": 4e-3, "NUM_STEPS": 32, "UPDATE_EPOCHS": 2, "MAX_GRAD_NORM": 0.5}
+    return {
+        "mava-ext": own,
+        "mava-ext-tuned": own.tuned(
+            _SPRINT | {"steps": 500_000, "log_every": 4096, "num_envs": 32, "discount": 0.99},
+            {"algo": "ppo", "central_critic": True, "network.layer_norm": False},
+            {"ppo.epochs": 2, "ppo.minibatches": 2, "ppo.gae_lambda": 0.9, "ppo.entropy_bonus": 0},
+        ),
+        "ippo": ippo,
+        "ippo-tuned": ippo.tuned(
+            short | {"TOTAL_TIMESTEPS": 1e6, "NUM_ENVS": 32, "NUM_MINIBATCHES": 2},
+            {"GAE_LAMBDA": 0.9, "CLIP_EPS": 0.2, "ENT_COEF": 0.0},
+            {"GRU_HIDDEN_DIM": 64, "FC_DIM_SIZE": 64},
+        ),
+        "mappo": mappo,
+        "mappo-tuned": mappo.tuned(short | {"TOTAL_TIMESTEPS": 3e6, "NUM_ENVS": 64}),
+        "pqn-vdn": pqn,
+        "pqn-vdn-tuned": pqn.tuned(
+            {"alg.TOTAL_TIMESTEPS": 1.5e6, "alg.NUM_ENVS": 32, "alg.NUM_STEPS": 32},
+            {"alg.HIDDEN_SIZE": 128, "alg.NUM_LAYERS": 1, "alg.MEMORY_WINDOW": 2},
+            {"alg.NUM_EPOCHS": 2, "alg.NUM_MINIBATCHES": 4, "alg.LR": 1e-3},
+        ),
+    }
+
+
+def _kitchen() -> dict[str, Entrant]:
+    own = _own("overcooked/cramped_room", 20_000, 2)
+    ippo = Entrant("jaxmarl", {"ENV_KWARGS.layout": "cramped_room"}, "IPPO/ippo_ff_overcooked.py")
+    pqn = {"+alg": "pqn_vdn_cnn_overcooked", "alg.ENV_KWARGS.layout": "cramped_room"}
+    return {
+        "mava-ext": own,
+        "mava-ext-tuned": own.tuned(
+            _SPRINT | {"steps": 300_000, "log_every": 2048},
+            {"num_envs": 16, "ppo.learning_rate": 3e-3},
+        ),
+        "ippo": ippo,
+        "ippo-tuned": ippo.tuned(
+            {"TOTAL_TIMESTEPS": 4e5, "NUM_ENVS": 16, "NUM_STEPS": 64},
+            {"LR": 4e-3, "UPDATE_EPOCHS": 2, "ACTIVATION": "relu"},
+        ),
+        "ippo-cnn": ippo._replace(script="IPPO/ippo_cnn_overcooked.py"),
+        "pqn-vdn": Entrant("jaxmarl", pqn, "QLearning/pqn_vdn_cnn_overcooked.py"),
+    }
+
+
+def _cheetah() -> dict[str, Entrant]:
+    own = _own("HalfCheetah-v5", 10_000, 5)
+    return {"mava-ext": own, "sbx": Entrant("sbx", own.settings | {"warmup_steps": 10_000})}
+
 
 TASKS = {
-    "2s3z": Task(
-        "win_rate",
-        0.9,
-        {
-            "mava-ext": Entrant("own", _BATTLE),
-            "ippo": Entrant("jaxmarl", {}, _IPPO),
-            "mappo": Entrant("jaxmarl", {}, _MAPPO),
-            "pqn-vdn": Entrant("jaxmarl", _PQN_SMAX, _PQN),
-        },
-    ),
-    "cramped_room": Task(
-        "return",
-        200,
-        {
-            "mava-ext": Entrant("own", _KITCHEN),
-            "ippo": Entrant("jaxmarl", _ROOM, _FF),
-            "ippo-cnn": Entrant("jaxmarl", _ROOM, _CNN),
-            "pqn-vdn": Entrant("jaxmarl", _PQN_ROOM, _PQN_CNN),
-        },
-    ),
-    "cheetah": Task(
-        "return",
-        8_000,
-        {
-            "mava-ext": Entrant("own", _CHEETAH),
-            "sbx": Entrant("sbx", _CHEETAH | {"warmup_steps": 10_000}),
-        },
-    ),
+    "2s3z": Task("win_rate", 0.9, _battle()),
+    "cramped_room": Task("return", 200, _kitchen()),
+    "cheetah": Task("return", 8_000, _cheetah()),
 }

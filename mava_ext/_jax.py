@@ -44,8 +44,8 @@ def compiler_options(effort: Effort = "full") -> dict[str, Any]:
 @functools.cache
 def _is_known(name: str, value: Any) -> bool:
     try:
-        jax.jit(lambda: 0).lower().compile({name: value})
-    except RuntimeError:
+        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+    except (RuntimeError, TypeError):  # an old `jit` takes no options at all
         return False
     return True
 

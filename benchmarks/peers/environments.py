@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 HOME = Path(__file__).parents[1] / ".work" / "peers"
@@ -37,4 +38,12 @@ def python_of(peer: str, gpu: bool) -> Path:
         ):
             subprocess.run(command, check=True, stdout=sys.stderr)
         stamp.write_text(recipe)
+    return python
+
+
+def sbx_with_mujoco() -> Path:
+    """SBX's interpreter, with the MuJoCo that this one has."""
+    python = python_of("sbx", gpu=False)
+    packages = ("gymnasium[mujoco]", f"mujoco=={metadata.version('mujoco')}")
+    subprocess.run([python, "-m", "pip", "install", "-qq", *packages], check=True)
     return python

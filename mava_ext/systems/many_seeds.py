@@ -231,7 +231,7 @@ class _ManySeeds:
         self._loop = top_level_jit(jax.vmap(rounds.start, (0, None)), "least")(keys, empty)
 
         mapped = jax.vmap(rounds.run, (None, 0, 0, 0, 0), axis_name=SEEDS)
-        self._run = top_level_jit(mapped, donate_argnums=2)
+        self._run = top_level_jit(mapped, first.system.config.compile_effort, donate_argnums=2)
         self._unstack = jax.jit(lambda tree: [_of_seed(tree, i) for i in range(len(runs))])
 
     def __call__(self, limits: Limits, totals: Sequence[Totals]) -> compiled.CallResult:

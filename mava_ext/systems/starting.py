@@ -57,7 +57,7 @@ _MAY_CHANGE_ON_RESUME = (
     "warmup_steps",
     *("steps", "env", "env_args", "num_envs", "env_workers", "batch_size", "updates_per_step"),
     *("train_every", "log_every", "replay", "evaluation", "checkpoint", "dataset"),
-    *("wandb", "loop", "devices", "plugins", "shaping"),
+    *("wandb", "loop", "compile_effort", "devices", "plugins", "shaping"),
     *("episode_limit", "env_isolated"),
     *placement.SETTINGS,
 )

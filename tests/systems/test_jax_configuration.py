@@ -8,6 +8,7 @@ import jax
 import pytest
 
 import mava_ext
+from mava_ext import _jax
 from tests.systems import tiny_runs as tiny
 from tests.systems.cues import CUES, TINY
 
@@ -30,6 +31,15 @@ def test_training_uses_a_compilation_cache_and_leaves_no_setting_behind(tmp_path
     words = [sys.executable, "-c", LEAVES_IT, tmp_path / "run"]
     done = subprocess.run(words, cwd=tiny.ROOT, env=variables, capture_output=True, text=True)
     assert set(done.stdout.split()) == {str(tmp_path / "cache"), "set()"}, done.stderr
+
+
+@pytest.mark.parametrize("effort", ["full", "light"])
+@pytest.mark.parametrize("loop", ["host", "compiled"])
+def test_only_full_effort_compiles_anything_in_full(loop, effort, monkeypatch, tmp_path):
+    asked, options = set(), _jax.compiler_options
+    monkeypatch.setattr(_jax, "compiler_options", lambda own: asked.add(own) or options(own))
+    mava_ext.train(CUES, out=tmp_path, loop=loop, compile_effort=effort, **QUICK)
+    assert asked == {"least", "light", effort}
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ class Trainer:
         steps = max(_SMALLEST_CHUNK, 2 * system.schedule.ticks * system.config.num_envs)
         self._chunk = -(-steps // system.windows.period)
         self._insert = jax.jit(Replay.insert, donate_argnums=0)
-        self._round = top_level_jit(self.updates.round)
+        self._round = top_level_jit(self.updates.round, system.config.compile_effort)
 
     @classmethod
     def fresh(cls, system: System, replay: Replay) -> "Trainer":

@@ -80,7 +80,8 @@ class _OneSeed:
         self._loop = start(loop_key(run), trainer.replay)
         trainer.replay = self._loop.replay
         # Parameters are not donated: they are small, and a run whose call fails can still save.
-        self._run = top_level_jit(rounds.run, donate_argnames="loop")
+        effort = run.system.config.compile_effort
+        self._run = top_level_jit(rounds.run, effort, donate_argnames="loop")
 
     def __call__(self, limits: Limits, totals: Sequence[Totals]) -> CallResult:
         trainer = self._trainer

@@ -47,7 +47,7 @@ def compiled_step(trainer: Trainer, source: EnvSource, seconds: float) -> tuple[
 
         return jax.lax.scan(tick, start, jax.random.split(key, _TICKS_IN_A_CALL))[0]
 
-    key, program = derive_key(0, "timing"), top_level_jit(walk)
+    key, program = derive_key(0, "timing"), top_level_jit(walk, system.config.compile_effort)
     given = trainer.policy, top_level_jit(envs.reset)(key), key
     alone, both = (
         _mean_time(functools.partial(program, *given, acts), seconds) for acts in (False, True)
