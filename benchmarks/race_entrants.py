@@ -1,4 +1,4 @@
-"""Who races on each task. A `-tuned` entrant has the quickest settings that we found on seed 0."""
+"""Who races on each task. A `-tuned` entrant has the quickest settings that we found."""
 
 from typing import Any, NamedTuple
 
@@ -34,6 +34,7 @@ def _battle() -> dict[str, Entrant]:
     mappo = Entrant("jaxmarl", {}, "MAPPO/mappo_rnn_smax.py")
     pqn = Entrant("jaxmarl", {"+alg": "pqn_vdn_rnn_smax"}, "QLearning/pqn_vdn_rnn.py")
     short = {"LR": 4e-3, "NUM_STEPS": 32, "UPDATE_EPOCHS": 2, "MAX_GRAD_NORM": 0.5}
+    short |= {"TOTAL_TIMESTEPS": 3e6, "NUM_ENVS": 64}
     return {
         "mava-ext": own,
         "mava-ext-tuned": own.tuned(
@@ -43,12 +44,10 @@ def _battle() -> dict[str, Entrant]:
         ),
         "ippo": ippo,
         "ippo-tuned": ippo.tuned(
-            short | {"TOTAL_TIMESTEPS": 1e6, "NUM_ENVS": 32, "NUM_MINIBATCHES": 2},
-            {"GAE_LAMBDA": 0.9, "CLIP_EPS": 0.2, "ENT_COEF": 0.0},
-            {"GRU_HIDDEN_DIM": 64, "FC_DIM_SIZE": 64},
+            short, {"CLIP_EPS": 0.2, "ENT_COEF": 0.0, "GRU_HIDDEN_DIM": 64, "FC_DIM_SIZE": 64}
         ),
         "mappo": mappo,
-        "mappo-tuned": mappo.tuned(short | {"TOTAL_TIMESTEPS": 3e6, "NUM_ENVS": 64}),
+        "mappo-tuned": mappo.tuned(short),
         "pqn-vdn": pqn,
         "pqn-vdn-tuned": pqn.tuned(
             {"alg.TOTAL_TIMESTEPS": 1.5e6, "alg.NUM_ENVS": 32, "alg.NUM_STEPS": 32},
