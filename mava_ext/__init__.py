@@ -1,8 +1,8 @@
 """Multi-agent reinforcement learning with per-agent skills, in JAX and Haiku."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
+from mava_ext._extras import import_quickly
 from mava_ext.errors import TrainingError, UsageError
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ __all__ += list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'mava_ext' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"mava_ext.{_HOMES[name]}"), name)
+    return getattr(import_quickly(f"mava_ext.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

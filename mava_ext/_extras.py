@@ -1,5 +1,6 @@
 """Imports of optional packages, with the way to install what is missing."""
 
+import gc
 import importlib
 import sys
 from types import ModuleType
@@ -10,10 +11,21 @@ from mava_ext.errors import UsageError
 _PYTHONS = {"reverb": ("3.10", "3.11"), "launchpad": ("3.10",)}
 
 
+def import_quickly(module: str) -> ModuleType:
+    """Pauses the garbage collector, which would scan a large library's objects many times over."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Imports `module`, which the extra called `extra` installs."""
     try:
-        return importlib.import_module(module)
+        return import_quickly(module)
     except ModuleNotFoundError as error:
         python = "{}.{}".format(*sys.version_info)
         supported = _PYTHONS.get(extra, (python,))

@@ -29,8 +29,13 @@ class Replay(NamedTuple):
     @classmethod
     def create(cls, row: Rows, capacity: int) -> "Replay":
         """An empty ring for rows like `row`, whose leaves have no leading axis."""
-        rows = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), row)
-        return cls(rows, jnp.int32(0), jnp.int32(0))
+
+        @jax.jit  # or else each leaf would compile a program of its own
+        def empty() -> Replay:
+            rows = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), row)
+            return cls(rows, jnp.int32(0), jnp.int32(0))
+
+        return empty()
 
     @classmethod
     def holding(cls, rows: Rows, capacity: int | None = None) -> "Replay":
