@@ -72,7 +72,6 @@ def _kitchen() -> dict[str, Entrant]:
             {"TOTAL_TIMESTEPS": 4e5, "NUM_ENVS": 16, "NUM_STEPS": 64},
             {"LR": 4e-3, "UPDATE_EPOCHS": 2, "ACTIVATION": "relu"},
         ),
-        "ippo-cnn": ippo._replace(script="IPPO/ippo_cnn_overcooked.py"),
         "pqn-vdn": Entrant("jaxmarl", pqn, "QLearning/pqn_vdn_cnn_overcooked.py"),
     }
 
