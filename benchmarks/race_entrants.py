@@ -69,7 +69,7 @@ def _kitchen() -> dict[str, Entrant]:
         ),
         "ippo": ippo,
         "ippo-tuned": ippo.tuned(
-            {"TOTAL_TIMESTEPS": 4e5, "NUM_ENVS": 16, "NUM_STEPS": 64},
+            {"TOTAL_TIMESTEPS": 8e5, "NUM_ENVS": 16, "NUM_STEPS": 64},
             {"LR": 4e-3, "UPDATE_EPOCHS": 2, "ACTIVATION": "relu"},
         ),
         "pqn-vdn": Entrant("jaxmarl", pqn, "QLearning/pqn_vdn_cnn_overcooked.py"),
