@@ -86,8 +86,9 @@ class Group:
         keys = jax.random.split(key, self.size)
         if self.size == 1:
             # Under `vmap`, XLA would leave a lone agent's gradients transposed, which slows Adam.
-            own = jax.tree.map(lambda x: x[0], (state, keys))
-            return jax.tree.map(lambda x: x[None], update_if_present(*own, merge_axes(batch)))
+            own = jax.tree.map(lambda x: x[0], state)
+            result = update_if_present(own, keys[0], merge_axes(batch))
+            return jax.tree.map(lambda x: x[None], result)
         return jax.vmap(update_if_present, in_axes=(0, 0, 1))(state, keys, batch)
 
     def map_rows(
