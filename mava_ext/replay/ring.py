@@ -1,5 +1,6 @@
 """Replay as a ring of arrays on the learner's device, with pure functions for use inside `jit`."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -29,13 +30,9 @@ class Replay(NamedTuple):
     @classmethod
     def create(cls, row: Rows, capacity: int) -> "Replay":
         """An empty ring for rows like `row`, whose leaves have no leading axis."""
-
-        @jax.jit  # or else each leaf would compile a program of its own
-        def empty() -> Replay:
-            rows = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), row)
-            return cls(rows, jnp.int32(0), jnp.int32(0))
-
-        return empty()
+        leaves, structure = jax.tree.flatten(row)
+        zeros = _zeros(tuple(((capacity, *x.shape), x.dtype) for x in leaves))
+        return cls(jax.tree.unflatten(structure, zeros), jnp.int32(0), jnp.int32(0))
 
     @classmethod
     def holding(cls, rows: Rows, capacity: int | None = None) -> "Replay":
@@ -99,3 +96,9 @@ class Replay(NamedTuple):
         """The stored rows as NumPy arrays, oldest first."""
         places = (int(self.cursor) - int(self.size) + np.arange(int(self.size))) % self.capacity
         return jax.tree.map(lambda ring: np.asarray(ring)[places], self.rows)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _zeros(kinds: tuple[tuple[tuple[int, ...], np.dtype], ...]) -> list[Array]:
+    """An array for each shape and type. One program makes them all, and every seed reuses it."""
+    return [jnp.zeros(shape, dtype) for shape, dtype in kinds]
