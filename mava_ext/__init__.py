@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mava_ext.systems.training import resume as resume
     from mava_ext.systems.training import train as train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `--help` and environment workers never load JAX.
 _HOMES = {

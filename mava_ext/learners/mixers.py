@@ -55,16 +55,24 @@ class MixerState(NamedTuple):
     network: Trainable
     target: Params
     world: Moments
+    sizes: Moments | None  # of the joint rewards that are not 0, if rewards are normalised
 
 
 class Mixer:
     """The joint loss. Its reward is the mean over agents that act; its episode is the team's."""
 
     def __init__(
-        self, name: str, agents: int, world: int, length: int, config: DQNConfig, setup: Setup
+        self,
+        name: str,
+        agents: int,
+        world: int,
+        length: int,
+        config: DQNConfig,
+        setup: Setup,
+        normalize_rewards: bool = False,
     ) -> None:
         """`world` is the size of what `name` sees, and `length` that of the batch's sequences."""
-        self.config, self.discount = config, setup.discount
+        self.config, self.discount, self._normalises = config, setup.discount, normalize_rewards
         self._world, self._length = world, length
         examples = (np.zeros((1, size), np.float32) for size in (agents, world))
         self.network = Network(MIXERS[name], *examples)
@@ -73,7 +81,8 @@ class Mixer:
     def init(self, key: Key) -> MixerState:
         params = self.network.init(key)
         network = Trainable.create(params, self.optimiser)
-        return MixerState(network, params, Moments.create(self._world))
+        sizes = Moments.create() if self._normalises else None
+        return MixerState(network, params, Moments.create(self._world), sizes)
 
     def update(
         self, state: MixerState, parts: Mapping[int, TDParts], batch: TeamBatch
@@ -94,7 +103,13 @@ class Mixer:
         valid = trained.any(axis=-1)
         moments = state.world.update(world, valid)
 
-        reward = jnp.where(acting, rewards, 0.0).sum(-1) / jnp.maximum(acting.sum(-1), 1)
+        sizes, scale = state.sizes, jnp.float32(1)
+        if sizes is not None:
+            paid = _mean_over(acting, rewards) / self.config.reward_scale
+            sizes = sizes.update(paid, valid & (paid != 0))
+            scale = sizes.unit_scale()
+        rewards = scale * rewards
+        reward = _mean_over(acting, rewards)
         discounts = jnp.where(going_on, _by_agent([rows.discounts for rows in mixed]), 0.0)
         next_values = jnp.where(going_on, next_values, 0.0)
         next_value = self.network(state.target, next_values, moments.standardise(next_world))
@@ -117,7 +132,7 @@ class Mixer:
             lambda params: (loss(params, values), ()), self.optimiser
         )
         pace = self.config.tau, self.config.target_update_every
-        state = MixerState(network, update_target(state.target, network, *pace), moments)
+        state = MixerState(network, update_target(state.target, network, *pace), moments, sizes)
 
         ends = np.cumsum([rows.valid.shape[1] for rows in mixed])[:-1]
         groups = list(everyone)
@@ -126,7 +141,14 @@ class Mixer:
         unshared = (acting & ~jnp.isclose(rewards, reward[:, None], 1e-4, 1e-6)).any(axis=-1)
         metrics = {"critic_loss": value, "unshared_rewards": masked_mean(unshared, valid)}
         metrics["joint_q"] = masked_mean(next_value, valid)
+        if sizes is not None:
+            metrics["reward_scale"] = scale
         return state, batch._replace(groups=tuple(groups)), metrics
+
+
+def _mean_over(acting: Array, values: Array) -> Array:
+    """[B]: the mean of `values` [B, A] over the agents that act."""
+    return jnp.where(acting, values, 0.0).sum(-1) / jnp.maximum(acting.sum(-1), 1)
 
 
 def _by_agent(groups: Sequence[Array | None]) -> Array:

@@ -26,17 +26,31 @@ class Moments(NamedTuple):
     def update(self, x: Array, weights: Array, horizon: float | Array = _HORIZON) -> "Moments":
         """Merges the rows of `x` [B, ...], each counted `weights` [B] times."""
         w = weights.astype(jnp.float32).reshape(-1, *[1] * (x.ndim - 1))
-        x, added = jnp.where(w > 0, x, 0.0), w.sum()
-        w = w / jnp.maximum(added, 1e-30)
-        mean = (w * x).sum(axis=0)
-        variance = (w * (x - mean) ** 2).sum(axis=0)
-        share, shift = added / jnp.maximum(self.rows + added, 1e-30), mean - self.mean
+        added = w.sum()
+        # Offsets from a value that was seen are exactly 0 for a constant, and so is its variance.
+        first = (self.rows == 0) & (added > 0)
+        origin = jnp.where(first, jnp.asarray(x)[jnp.argmax(weights)], self.mean)
+        offsets, w = jnp.where(w > 0, x - origin, 0.0), w / jnp.maximum(added, 1e-30)
+        shift = (w * offsets).sum(axis=0)
+        variance = (w * (offsets - shift) ** 2).sum(axis=0)
+        share = jnp.where(first, 1.0, added / jnp.maximum(self.rows + added, 1e-30))
         return Moments(
             jnp.where(added > 0, jnp.minimum(self.rows + added, horizon), self.rows),
-            self.mean + share * shift,
+            origin + share * shift,
             (1 - share) * (self.variance + share * shift**2) + share * variance,
         )
 
     def standardise(self, x: Array) -> Array:
-        """`x` in standard deviations from the mean, and at most 10 of them."""
-        return jnp.clip((x - self.mean) / jnp.sqrt(self.variance + 1e-10), -_CLIP, _CLIP)
+        """`x` in standard deviations from the mean, and at most 10 of them.
+
+        An entry that has never varied gives 0, since nothing can have been learned from it.
+        """
+        return jnp.clip((x - self.mean) * _reciprocal_root(self.variance, 0.0), -_CLIP, _CLIP)
+
+    def unit_scale(self) -> Array:
+        """The factor that gives the rows a root mean square of 1; 1 if they have all been 0."""
+        return _reciprocal_root(self.variance + self.mean**2, 1.0)
+
+
+def _reciprocal_root(squares: Array, at_zero: float) -> Array:
+    return jnp.where(squares > 0, 1 / jnp.sqrt(jnp.maximum(squares, 1e-36)), at_zero)

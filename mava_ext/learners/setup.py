@@ -27,6 +27,8 @@ class Setup:
     """The steps that each copy of the environment takes in the whole run."""
     stored_skills: StoredSkills | None = None
     """Those of the run that `hierarchy.skills` names."""
+    paper_form: bool = False
+    """True under `preset=reference`: losses then keep their published form."""
 
     def optimiser(self, learning_rate: float, steps: int | None = None) -> Optimiser:
         """The run's optimiser, with its clipping, and its schedule spread over `steps`.

@@ -1,14 +1,77 @@
-"""Renames the arrays of a checkpoint in an older format to those of the current one."""
+"""Brings the settings and arrays of a run in an older format to the current one."""
 
+import copy
 import re
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
 
+# What a config of format 1 or 2 meant by leaving these out.
+_DEFAULTS_BEFORE_3: dict[str, Any] = {
+    "central_images": False,
+    "normalize_observations": False,
+    "normalize_rewards": False,
+    "network": {"layer_norm": False},
+    "crr": {"scale_free": False},
+    "sql": {"proposals": 0},
+    "smerl": {
+        "target_episodes": 0,
+        "per_skill": False,
+        "balance": False,
+        "start_baseline": False,
+        "pay_after_end": False,
+    },
+    "shaping": {"weight": 0.0},
+    "replay": {"importance_exponent": 0.0},
+}
+# Running statistics of rewards and returns, which were never used to standardise an input.
+_NOT_INPUTS = {"sizes", "returns", "task_return", "skilled_return", "task_reward", "skill_reward"}
+
+
+def migrate_settings(settings: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """A run's nested settings, with the values that its networks were built under."""
+    settings = copy.deepcopy(dict(settings))
+    if version < 3:
+        _fill_old_defaults(settings)
+        if isinstance(checkpoint := settings.get("checkpoint"), dict):
+            checkpoint["replay"] = True
+    return settings
+
 
 def migrate(arrays: Arrays, version: int) -> Arrays:
-    return _from_format_1(arrays) if version == 1 else arrays
+    """A checkpoint's arrays, under today's names and with today's meaning."""
+    if version < 2:
+        arrays = _from_format_1(arrays)
+    if version < 3:
+        arrays = _with_mixer_scale(_with_variance_floor(arrays))
+    return arrays
+
+
+def _fill_old_defaults(settings: dict[str, Any]) -> None:
+    _fill(settings, _DEFAULTS_BEFORE_3)
+    for borrowed in _borrowed_settings(settings):
+        _fill_old_defaults(borrowed)
+
+
+def _fill(settings: dict[str, Any], defaults: Mapping[str, Any]) -> None:
+    for name, default in defaults.items():
+        if not isinstance(default, dict):
+            settings.setdefault(name, default)
+        elif isinstance(section := settings.setdefault(name, {}), dict):
+            _fill(section, default)
+
+
+def _borrowed_settings(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """The settings kept of the runs that gave this one its partners or its skills."""
+    for name, value in settings.items():
+        if name == "stored" and isinstance(value, list):
+            kept = (run.get("settings") for run in value if isinstance(run, dict))
+            yield from (run for run in kept if isinstance(run, dict))
+        elif isinstance(value, dict) and name != "env_args":
+            yield from _borrowed_settings(value)
 
 
 def _from_format_1(arrays: Arrays) -> Arrays:
@@ -19,4 +82,39 @@ def _from_format_1(arrays: Arrays) -> Arrays:
             renamed[name.removesuffix("optimiser/count") + "steps"] = array
         name = name.replace("/optimiser/", "/optimiser/0/")
         renamed[re.sub(r"^(groups/\d+/(next_)?)extras/", r"\1", name)] = array
+    return renamed
+
+
+def _with_variance_floor(arrays: Arrays) -> Arrays:
+    """Formats 1 and 2 added 1e-10 to a variance when they used it. Now it is part of the variance.
+
+    AQuaDem's candidates ignored an input below a threshold, which a variance of 0 now expresses.
+    """
+    changed = dict(arrays)
+    for name, variance in arrays.items():
+        match = re.fullmatch(r"(.*/)([^/]+)/variance", name)
+        if not match or match[2] in _NOT_INPUTS or f"{match[1]}{match[2]}/rows" not in arrays:
+            continue
+        changed[name] = variance + np.float32(1e-10)
+        candidates = (f"{match[1]}{path}/candidates_0/w" for path in ("encoder/params", "1"))
+        if any(path in arrays for path in candidates):
+            mean = arrays[f"{match[1]}{match[2]}/mean"]
+            changed[name] *= variance > 1e-12 * np.maximum(mean**2, 1.0)
+    return changed
+
+
+def _with_mixer_scale(arrays: Arrays) -> Arrays:
+    """Under a mixer, each agent scaled its own rewards. Now the mixer scales the team's."""
+    if "mixer/world/rows" not in arrays:
+        return arrays
+    wrappers = [name.removesuffix("sizes/rows") for name in arrays if name.endswith("/sizes/rows")]
+    renamed: Arrays = {}
+    for name, array in arrays.items():
+        wrapper = next((prefix for prefix in wrappers if name.startswith(prefix)), None)
+        if wrapper is None:
+            renamed[name] = array
+        elif name.startswith(f"{wrapper}sizes/"):
+            renamed[f"mixer/{name.removeprefix(wrapper)}"] = np.asarray(array.flat[0])
+        else:
+            renamed[wrapper + name.removeprefix(f"{wrapper}inner/")] = array
     return renamed

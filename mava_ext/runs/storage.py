@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from mava_ext.errors import TrainingError, UsageError
 
-FORMAT = 2
+FORMAT = 3
 
 _RESUME_ADVICE = "go on with train --resume: earlier checkpoints are whole"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

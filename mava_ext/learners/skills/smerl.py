@@ -161,8 +161,7 @@ class SMERL:
         assert batch.episode_return is not None
         task, good = batch.rewards, self.is_good(state, batch.episode_return)
         if self.config.scale == "adaptive":
-            size = _root_mean_square(state.task_reward)
-            task = task / jnp.where(size > 0, size, 1.0)
+            task = task * state.task_reward.unit_scale()
         if self._gated:
             skill_rewards = jnp.where(good, skill_rewards, 0.0)
         if self.config.pay_after_end and state.skill_reward is not None:

@@ -39,10 +39,9 @@ from mava_ext.learners.networks import Network, Networks
 from mava_ext.learners.optimisers import Trainable
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.wrappers.base import Wrapper
+from mava_ext.learners.wrappers.normalise import standardised
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
-
-_LEAST_VARIANCE = 1e-12
 
 
 class AQuaDemConfig(Settings):
@@ -155,7 +154,7 @@ class AQuaDem(Wrapper[AQuaDemState]):
         self, params: Params, moments: Moments, key: Key | None, batch: Batch
     ) -> tuple[Array, Metrics]:
         """A soft minimum of the squared distances from the action to the candidates."""
-        candidates = self.encoder(params, _standardise(moments, batch.observations), key)
+        candidates = self.encoder(params, standardised(moments, batch.observations), key)
         check_shape(candidates[:, 0].shape, actions=batch.actions.continuous)
         distances = ((candidates - batch.actions.continuous[:, None]) ** 2).sum(axis=-1)
         temperature, count = self.config.temperature, self.config.candidates
@@ -166,7 +165,7 @@ class AQuaDem(Wrapper[AQuaDemState]):
     def candidates(self, policy: Params, observation: Observation) -> Array:
         """[B, K, C], within the bounds."""
         moments, params, _ = policy
-        return jnp.clip(self.encoder(params, _standardise(moments, observation), None), -1.0, 1.0)
+        return jnp.clip(self.encoder(params, standardised(moments, observation), None), -1.0, 1.0)
 
     def nearest(self, policy: Params, observation: Observation, continuous: Array) -> Array:
         """The index [B] of the candidate closest to each of the actions [B, C]."""
@@ -183,10 +182,3 @@ class AQuaDem(Wrapper[AQuaDemState]):
         """The observation as the inner learner sees it, with every candidate legal."""
         shape = (len(observation.mask), 1, self.config.candidates)
         return observation._replace(mask=jnp.ones(shape, bool))
-
-
-def _standardise(moments: Moments, observation: Observation) -> Observation:
-    # An input that never varied in the demonstrations has untrained weights, so it is set to 0.
-    # Rounding leaves a constant with some variance, in proportion to its square.
-    varied = moments.variance > _LEAST_VARIANCE * jnp.maximum(moments.mean**2, 1.0)
-    return observation._replace(vector=varied * moments.standardise(observation.vector))

@@ -32,7 +32,7 @@ class Normalised(Wrapper[NormalisedState]):
         self, policy: Params, key: Key, observation: Observation, memory: Memory, greedy: bool
     ) -> Decision:
         moments, inner = policy
-        return self.inner.act(inner, key, _standardise(moments, observation), memory, greedy)
+        return self.inner.act(inner, key, standardised(moments, observation), memory, greedy)
 
     def prepare(
         self, state: NormalisedState, key: Key, batch: Batch
@@ -41,8 +41,8 @@ class Normalised(Wrapper[NormalisedState]):
         # A rollout's stored log-probabilities hold only under the statistics that it acted with.
         used = state.observation if self.needs.data == "rollouts" else moments
         batch = batch._replace(
-            observations=_standardise(used, batch.observations),
-            next_observations=_standardise(used, batch.next_observations),
+            observations=standardised(used, batch.observations),
+            next_observations=standardised(used, batch.next_observations),
         )
         shared, now, then = state.context, batch.context, batch.next_context
         if now is not None and then is not None:
@@ -54,5 +54,5 @@ class Normalised(Wrapper[NormalisedState]):
         return NormalisedState(moments, shared, state.inner), batch, {}
 
 
-def _standardise(moments: Moments, observation: Observation) -> Observation:
+def standardised(moments: Moments, observation: Observation) -> Observation:
     return observation._replace(vector=moments.standardise(observation.vector))

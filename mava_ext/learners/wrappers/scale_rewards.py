@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-
 from mava_ext.learners.base import Decision, Key, LearnerFactory, Memory, Metrics, Params, PyTree
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.wrappers.base import Wrapper
@@ -41,6 +39,6 @@ class ScaledRewards(Wrapper[ScaledRewardsState]):
         self, state: ScaledRewardsState, key: Key, batch: Batch
     ) -> tuple[ScaledRewardsState, Batch, Metrics]:
         sizes = state.sizes.update(batch.rewards, batch.valid & (batch.rewards != 0))
-        scale = 1 / jnp.sqrt(sizes.variance + sizes.mean**2 + 1e-30)
+        scale = sizes.unit_scale()
         scaled = batch._replace(rewards=scale * batch.rewards)
         return state._replace(sizes=sizes), scaled, {"reward_scale": scale}

@@ -39,6 +39,7 @@ def make_setup(run: Config, group: AgentConfig, n_step: int, offline: bool) -> S
         schedule=group.learning_rate_schedule,
         updates=updates,
         steps_per_env=run.steps // run.num_envs,
+        paper_form=run.preset == "reference",
     )
 
 
@@ -61,13 +62,21 @@ def make_gate(run: Config, config: AgentConfig, model: SkillReward) -> SMERL:
 
 
 def learner_factory(
-    config: AgentConfig, setup: Setup, model: SkillReward | None, gate: SMERL | None, observed: int
+    config: AgentConfig,
+    setup: Setup,
+    model: SkillReward | None,
+    gate: SMERL | None,
+    observed: int,
+    mixed: bool = False,
 ) -> LearnerFactory:
-    """The base learner in its wrappers, innermost first. `observed` is the vector's own size."""
+    """The base learner in its wrappers, innermost first.
+
+    `observed` is the vector's own size. If the learner is `mixed`, its mixer scales the rewards.
+    """
     make: LearnerFactory = functools.partial(_base_learner, config, setup)
     if config.base_needs.data == "nothing" and not config.outer_wrapper:
         return make
-    if config.normalize_rewards:
+    if config.normalize_rewards and not mixed:
         make = _wrapped(ScaledRewards, make)
     if model:
         scale, blur = config.skills.reward_scale, config.skills.blur

@@ -17,7 +17,7 @@ class Shaping:
 
     def apply(self, step: TeamStep, steps_left: Array | int) -> TeamStep:
         """The step as adders take it, when it is `steps_left` steps before `fade_steps`."""
-        weight: Array | float | None = self._config.weight or None
+        weight: Array | float | None = self._config.initial_weight or None
         if weight and self._config.fade:
             weight = weight * (steps_left > 0) * (steps_left / self.fade_steps)
         outcome = self._clipped(step.outcome).for_learning(weight, self._config.shared)

@@ -229,10 +229,11 @@ class System:
         task_share = gate.task_share if gate else 0.0
         if group.central_critic and group.learns:
             central = "state" if group.base_needs.central_critic == "state" else "state and actions"
+        mixed = self.config.mixer != "none"
         return GroupPlan(
             codec.layout,
             len(codec.agents),
-            learner_factory(group, setup, model, gate, codec.layout.vector),
+            learner_factory(group, setup, model, gate, codec.layout.vector, mixed),
             share_weights=group.share_weights,
             central_critic=central,  # type: ignore[arg-type]
             central_images=group.central_images,
@@ -272,7 +273,8 @@ class System:
                 raise UsageError("Under a mixer, groups need the same discount and dqn.td_lambda.")
         agents, world = sum(plans[g].size for g in self.learning), self.codec.state_size
         sizes = agents, world_size(plans, world), self.windows.length
-        return Mixer(self.config.mixer, *sizes, config.dqn, self._setup(first))
+        scaled = any(self.groups[g].normalize_rewards for g in self.learning)
+        return Mixer(self.config.mixer, *sizes, config.dqn, self._setup(first), scaled)
 
 
 def _hold(group: AgentConfig) -> int:

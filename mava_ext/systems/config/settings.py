@@ -175,12 +175,17 @@ class ReplayConfig(Settings):
 class ShapingConfig(Settings):
     """What an environment gives as `info["shaped_reward"]`. It never counts in a return."""
 
-    weight: NonNegative = 0.0
-    """Multiplies it, at the start of the run, before it is added to the reward."""
+    weight: NonNegative | Auto = "auto"
+    """Multiplies it, at the start of the run, before it is added to the reward. `auto` is 1, and
+    needs no shaping to be given. 0 ignores it."""
     fade: NonNegative = 0.5
     """The share of the run over which that weight falls to 0. With 0, it stays."""
     shared: bool = False
     """Whether each agent gets the sum of the whole team's."""
+
+    @property
+    def initial_weight(self) -> float:
+        return 1.0 if self.weight == "auto" else self.weight
 
 
 class TimeoutsConfig(Settings):
@@ -214,8 +219,9 @@ class CheckpointConfig(Settings):
     """Steps between checkpoints. `auto` is a tenth of the run; 0 saves none in between."""
     keep: Count = 3
     """How many of the newest checkpoints stay on disk."""
-    replay: bool = False
-    """Whether replay is saved too. Without it, a resumed run refills replay before it learns."""
+    replay: bool = True
+    """Whether the newest checkpoint holds replay. Without it, a resumed run refills replay before
+    it learns."""
 
 
 class Config(AgentConfig):

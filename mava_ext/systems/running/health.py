@@ -100,7 +100,7 @@ class Health:
         return f"{seen}, only shaping. If none comes, raise steps or shaping.fade."
 
     def _no_shaping(self) -> str | None:
-        if not self._config.shaping.weight or self._peaks.get("largest_shaping"):
+        if self._config.shaping.weight in (0, "auto") or self._peaks.get("largest_shaping"):
             return None
         return 'shaping.weight is set, but no info["shaped_reward"] has held a number other than 0.'
 
@@ -137,7 +137,7 @@ class Health:
 
         sharers = len(self._system.spec.agents) if shaping.shared else 1
         reward = self._peaks["largest_reward"]
-        reward += shaping.weight * sharers * self._peaks.get("largest_shaping", 0.0)
+        reward += shaping.initial_weight * sharers * self._peaks.get("largest_shaping", 0.0)
         if group.has_skills:
             scale = group.skills.reward_scale * max(peak("smerl_scale"), 1.0)
             reward += scale * max(peak("skill_reward"), math.log(group.skills.count), 1.0)
