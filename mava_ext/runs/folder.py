@@ -83,6 +83,19 @@ class RunFolder:
             check_format(header, folder.path)
         return folder
 
+    @classmethod
+    def of_config(cls, file: Path) -> "RunFolder | None":
+        """The run whose `config.toml` this file is, if it is one."""
+        folder = cls(file.parent)
+        is_its_config = file.name == folder.config_path.name and (folder.path / "run.json").exists()
+        return cls.open(folder.path) if is_its_config else None
+
+    @property
+    def format(self) -> int:
+        """The format of its config. Each checkpoint has its own."""
+        with self._reading("run.json") as header:
+            return int(header["format"])
+
     @contextlib.contextmanager
     def locked(self) -> Iterator["RunFolder"]:
         """Keeps other writers out. The system lets go of the lock however this process ends."""
@@ -124,9 +137,9 @@ class RunFolder:
             sync(self.path)
 
     def write_config(self, config: str) -> None:
-        """Replaces the config. Its paths must be right for where the folder now is."""
+        """Replaces the config with one in the current format, whose paths are right for now."""
         with self._reading("run.json") as header:
-            header["folder"] = str(self.path.resolve())
+            header |= {"format": FORMAT, "folder": str(self.path.resolve())}
         with writing(self.path):
             write_text(self.config_path, config)
             self._write_json("run.json", header)

@@ -9,6 +9,7 @@ from mava_ext._text import command
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.runs.folder import RunFolder
+from mava_ext.runs.migrations import migrate_settings
 from mava_ext.systems.config import tagged
 from mava_ext.systems.config.files import read_toml
 from mava_ext.systems.config.inherited import inherited_layers
@@ -35,8 +36,11 @@ def read_request(
     file: str | os.PathLike | None, flags: Mapping[str, Any], trust_code: bool = False
 ) -> Request:
     """Flags beat the file, which beats the presets. `flags["env"]` may be a Python object."""
-    file = None if file is None else Path(file).expanduser()
-    written = {} if file is None else nest(read_toml(file))
+    if file is None:
+        return make_request(None, {}, flags, trust_code)
+    file = Path(file).expanduser()
+    run = RunFolder.of_config(file)
+    written = stored_settings(run) if run else nest(read_toml(file))
     if "sweep" in written:
         raise UsageError(f"{file} describes a sweep. Run it with: {command('sweep', file)}")
     return make_request(file, written, flags, trust_code)
@@ -113,9 +117,14 @@ def with_absolute_datasets(config: Config) -> Config:
     return config.model_copy(update={"dataset": paths})
 
 
+def stored_settings(folder: RunFolder) -> dict[str, Any]:
+    """A run's nested settings, in the current format. They are not checked, and no code runs."""
+    return migrate_settings(nest(read_toml(folder.config_path)), folder.format)
+
+
 def saved_config(folder: RunFolder, trust_code: bool = False) -> Config:
     """Without `trust_code`, a run that names a plug-in which is not registered is refused."""
-    settings = with_moved_files(read_toml(folder.config_path), folder)
+    settings = with_moved_files(stored_settings(folder), folder)
     try:
         find_plugins(settings, trust_code)
     except UsageError as error:
