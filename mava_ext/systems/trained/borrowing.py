@@ -147,5 +147,5 @@ def _steps(folder: RunFolder, count: int | str) -> list[int]:
 
 def _stored(run: str, config: Config, steps: list[int]) -> dict[str, Any]:
     names = {*config.group_model.model_fields, "groups", "plugins"}
-    settings = config.model_dump(include=names, exclude_defaults=True)
+    settings = config.model_dump(include=names)
     return StoredRun(run=run, steps=tuple(steps), settings=settings).model_dump()
