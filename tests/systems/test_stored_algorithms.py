@@ -1,6 +1,6 @@
-"""A run of each algorithm, and a dataset, that release 8dc2a7d saved.
+"""A run of each algorithm, and a dataset, that each release saved.
 
-If one fails here, mend the loader; never remake the run.
+If one fails here, mend the loader or add a migration; never remake the run.
 """
 
 import json
@@ -12,18 +12,27 @@ import numpy as np
 import pytest
 
 import mava_ext
-from mava_ext.runs.metrics import read_metrics
 from tests.datasets.reading import read
-from tests.fixtures.make_algorithm_runs import RUNS, STEPS, Pair, episodes
+from tests.fixtures.make_algorithm_runs import STEPS, Pair, episodes
 
-STORED = Path(__file__).parents[1] / "fixtures/format_1/algorithms"
-RESUMED_BY_DEFAULT = ("diayn-smerl", "dqn", "random")
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+DATASETS = sorted(FIXTURES.glob("format_*/algorithms/dataset"))
+RUNS = {
+    f"{file.parts[-4]}/{file.parts[-2]}": file.parent
+    for file in sorted(FIXTURES.glob("format_*/algorithms/*/run.json"))
+}
+RESUMED_BY_DEFAULT = ("format_1/diayn-smerl", "format_1/random", "format_2/dqn", "format_2/ppo")
+# Weights move at this rate, but far less than they moved before they were saved.
+SLOWLY = {
+    f"{section}.learning_rate": 1e-7 for section in ("sac", "sql", "dqn", "ppo", "crr", "skills")
+}
 
 
 def assert_acts_as_stored(run):
     team = mava_ext.load(run)
+    actor = team.actor()
     for example in json.loads((run / "examples.json").read_text()):
-        actions = team.act(example["observations"], skills=example["skill"])
+        actions = actor.act(example["observations"], skills=example["skill"])
         assert actions.keys() == example["actions"].keys()
         for agent, expected in example["actions"].items():
             if run.name == "random":  # Its draws depend on the version of JAX.
@@ -33,9 +42,22 @@ def assert_acts_as_stored(run):
             np.testing.assert_allclose(found, expected, atol=1e-4, err_msg=agent)
 
 
+def weights(team):
+    """The parameters of the policies' layers, in one vector."""
+    leaves = jax.tree_util.tree_leaves_with_path(team.params)
+    found = [np.ravel(x) for path, x in leaves if getattr(path[-1], "key", "") in ("w", "b")]
+    return np.concatenate([[], *found])
+
+
+def test_format_2_has_a_run_of_every_algorithm_of_its_release():
+    skills = {name + gate for name in ("diayn", "dads", "metra") for gate in ("", "-smerl")}
+    others = {"sac", "sql", "dqn", "ppo", "crr", "aquadem", "random", "domino", "hierarchy"}
+    assert {f"format_2/{name}" for name in skills | others | {"partners"}} <= RUNS.keys()
+
+
 @pytest.mark.parametrize("name", RUNS)
 def test_it_acts_as_it_did_when_it_was_saved(name, tmp_path):
-    assert_acts_as_stored(shutil.copytree(STORED / name, tmp_path / name))
+    assert_acts_as_stored(shutil.copytree(RUNS[name], tmp_path / RUNS[name].name))
 
 
 @pytest.mark.parametrize(
@@ -43,27 +65,30 @@ def test_it_acts_as_it_did_when_it_was_saved(name, tmp_path):
     [pytest.param(n, marks=[] if n in RESUMED_BY_DEFAULT else pytest.mark.slow) for n in RUNS],
 )
 def test_it_resumes_with_its_weights_and_replay(name, tmp_path, monkeypatch):
-    run = shutil.copytree(STORED / name, tmp_path / name)
-    monkeypatch.chdir(shutil.copytree(STORED / "dataset", tmp_path / "dataset").parent)
-    updates = read_metrics(run)[-1]["updates"]
+    run = shutil.copytree(RUNS[name], tmp_path / RUNS[name].name)
+    monkeypatch.chdir(shutil.copytree(RUNS[name].parent / "dataset", tmp_path / "dataset").parent)
+    before, options = mava_ext.load(run), {"progress": False, "trust_code": True}
+    updates, steps, changes = before.metrics[-1]["updates"], STEPS + 24, SLOWLY
 
-    if name != "crr":
+    if any(run.glob("checkpoints/*/replay.safetensors")):
         # Nothing is learned while warming up, so the new checkpoint must act like the old one.
-        mava_ext.resume(run, STEPS + 2, progress=False, warmup_steps=STEPS + 2)
+        mava_ext.resume(run, STEPS + 2, warmup_steps=STEPS + 2, **options)
         assert_acts_as_stored(run)
+        # Ten new steps cannot fill 16 rows, so only a run that has its saved replay learns.
+        steps, changes = STEPS + 10, SLOWLY | {"warmup_steps": 16, "replay.min_size": 16}
 
-    # Ten new steps cannot fill 16 rows, so only a run that has its saved replay learns.
-    replay = {} if name == "frozen" else {"min_size": 16}
-    steps = STEPS + (24 if name == "frozen" else 10)
-    mava_ext.resume(run, steps, progress=False, warmup_steps=16, replay=replay)
-    last = read_metrics(run)[-1]
-    assert last["step"] == steps
-    assert last["updates"] > updates or name == "random"
-    assert np.isfinite(mava_ext.load(run).evaluate(2)["return"])
+    mava_ext.resume(run, steps, **options, **changes)
+    after = mava_ext.load(run, trust_code=True)
+    assert after.step == after.metrics[-1]["step"] == steps
+    if run.name != "random":
+        assert after.metrics[-1]["updates"] > updates
+        assert 0 < np.abs(weights(after) - weights(before)).max() < 1e-5
+    assert np.isfinite(after.evaluate(2)["return"])
 
 
-def test_the_dataset_holds_what_was_saved(tmp_path):
-    stored = read(STORED / "dataset")
+@pytest.mark.parametrize("dataset", DATASETS, ids=lambda path: path.parts[-3])
+def test_the_dataset_holds_what_was_saved(dataset, tmp_path):
+    stored = read(dataset)
     fresh = read(mava_ext.save_dataset(tmp_path / "fresh", episodes(), Pair))
     jax.tree.map(np.testing.assert_array_equal, stored, fresh)
     rewards = np.concatenate([x for episode in episodes() for x in episode["rewards"].values()])
