@@ -1,21 +1,21 @@
 """From episodes held as plain arrays, as users, Minari and OG-MARL keep them, to records."""
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from mava_ext.datasets.endings import LastRewards
 from mava_ext.datasets.records import STATE, Columns, RecordLayout
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.observations import MASK_KEYS
 from mava_ext.specs.trees import Leaf, Nest
 
 _REQUIRED = ("observations", "actions", "rewards")
-_BY_AGENT = (*_REQUIRED, "terminations", "truncations", "action_masks", "steps")
-
-_log = logging.getLogger(__name__)
+_BY_AGENT = (*_REQUIRED, "terminations", "truncations", "discounts", "action_masks", "steps")
+_ROUNDING = 1e-6
+"""How far outside its space an action may lie, as a share of half the range."""
 
 
 class _Trajectory(NamedTuple):
@@ -25,34 +25,35 @@ class _Trajectory(NamedTuple):
     actions: dict[str, np.ndarray]  # by column, [T, ...]
     rewards: np.ndarray
     steps: np.ndarray  # the team's step at each move
-    terminated: bool
+    discounts: np.ndarray  # the last is 0 for a termination
     lacks_final_observation: bool
 
 
-def convert(name: str, layout: RecordLayout, episodes: Iterable[Any]) -> Iterator[np.ndarray]:
-    """Each episode's records. `save_dataset` describes the episodes."""
-    short = []
+def convert(
+    name: str, layout: RecordLayout, episodes: Iterable[Any], check_endings: bool = True
+) -> Iterator[np.ndarray]:
+    """Each episode's records. `save_dataset` describes the episodes.
+
+    With `check_endings`, final payments that would be bootstrapped from their own step are refused.
+    """
+    unobserved = LastRewards()
     for index, episode in enumerate(episodes):
         try:
             trajectories = _trajectories(layout, episode)
             records = _records(layout, trajectories, episode.get(STATE))
         except UsageError as error:
             raise UsageError(f"Episode {index} of {name}: {error}") from None
-        if any(trajectory.lacks_final_observation for trajectory in trajectories.values()):
-            short.append(index)
+        for trajectory in trajectories.values():
+            if trajectory.lacks_final_observation and trajectory.discounts[-1:].any():
+                unobserved.add(trajectory.rewards)
         yield records
-    if short:
-        _log.warning(
-            "%s has as many observations as actions, not one more, in %s. A last step with no "
-            "next observation is kept if it terminated, and left out otherwise.",
-            name,
-            name_episodes(short),
+    if check_endings and unobserved.are_final_payments:
+        raise UsageError(
+            f"Episodes of {name} are paid at their last step, which has neither a next observation "
+            "nor a termination, so its value is unknown. Give them to mava_ext.save_dataset with "
+            "terminations=True if the task ends there, or else with T + 1 observations for T "
+            "actions."
         )
-
-
-def name_episodes(indices: list[int]) -> str:
-    more = f" and {len(indices) - 5:,} more" if len(indices) > 5 else ""
-    return f"episode{'s' * (len(indices) > 1)} {', '.join(map(str, indices[:5]))}{more}"
 
 
 def _trajectories(layout: RecordLayout, episode: object) -> dict[str, _Trajectory]:
@@ -97,26 +98,62 @@ def _trajectory(columns: Columns, fields: Mapping[str, Any], turn_based: bool) -
     if (masks := _masks(columns, fields, seen)) is not None:
         shape = (columns.mask_size,)
         seen[columns.mask] = _series(masks, "action_masks", shape, bool, count + 1, count)
-        if len(masks) == count:
+        if len(masks) == count and not short:
             seen[columns.mask] = np.concatenate([seen[columns.mask], np.ones((1, *shape), bool)])
+    _check_actions(columns, actions, seen.get(columns.mask))
 
     steps = _series(fields.get("steps", np.arange(count)), "steps", (), np.int64, count)
     gaps = np.diff(steps)
     if (gaps < 1).any() or (not turn_based and (gaps > 1).any()):
         raise UsageError(f"steps must rise{'' if turn_based else ' by 1'} from move to move.")
-    terminated = _ends_with(fields, "terminations", count)
     _ends_with(fields, "truncations", count)
+    # A missing final observation is replaced by the one before it.
+    seen = {name: _with_rows(values, count + 1) for name, values in seen.items()}
+    return _Trajectory(seen, actions, rewards, steps, _discounts(fields, count), short)
 
-    # After a termination the next observation is never valued, so any will do.
-    kept = max(count - (short and not terminated), 0)
-    return _Trajectory(
-        {name: _with_rows(values, kept + 1) for name, values in seen.items()} if kept else {},
-        {name: values[:kept] for name, values in actions.items()},
-        rewards[:kept],
-        steps[:kept],
-        terminated,
-        short,
-    )
+
+def _discounts(fields: Mapping[str, Any], count: int) -> np.ndarray:
+    discounts = _series(fields.get("discounts", np.ones(count)), "discounts", (), np.float32, count)
+    if (outside := (discounts < 0) | (discounts > 1)).any():
+        step = outside.argmax()
+        raise UsageError(f"discounts holds {discounts[step]:g} at step {step}, outside [0, 1].")
+    if _ends_with(fields, "terminations", count):
+        discounts = discounts.copy()
+        discounts[-1:] = 0
+    return discounts
+
+
+def _check_actions(
+    columns: Columns, actions: Mapping[str, np.ndarray], masks: np.ndarray | None
+) -> None:
+    """Refuses an action that no policy could take, since it could only be changed or left out."""
+    for name, leaf in columns.action.items():
+        label = f"actions.{leaf.name}" if leaf.name else "actions"
+        values = actions[name].reshape(len(actions[name]), leaf.size)
+        low, high = np.array(leaf.bounds(), np.float64)
+        continuous = leaf.spec.dtype.kind == "f"
+        slack = _ROUNDING * np.nan_to_num(high / 2 - low / 2, posinf=0) if continuous else 0
+        if (outside := (values < low - slack) | (values > high + slack)).any():
+            step, i = np.argwhere(outside)[0]
+            clip = "If the environment clips actions, clip them too, and save them with "
+            advice = f"{clip}mava_ext.save_dataset. Otherwise give" if continuous else "Give"
+            raise UsageError(
+                f"{label} holds {values[step, i]:g} at step {step}, outside the action space's "
+                f"[{low[i]:g}, {high[i]:g}]. {advice} an environment whose space holds them."
+            )
+        if masks is None or continuous or not leaf.size:
+            continue
+        sizes = (high - low + 1).astype(np.intp)
+        starts = np.cumsum(sizes) - sizes
+        flags = masks[: len(values), columns.mask_positions([leaf])]
+        legal = np.take_along_axis(flags, starts + (values - low).astype(np.intp), axis=1)
+        # Where nothing is legal, as for a fallen unit, the mask does not judge the action.
+        if (illegal := ~legal & np.logical_or.reduceat(flags, starts, axis=1)).any():
+            step, i = np.argwhere(illegal)[0]
+            raise UsageError(
+                f"{label} holds {values[step, i]} at step {step}, which its action mask forbids. "
+                "Give the mask that held before each action, or no masks."
+            )
 
 
 def _masks(columns: Columns, fields: Mapping[str, Any], seen: Mapping[str, np.ndarray]) -> Any:
@@ -169,7 +206,7 @@ def _records(
         records[columns.acting][moves] = True
         records[columns.reward][moments[1:]] = trajectory.rewards
         records[columns.done][moments[-1]] = True
-        records[columns.discount][moments[-1]] = not trajectory.terminated
+        records[columns.discount][moments[1:]] = trajectory.discounts
     if layout.state:
         if state is None:
             raise UsageError("state is missing, though the first episode has one.")
@@ -181,8 +218,8 @@ def _records(
 
 
 def _with_rows(values: np.ndarray, count: int) -> np.ndarray:
-    """Cut to `count` rows, or with the last one repeated."""
-    return values[:count] if len(values) >= count else np.concatenate([values, values[-1:]])
+    """With the last row repeated, if it has fewer than `count`."""
+    return values if len(values) >= count else np.concatenate([values, values[-1:]])
 
 
 def _leaf(leaf: Leaf, nest: Nest, field: str, *lengths: int) -> np.ndarray:

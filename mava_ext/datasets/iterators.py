@@ -25,22 +25,24 @@ _TRANSITIONS = (
 
 
 def as_episodes(items: Iterable[object], spec: TeamSpec, most_steps: int) -> Iterator[Episode]:
-    """The items as episodes, until they end or have given `most_steps` steps.
+    """The items as episodes. Of an iterator that may never end, `most_steps` steps are read.
 
     An item is an episode, a transition or a batch of transitions. Each transition becomes an
-    episode of one step, which is a termination if its discount is 0.
+    episode of one step, with its own discount.
     """
-    steps = 0
+    steps, finite = 0, operator.length_hint(items) > 0
     for item in items:
         for episode in [item] if isinstance(item, Mapping) else _one_step_episodes(item, spec):
+            if steps >= most_steps and not finite:
+                log.warning(
+                    "Only the iterator's first %s steps are read (replay.size), since it may never "
+                    "end. To use all of it, give a list or save it with mava_ext.save_dataset.",
+                    f"{steps:,}",
+                )
+                return
             yield episode
             rewards = _by_agent(episode["rewards"], spec).values()
             steps += max([1, *map(np.size, rewards)])
-            if steps >= most_steps:
-                log.warning(
-                    "Only the dataset's first %s steps are read (replay.size).", f"{steps:,}"
-                )
-                return
 
 
 def _one_step_episodes(item: object, spec: TeamSpec) -> Iterator[Episode]:
@@ -73,7 +75,7 @@ def _episode(fields: Sequence[Mapping[AgentId, Nest]], spec: TeamSpec) -> Episod
         "observations": {a: [observations[a], next_observations[a]] for a in actions},
         "actions": {a: [actions[a]] for a in actions},
         "rewards": {a: [rewards[a]] for a in actions},
-        "terminations": {a: not discounts[a] for a in actions},
+        "discounts": {a: np.ravel(discounts[a]) for a in actions},
     }
     return {name: values[None] for name, values in episode.items()} if spec.bare else episode
 

@@ -10,7 +10,6 @@ import numpy as np
 from mava_ext._memory import free_bytes
 from mava_ext.adders.recorder import played_rows
 from mava_ext.adders.windows import Windows
-from mava_ext.datasets.arrays import name_episodes
 from mava_ext.datasets.formats import Paths, open_dataset
 from mava_ext.datasets.records import STATE, Dataset
 from mava_ext.errors import UsageError
@@ -76,7 +75,9 @@ class _Count:
 
     def warn(self, name: str, what: str) -> None:
         if self.found:
-            where = name_episodes(sorted(self.episodes))
+            first, more = sorted(self.episodes)[:5], len(self.episodes) - 5
+            where = f"episode{'s' * (len(first) > 1)} {', '.join(map(str, first))}"
+            where += f" and {more:,} more" * (more > 0)
             _log.warning("%s has %s, in %s.", name, what.format(f"{self.found:,}"), where)
 
 
@@ -185,9 +186,9 @@ class _Reader:
             [self._records[x.mask][:, x.mask_positions(group.actions.leaves)] for x in members], 1
         )
         observation = group.encode([*nest("observation", group.observations.leaves), mask])
-        action = self._action(group, nest("action", group.actions.leaves), acting, observation.mask)
         # As in live experience, a head with nothing legal is opened up, for the softmax's sake.
         observation.mask[...] |= ~observation.mask.any(-1, keepdims=True) & group.layout.options
+        action = self._action(group, nest("action", group.actions.leaves), acting, observation.mask)
         view = View(
             observation,
             acting=acting,
@@ -204,13 +205,24 @@ class _Reader:
     def _action(
         self, group: GroupCodec, values: list[np.ndarray], acting: np.ndarray, mask: np.ndarray
     ) -> Action:
+        """`convert` lets no action through that is clipped or skipped here, but version 0.1 did."""
         action, outside = group.actions.encode(values, acting.shape)
         # A clipped choice would be another action altogether.
         illegal = ~np.take_along_axis(mask, action.discrete[..., None], axis=-1).all(axis=(-2, -1))
+        in_space = np.ones_like(acting)
         for leaf, value in zip(group.actions.leaves, values, strict=True):
+            flat, (low, high) = value.reshape(*acting.shape, -1), leaf.bounds()
+            stray = ((flat < low) | (flat > high)).any(axis=-1)
+            in_space &= ~stray
             if leaf.spec.dtype.kind != "f":
-                flat, (low, high) = value.reshape(*acting.shape, -1), leaf.bounds()
-                illegal |= ((flat < low) | (flat > high)).any(axis=-1)
+                illegal |= stray
+        if (narrowed := acting & outside & in_space).any():
+            moment, owner = np.argwhere(narrowed)[0]
+            raise UsageError(
+                f"Episode {self._episode[moment]} of {self._dataset.name}: the action of agent "
+                f"{group.keys[owner]!r} at step {moment - self._firsts[moment]} is outside "
+                "action.bounds. Give bounds that hold every action in the data."
+            )
         self._illegal.add(acting & illegal, self._episode)
         self._clipped.add(acting & outside & ~illegal, self._episode)
         action.discrete[acting & illegal] = _NO_CHOICE

@@ -20,8 +20,9 @@ def save_dataset(path: str | os.PathLike, episodes: Iterable[Mapping[str, Any]],
 
     An episode of T steps is a dict of `observations` [T + 1, ...], `actions` [T, ...] and
     `rewards` [T]. It may add `terminations` and `truncations` ([T], or one flag for the last step),
-    `action_masks` [T + 1, options], and `steps` [T]: when an agent that joins late or takes turns
-    made each move. Without a termination, the episode counts as cut short by a time limit.
+    `discounts` [T], `action_masks` [T + 1, options], and `steps` [T]: when an agent that joins late
+    or takes turns made each move. Without a termination, the episode counts as cut short by a time
+    limit.
 
     For a team each of those is a dict by agent, and agents may differ in T. The optional `state`
     is the team's, with one row for each of its steps and one more.

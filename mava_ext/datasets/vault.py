@@ -18,6 +18,7 @@ from dm_env import specs
 from mava_ext._extras import require
 from mava_ext._jax import on_host
 from mava_ext.datasets.arrays import convert
+from mava_ext.datasets.endings import LastRewards
 from mava_ext.datasets.records import STATE, Dataset, RecordLayout
 from mava_ext.envs.quiet import stdout_to_stderr
 from mava_ext.errors import UsageError
@@ -48,7 +49,8 @@ class _Span(NamedTuple):
 def open_vault(path: Path, like: TeamSpec | None, episode_limit: int | None = None) -> Dataset:
     """Opens a vault, whose agents are those of `like`, in its order.
 
-    An episode of `episode_limit` steps or more ended in a time limit, whatever its flags say.
+    An episode of `episode_limit` steps or more ended in a time limit, whatever its flags say. Time
+    limits that bring a final payment are terminations.
     """
     experience = _read(path)
     count, state = experience["rewards"].shape[2], experience.get(STATE)
@@ -67,7 +69,7 @@ def open_vault(path: Path, like: TeamSpec | None, episode_limit: int | None = No
 
     def chunks() -> Iterator[np.ndarray]:
         episodes = _episodes(str(path), experience, spec, episode_limit)
-        return layout.in_chunks(convert(str(path), layout, episodes))
+        return layout.in_chunks(convert(str(path), layout, episodes, check_endings=False))
 
     return Dataset(str(path), layout, chunks)
 
@@ -97,7 +99,11 @@ def _guess_spec(experience: Experience) -> AgentSpec:
         return AgentSpec(seen, specs.DiscreteArray(experience["legals"].shape[-1], np.int64))
     if actions.dtype.kind != "f":
         return AgentSpec(seen, specs.DiscreteArray(int(actions.max(initial=0)) + 1, np.int64))
-    return AgentSpec(seen, specs.BoundedArray(actions.shape[3:], np.float32, -1.0, 1.0))
+    # OG-MARL's tasks take [-1, 1], which is widened to hold the data.
+    known = np.isfinite(actions)
+    low = actions.min(axis=(0, 1, 2), initial=-1, where=known)
+    high = actions.max(axis=(0, 1, 2), initial=1, where=known)
+    return AgentSpec(seen, specs.BoundedArray(actions.shape[3:], np.float32, low, high))
 
 
 def _spans(experience: Experience) -> Iterator[_Span]:
@@ -106,7 +112,7 @@ def _spans(experience: Experience) -> Iterator[_Span]:
     blank = _all_blank(experience["observations"]) & _all_blank(experience["rewards"])
     no_moves = _all_blank(experience["legals"]) if "legals" in experience else np.zeros_like(blank)
     for stream, flags in enumerate(ended):
-        over = flags.all(axis=-1)
+        over = _team_ends(flags)
         cuts = np.unique([0, *(np.flatnonzero(over) + 1), len(flags)])
         for start, stop in itertools.pairwise(cuts.tolist()):
             # A real step can be all zeros too, so blank rows count as padding only where nothing
@@ -120,6 +126,16 @@ def _spans(experience: Experience) -> Iterator[_Span]:
                 rows = flags[start:stop]
                 ends = np.where(rows.any(axis=0), start + rows.argmax(axis=0) + 1, stop)
                 yield _Span(stream, start, ends, bool(over[stop - 1]))
+
+
+def _team_ends(flags: np.ndarray) -> np.ndarray:
+    """[time]: where the last agent ends. The others' flags [time, agents] need not stay set."""
+    over, ended = np.zeros(len(flags), bool), np.zeros(flags.shape[1], bool)
+    for t in np.flatnonzero(flags.any(axis=-1)):
+        ended |= flags[t]
+        if ended.all():
+            over[t], ended[:] = True, False
+    return over
 
 
 def _all_blank(values: np.ndarray) -> np.ndarray:
@@ -138,12 +154,18 @@ def _time_limit(name: str, experience: Experience, spans: list[_Span]) -> float:
     longest = max(lengths, default=0)
     if experience["truncations"].any() or longest < 2 or lengths.count(longest) < 2:
         return math.inf
-    _log.warning(
+    _log.info(
         f"{name} marks no time limits, and {lengths.count(longest):,} of its episodes end at the "
         f"longest length, {longest:,} steps, so that is taken as the limit. If it is not, set "
         "episode_limit to the true one."
     )
     return longest
+
+
+def _at_time_limit(experience: Experience, span: _Span, limit: float) -> np.ndarray:
+    """[agents]: whose life ended at a time limit."""
+    last = span.stream, span.ends - 1, np.arange(len(span.ends))
+    return (experience["truncations"][last] != 0) | (span.ends - span.start >= limit)
 
 
 def _episodes(
@@ -152,15 +174,20 @@ def _episodes(
     """The episodes, in the form that `save_dataset` takes."""
     spans = list(_spans(experience))
     limit = episode_limit or _time_limit(name, experience, spans)
-    for stream, start, ends, _ in spans:
+    at_limit = [_at_time_limit(experience, span, limit) for span in spans]
+    last_rewards = LastRewards()
+    for span, agents in zip(spans, at_limit, strict=True):
+        for i in np.flatnonzero(agents):
+            last_rewards.add(experience["rewards"][span.stream, span.start : span.ends[i], i])
+    for (stream, start, ends, _), timed_out in zip(spans, at_limit, strict=True):
         episode: dict[str, Any] = collections.defaultdict(dict)
         for i, (agent, end) in enumerate(zip(spec.agents, ends, strict=True)):
             for field, stored in _EPISODE_FIELDS.items():
                 if stored in experience:
                     episode[field][agent] = experience[stored][stream, start:end, i]
-            timed_out = experience["truncations"][stream, end - 1, i] or end - start >= limit
             terminal = experience["terminals"][stream, end - 1, i]
-            episode["terminations"][agent] = bool(terminal and not timed_out)
+            ends_here = last_rewards.are_final_payments if timed_out[i] else bool(terminal)
+            episode["terminations"][agent] = ends_here
         if STATE in experience:
             episode[STATE] = experience[STATE][stream, start : ends.max()]
         yield dict(episode)

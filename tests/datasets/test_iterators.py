@@ -42,6 +42,17 @@ def test_every_form_gives_the_same_rows(items, tmp_path):
     assert (rows.rewards[:, 0].tolist(), rows.discounts[:, 0].tolist()) == ([1, 2, 3], [1, 1, 0])
 
 
+def test_a_fractional_discount_is_kept(tmp_path):
+    rows = rows_of([MOVES._replace(discount=[0.25, 1, 0])], "Pendulum-v1", tmp_path)
+    assert rows.discounts[:, 0].tolist() == [0.25, 1, 0]
+
+
+@pytest.mark.parametrize(("form", "most_steps"), [(list, 2), (iter, 2), (itertools.chain, 6)])
+def test_data_that_ends_is_read_whole(form, most_steps, tmp_path, caplog):
+    assert len(rows_of(form([EPISODE] * 2), "Pendulum-v1", tmp_path, most_steps).rewards) == 6
+    assert "WARNING" not in caplog.text
+
+
 def test_a_teams_endless_transitions_are_cut_off(tmp_path, caplog):
     seen = dict.fromkeys("ab", np.zeros((2, 1)))
     ones = dict.fromkeys("ab", np.ones(2))

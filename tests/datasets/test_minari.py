@@ -115,7 +115,7 @@ def test_the_environment_that_it_names_is_never_built(minari, tmp_path):
     assert len(moves(read("toy/random-v0", spec=COUNTER))) == 6
 
 
-def test_episodes_with_no_last_observation_are_reported_and_kept_apart(minari, caplog):
+def test_episodes_with_no_last_observation_are_whole_and_kept_apart(minari):
     buffers = [
         minari.data_collector.EpisodeBuffer(
             observations=np.float32([[start], [start + 1]]),
@@ -132,8 +132,8 @@ def test_episodes_with_no_last_observation_are_reported_and_kept_apart(minari, c
         observation_space=Counter.observation_space,
         action_space=Counter.action_space,
     )
-    assert moves(read("toy/short-v0")) == [(0, 1, 1, 1), (10, 11, 1, 1)]
-    assert "in episodes 0, 1." in caplog.text
+    wanted = [(0, 1, 1, 1), (1, 1, 2, 1), (10, 11, 1, 1), (11, 11, 2, 1)]
+    assert moves(read("toy/short-v0")) == wanted
 
 
 def test_a_broken_file_is_refused(minari, tmp_path):

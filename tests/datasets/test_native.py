@@ -9,10 +9,14 @@ from dm_env import specs
 
 import mava_ext
 from mava_ext import _memory
-from mava_ext.datasets import native, read_spec, records
+from mava_ext.adders.windows import GroupRule, Windows
+from mava_ext.datasets import load_rows, native, read_spec, records
+from mava_ext.datasets.formats import open_dataset
 from mava_ext.errors import TrainingError, UsageError
+from mava_ext.specs.actions import ActionConfig
+from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.team import AgentSpec, TeamSpec
-from tests.datasets.reading import COUNTER, counting, moves, read
+from tests.datasets.reading import COUNTER, G, counting, moves, read
 from tests.disks import files_no_larger_than
 from tests.learners.batches import assert_same
 from tests.toys import Counter, Dying, Masked, OddSpaces, Random, Turns
@@ -145,38 +149,75 @@ def test_a_dict_state_in_another_order_is_read_by_key(save):
     assert found.next_state.tolist() == [[7, 8, 0, 0, 1]]
 
 
-def test_an_episode_that_lacks_its_last_observation_is_reported_and_never_joined(save, caplog):
-    cut, ended = counting([1, 2, 3]), counting([4, 5], terminations=True)
-    for episode in (cut, ended):
-        episode["observations"] = 10 + episode["observations"][:-1]
-    lone = {"observations": [[20]], "actions": [[0]], "rewards": [6]}
-    found = read(save([counting([9]), cut, ended, lone, counting([7])]))
-    assert "as many observations as actions, not one more, in episodes 1, 2, 3." in caplog.text
+def without_last_observation(rewards, **fields):
+    episode = counting(rewards, **fields)
+    return episode | {"observations": 10 + episode["observations"][:-1]}
+
+
+def test_an_episode_that_lacks_its_last_observation_is_whole_and_never_joined(save, caplog):
+    cut = without_last_observation([1, 2, 3])
+    ended = without_last_observation([4, 50], terminations=True)
+    found = read(save([counting([9]), cut, ended, counting([7])]))
     assert moves(found) == [
         (0, 1, 9, 1),
-        *[(10, 11, 1, 1), (11, 12, 2, 1)],
-        *[(10, 11, 4, 1), (11, 11, 5, 0)],
+        *[(10, 11, 1, 1), (11, 12, 2, 1), (12, 12, 3, 1)],
+        *[(10, 11, 4, 1), (11, 11, 50, 0)],
         (0, 1, 7, 1),
     ]
+    assert "WARNING" not in caplog.text
 
 
-def test_continuous_actions_outside_the_space_are_counted_and_clipped(save, caplog):
-    found = read(save([counting([1]), counting([1, 1, 1], actions=[[2], [2.5], [-9]])]))
-    assert "2 actions outside the action space, which are clipped, in episode 1." in caplog.text
-    assert found.groups[0].actions.continuous.ravel().tolist() == [0.5, 1, 1, -1]
+@pytest.mark.parametrize("rewards", [[0, 0, 1e-6], [-1, -1.5, -1, 30], [5]])
+def test_a_final_payment_with_no_known_future_is_refused(save, rewards):
+    with pytest.raises(UsageError, match=r"terminations=True .* T \+ 1 observations"):
+        save([without_last_observation(rewards)] * 2)
+
+
+def test_discounts_are_kept_and_multiply_within_a_window(save):
+    path = save([counting([1, 8, 2], discounts=[0.25, 1, 0.5])])
+    assert moves(read(path)) == [(0, 1, 1, 0.25), (1, 2, 8, 1), (2, 3, 2, 0.5)]
+    assert moves(read(path, n_step=2))[0] == (0, 2, 1 + 0.25 * G * 8, 0.25 * G)
+    with pytest.raises(UsageError, match=r"discounts holds 1.5 at step 0"):
+        save([counting([1], discounts=[1.5])], name="other")
+
+
+def test_continuous_actions_are_never_clipped(save):
+    with pytest.raises(UsageError, match=r"Episode 1 .* holds 2.5 at step 1, outside .*\[-2, 2\]"):
+        save([counting([1]), counting([1, 1, 1], actions=[[2], [2.5], [-9]])])
+    path = save([counting([1, 1], actions=[[0.5], [-2]])])
+    (name,) = COUNTER.groups
+    codec = TeamCodec(COUNTER, actions={name: ActionConfig(bounds=(-1, 1))})
+    with pytest.raises(UsageError, match=r"at step 1 is outside action\.bounds"):
+        load_rows([path], codec, Windows([GroupRule(1, G)]))
+
+
+def test_stray_actions_in_a_stored_dataset_do_not_keep_it_from_loading(save, caplog):
+    path = save([counting([1, 1])])
+    records = np.memmap(path / "records.bin", open_dataset(path).layout.dtype)
+    records["0/action/0"][1] = -9
+    records.flush()
+    assert read(path).groups[0].actions.continuous.ravel().tolist() == [0.5, -1]
+    assert "1 actions outside the action space, which are clipped, in episode 0." in caplog.text
 
 
 @pytest.mark.parametrize("where", ["observation", "info"])
-def test_discrete_actions_outside_the_space_or_mask_are_counted_and_skipped(save, caplog, where):
-    episode, masks = counting([1, 2, 3, 4], actions=[0, 1, 3, 2]), np.tile([1, 0, 1], (5, 1))
-    if where == "info":
-        episode["action_masks"] = masks
-    else:
-        episode["observations"] = {"observation": episode["observations"], "action_mask": masks}
-    found = read(save([{field: {"a": value} for field, value in episode.items()}], Masked(where)))
-    assert "2 discrete actions outside the space or the mask" in caplog.text
-    assert moves(found) == [(0, 1, 1, 1), (3, 4, 4, 1)]
-    assert found.groups[0].next_observations.mask[:, 0, 0].tolist() == [[1, 0, 1]] * 2
+def test_discrete_actions_are_kept_or_refused(save, where):
+    def saved(actions):
+        episode = counting([1, 2], actions=actions)
+        masks = np.array([[1, 0, 1], [0, 0, 0], [1, 0, 1]])
+        if where == "info":
+            episode["action_masks"] = masks
+        else:
+            episode["observations"] = {"observation": episode["observations"], "action_mask": masks}
+        return save([{field: {"a": value} for field, value in episode.items()}], Masked(where))
+
+    with pytest.raises(UsageError, match="holds 1 at step 0, which its action mask forbids"):
+        saved([1, 0])
+    with pytest.raises(UsageError, match="holds 3 at step 1, outside the action space"):
+        saved([0, 3])
+    found = read(saved([2, 1]))
+    assert moves(found) == [(0, 1, 1, 1), (1, 2, 2, 1)]
+    assert found.groups[0].observations.mask[:, 0, 0].tolist() == [[1, 0, 1], [1, 1, 1]]
 
 
 @pytest.mark.parametrize(
