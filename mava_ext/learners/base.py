@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import jax
@@ -89,6 +89,8 @@ class Learner(abc.ABC, Generic[State]):
 
     settings: ClassVar[type[Settings]] = Settings
     """The class of its settings, which get a section of the config."""
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Its own defaults for any of the run's settings, by dotted name. Subclasses inherit them."""
     needs: Needs = Needs()
     """Set on the class; an instance may refine it."""
     memory_size: int = 0

@@ -91,6 +91,16 @@ class Choices(NamedTuple):
         return jnp.where(self.mask.any(axis=-1), per_head, 0.0).sum(axis=-1)
 
 
+def uniform_entropy(layout: Layout, mask: Array) -> Array:
+    """[B, 2]: the entropies of a uniform policy's continuous part and of its legal choices.
+
+    A fixed temperature pays for entropy at every step, which makes a goal that ends the episode a
+    loss. Less this, the payment is never above 0.
+    """
+    discrete = Choices.uniform(mask).log_normaliser()
+    return jnp.stack([jnp.full_like(discrete, layout.continuous * math.log(2.0)), discrete], -1)
+
+
 def chosen(values: Array, discrete: Array) -> Array:
     """The sum over heads of `values` [..., H, M] at the options `discrete` [..., H]."""
     picked = discrete[..., None] == jnp.arange(values.shape[-1])

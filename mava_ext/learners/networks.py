@@ -27,11 +27,11 @@ class NetworkConfig(Settings):
 
     torso: str = "mlp"
     """What lies between the input and the last layer: `mlp`, or a [plug-in](extending.md)."""
-    hidden: Sizes = (256, 256)
+    hidden: Sizes = (64, 64)
     """The widths of the hidden layers."""
     critic_hidden: Sizes = ()
     """Other widths for critics. Empty uses `hidden`."""
-    layer_norm: bool = False
+    layer_norm: bool = True
     """Whether critics normalise each hidden layer, which keeps their values from diverging."""
     memory: Whole = 0
     """The size of a recurrent state (a GRU) for `dqn`, `sac` and `ppo`; 0 for none."""

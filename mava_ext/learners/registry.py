@@ -53,6 +53,10 @@ class Plugin(NamedTuple):
     def built_in(self) -> bool:
         return self.name in _BUILT_IN
 
+    def is_a(self, base: Callable) -> bool:
+        """Whether its code is the class `base`, or a subclass."""
+        return base in getattr(self.code, "__mro__", ())
+
     @property
     def settings(self) -> type[Settings]:
         return getattr(self.code, "settings", Settings)

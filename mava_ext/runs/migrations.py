@@ -9,14 +9,20 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 
-# What a config of format 1 or 2 meant by leaving these out.
+# What formats 1 and 2 meant by leaving these out. Format 1 had fewer settings, and format 2 kept
+# only those of a borrowed policy that differed from the defaults.
 _DEFAULTS_BEFORE_3: dict[str, Any] = {
+    "discount": 0.99,
+    "n_step": 1,
     "central_images": False,
     "normalize_observations": False,
     "normalize_rewards": False,
-    "network": {"layer_norm": False},
+    "network": {"hidden": [256, 256], "layer_norm": False},
+    "skills": {"hidden": [256, 256]},
+    "sql": {"reward_scale": 1.0, "proposals": 0},
+    "dqn": {"epsilon": 0.01, "epsilon_decay": 0},
     "crr": {"scale_free": False},
-    "sql": {"proposals": 0},
+    "aquadem": {"shared_hidden": 256, "head_hidden": 256},
     "smerl": {
         "target_episodes": 0,
         "per_skill": False,

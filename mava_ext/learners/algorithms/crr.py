@@ -1,7 +1,7 @@
 """Critic regularised regression: offline cloning of the actions that a critic finds good."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,17 +27,17 @@ _ON_BOUND = 1.0 - 1e-6
 class CRRConfig(Settings):
     """Critic regularised regression."""
 
-    learning_rate: Positive = 3e-4
+    learning_rate: Positive = 1e-3
     """The step size for the policy and the critic."""
-    target_update_every: Count = 100
+    target_update_every: Count = 1
     """Updates between target updates."""
-    tau: Fraction = 1.0
+    tau: Fraction = 0.02
     """How far the target networks move at each target update; 1 is a copy."""
     reward_scale: Positive = 1.0
     """Multiplies every reward."""
     weight: Literal["exp", "binary", "clone"] = "exp"
     """How an action's advantage A weights it: exp(A / beta), [A > 0], or 1 whatever A is."""
-    beta: Positive = 1.0
+    beta: Positive = 0.5
     """The advantage that multiplies an `exp` weight by e."""
     max_weight: Positive = 20.0
     """The bound on an `exp` weight."""
@@ -45,7 +45,7 @@ class CRRConfig(Settings):
     """Whether an action is compared with the policy's mean value, or with its best."""
     advantage_samples: Count = 4
     """Continuous actions drawn from the policy for that comparison."""
-    scale_free: bool = False
+    scale_free: bool = True
     """Whether advantages are divided by their root mean square in the batch, which frees `beta`
     from the units of the reward."""
     min_std: Positive = 0.05
@@ -88,6 +88,7 @@ class CRR(Learner[CRRState]):
     """Critic regularised regression, which learns from a dataset alone."""
 
     settings = CRRConfig
+    defaults: ClassVar = {"n_step": 1, "train_every": 50}
     needs = Needs(data="dataset")
 
     def __init__(self, layout: Layout, config: CRRConfig, setup: Setup) -> None:

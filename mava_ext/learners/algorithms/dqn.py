@@ -2,7 +2,8 @@
 
     y = R + share * clip(t * log pi(a|s), floor, 0) + g * D * t * logsumexp(Qtarget(s') / t)
 
-with pi = softmax(Qtarget / t) over the legal actions.
+with pi = softmax(Qtarget / t) over the legal actions. Unless the published form is asked for, pi is
+divided by the uniform policy, and the logsumexp is the log of a mean.
 """
 
 import dataclasses
@@ -33,7 +34,7 @@ from mava_ext.learners.base import (
     Sequences,
     TDParts,
 )
-from mava_ext.learners.distributions import Choices, chosen, random_action
+from mava_ext.learners.distributions import Choices, chosen, random_action, uniform_entropy
 from mava_ext.learners.losses import check_shape, lambda_returns, masked_mean, mean_loss, td_target
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.recurrence import Recurrence
@@ -46,11 +47,11 @@ from mava_ext.specs.batches import Batch
 class DQNConfig(Settings):
     """Munchausen DQN, alone or under AQuaDem or a skill learner."""
 
-    learning_rate: Positive = 1e-4
+    learning_rate: Positive = 1e-3
     """The optimiser's step size."""
-    target_update_every: Count = 100
+    target_update_every: Count = 1
     """Updates between target updates."""
-    tau: Fraction = 1.0
+    tau: Fraction = 0.02
     """How far the target network moves at each target update; 1 is a copy."""
     reward_scale: Positive = 1.0
     """Multiplies every reward."""
@@ -62,9 +63,9 @@ class DQNConfig(Settings):
     """Where the scaled log-probability is clipped."""
     huber_delta: Positive = 1.0
     """The error beyond which the loss grows linearly."""
-    epsilon: Fraction = 0.01
+    epsilon: Fraction = 0.05
     """The chance of a random legal action while exploring."""
-    epsilon_decay: Whole = 0
+    epsilon_decay: Whole = 2_000
     """The updates over which that chance falls from 1 to `epsilon`."""
     td_lambda: Fraction = 0.0
     """Above 0, targets are lambda returns over sequences, in place of n-step returns."""
@@ -93,6 +94,7 @@ class DQN(Learner[DQNState]):
         if traced and not sequences:
             sequences = Sequences(network.sequence_length, network.sequence_length)
         self.needs = dataclasses.replace(self.needs, sequences=sequences, one_step=traced)
+        self._from_uniform = not setup.paper_form
         self.critic = setup.networks.critic(self.recurrence.layout)
         self.optimiser = setup.optimiser(config.learning_rate)
 
@@ -172,6 +174,11 @@ class DQN(Learner[DQNState]):
         log_policy = config.temperature * chosen(now.log_probs, batch.actions.discrete)
         bonus = config.munchausen * jnp.clip(log_policy, config.log_policy_floor, 0.0)
         v_next = config.temperature * then.log_normaliser()
+        if self._from_uniform:
+            most_now, most_then = (
+                config.temperature * uniform_entropy(self.layout, x.mask)[:, 1] for x in (now, then)
+            )
+            bonus, v_next = bonus + config.munchausen * most_now, v_next - most_then
         if not config.td_lambda:
             return bonus + td_target(batch, self.discount, v_next, config.reward_scale)
         # The bonus belongs to its own step's action alone, so later ones are not summed.

@@ -6,7 +6,7 @@ size of the rewards does not matter.
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -51,9 +51,9 @@ class PPOConfig(Settings):
     """Proximal policy optimisation, alone or under a skill learner. It takes no `batch_size`,
     `updates_per_step`, `train_every`, `warmup_steps`, `n_step` or `replay` setting."""
 
-    learning_rate: Positive = 3e-4
+    learning_rate: Positive = 1e-3
     """The step size for the policy and the critic."""
-    rollout: Count = 128
+    rollout: Count = 32
     """The steps that each environment takes between updates."""
     epochs: Count = 4
     """Passes over each rollout."""
@@ -61,7 +61,7 @@ class PPOConfig(Settings):
     """The gradient steps in each pass."""
     clip: Positive = 0.2
     """How far the ratio of the new policy to the old may move from 1 and still earn more."""
-    gae_lambda: Fraction = 0.95
+    gae_lambda: Fraction = 0.9
     """The lambda of generalised advantage estimation."""
     entropy_bonus: NonNegative = 0.01
     """The weight of the policy's entropy."""
@@ -80,6 +80,7 @@ class PPO(Learner[PPOState]):
     """Proximal policy optimisation, with generalised advantage estimation."""
 
     settings = PPOConfig
+    defaults: ClassVar = {"num_envs": 16, "max_grad_norm": 0.5, "learning_rate_schedule": "linear"}
     needs = Needs(data="rollouts", central_critic="state", one_step=True)
 
     def __init__(self, layout: Layout, config: PPOConfig, setup: Setup) -> None:

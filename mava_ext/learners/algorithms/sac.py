@@ -18,7 +18,7 @@ from mava_ext._settings import (
     Settings,
 )
 from mava_ext.learners.base import Array, Decision, Key, Learner, Memory, Metrics, Needs, Params
-from mava_ext.learners.distributions import Choices, chosen, normal_log_density
+from mava_ext.learners.distributions import Choices, chosen, normal_log_density, uniform_entropy
 from mava_ext.learners.losses import check_shape, masked_mean, mean_loss, td_target
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.recurrence import Recurrence
@@ -33,11 +33,11 @@ _COLDEST = 1e-3
 class SACConfig(Settings):
     """Soft actor-critic, alone or under a skill learner."""
 
-    learning_rate: Positive = 3e-4
+    learning_rate: Positive = 2e-3
     """The step size for the critics, and by default for the policy."""
     policy_learning_rate: Positive | Literal["same"] = "same"
     """Another step size for the policy."""
-    tau: Fraction = 5e-3
+    tau: Fraction = 0.02
     """How far the target critics move toward the critics at each target update."""
     target_update_every: Count = 1
     """Updates between target updates."""
@@ -45,9 +45,9 @@ class SACConfig(Settings):
     """Multiplies every reward."""
     temperature: NonNegative | Literal["learned"] = "learned"
     """The weight of entropy: fixed, or learned so as to meet the target entropy."""
-    initial_temperature: Positive = 1.0
+    initial_temperature: Positive = 0.2
     """Where a learned temperature starts."""
-    temperature_learning_rate: Positive = 3e-4
+    temperature_learning_rate: Positive = 3e-3
     """Adam's step size for the log of a learned temperature."""
     target_entropy: Number | Literal["auto"] = "auto"
     """For the continuous part of the action, scaled to [-1, 1]. `auto` is minus its size."""
@@ -87,6 +87,8 @@ class SAC(Learner[SACState]):
         self.critic_optimiser = setup.optimiser(rate)
         self.temperature_optimiser = optax.adam(config.temperature_learning_rate)
         fixed, discrete = config.temperature != "learned", layout.options.size > 1
+        # A learned temperature falls by itself if the policy lingers for the sake of entropy.
+        self._from_uniform = fixed and not setup.paper_form
         self._has_floor = fixed and discrete and config.min_entropy > 0
 
     def init(self, key: Key) -> SACState:
@@ -153,6 +155,8 @@ class SAC(Learner[SACState]):
         batch = self.recurrence.unroll(params, batch)
         action, choices, entropy = self._sample(state.actor.params, key, batch.next_observations)
         values = self.critic(state.target, by_target.next_observations, batch.next_context, action)
+        if self._from_uniform:
+            entropy -= uniform_entropy(self.layout, batch.next_observations.mask)
         v_next = self._lower_value(values, choices) + (entropy * self.temperature(state)).sum(-1)
         target = td_target(batch, self.discount, v_next, self.config.reward_scale)
 

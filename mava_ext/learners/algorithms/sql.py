@@ -5,7 +5,7 @@ into samples, trained by amortised Stein variational gradient descent (SVGD).
 """
 
 import math
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from mava_ext._settings import (
     Whole,
 )
 from mava_ext.learners.base import Array, Decision, Key, Learner, Memory, Metrics, Needs, Params
-from mava_ext.learners.distributions import Choices, chosen, normal_noise, tanh_log_jacobian
+from mava_ext.learners.distributions import Choices, chosen, normal_noise, tanh_log_jacobian, uniform_entropy
 from mava_ext.learners.losses import check_shape, masked_mean, mean_loss, td_target
 from mava_ext.learners.networks import Network, Networks
 from mava_ext.learners.optimisers import Trainable, update_target
@@ -33,24 +33,24 @@ _LEAST_BANDWIDTH = 1e-3
 class SQLConfig(Settings):
     """Soft Q-learning, alone or under AQuaDem or a skill learner."""
 
-    learning_rate: Positive = 3e-4
+    learning_rate: Positive = 2e-3
     """The step size for the critics, and by default for the sampler."""
     policy_learning_rate: Positive | Literal["same"] = "same"
     """Another step size for the sampler."""
     twin_critics: bool = False
     """Whether there are two critics, of which the lower counts."""
-    tau: Fraction = 5e-3
+    tau: Fraction = 0.02
     """How far the target critic moves toward the critic at each target update."""
     target_update_every: Count = 1
     """Updates between target updates."""
-    reward_scale: Positive = 1.0
+    reward_scale: Positive = 10.0
     """Multiplies every reward. The temperature is 1, so a larger scale makes a greedier policy."""
     value_samples: Count = 16
     """Uniform actions behind each estimate of a state's soft value."""
     particles: Annotated[Count, pydantic.Field(ge=4)] = 16
     """Samples for each state in the Stein gradient, half fixed and half moved. The greedy action
     is the best of as many."""
-    proposals: Whole = 0
+    proposals: Whole = 32
     """Uniform actions that compete with the sampler's while exploring, each chosen in proportion
     to exp Q. This leaves an exact sampler's distribution as it is, and restores peaks it lost."""
 
@@ -91,12 +91,15 @@ class SQL(Learner[SQLState]):
     """Soft Q-learning, whose policy is proportional to exp Q."""
 
     settings = SQLConfig
+    # Longer windows favour the peak that the policy is already on. Its updates are costly.
+    defaults: ClassVar = {"n_step": 1, "batch_size": 64, "updates_per_step": 0.25}
     # It acts through its critic, which therefore can see only what the agent sees.
     needs = Needs(central_critic="refused")
 
     def __init__(self, layout: Layout, config: SQLConfig, setup: Setup) -> None:
         self.layout, self.config, self.discount = layout, config, setup.discount
         self.critic = setup.networks.critic(layout, members=1 + config.twin_critics)
+        self._from_uniform = not setup.paper_form
         self.sampler = sampler_network(layout, setup.networks)
         rate, policy_rate = config.learning_rate, config.policy_learning_rate
         self.critic_optimiser = setup.optimiser(rate)
@@ -184,6 +187,8 @@ class SQL(Learner[SQLState]):
     ) -> tuple[Array, Metrics]:
         """Each critic's squared error from the soft Bellman target."""
         v_next = self.soft_value(target, key, batch.next_observations)
+        if self._from_uniform:
+            v_next -= uniform_entropy(self.layout, batch.next_observations.mask).sum(axis=-1)
         wanted = td_target(batch, self.discount, v_next, self.config.reward_scale)
         values = self.critic(params, batch.observations, None, batch.actions.continuous)
         q = chosen(values, batch.actions.discrete)

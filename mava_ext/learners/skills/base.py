@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from typing import Annotated, ClassVar, Generic, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -47,9 +48,9 @@ class SkillsConfig(Settings):
     """Each agent draws its own skill, or the team shares one, recognised from joint features."""
     learner: str = "sac"
     """The algorithm that learns from the skill reward: any that learns online."""
-    hidden: Sizes = (256, 256)
+    hidden: Sizes = (64, 64)
     """The widths of the skill model's hidden layers."""
-    learning_rate: Positive = 3e-4
+    learning_rate: Positive = 1e-3
     """The step size for the skill model."""
     reward_scale: Positive = 1.0
     """Multiplies the skill reward."""
@@ -135,6 +136,14 @@ class SkillReward(abc.ABC, Generic[State]):
 
     settings: ClassVar[type[Settings]] = Settings
     """The class of its settings, which get a section of the config."""
+    # A skill reward has a size of its own, and SMERL scales the task's reward itself.
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "updates_per_step": 0.25,
+        "discount": 0.95,
+        "normalize_rewards": False,
+        "sac.temperature": 0.1,
+    }
+    """Its own defaults for any of the run's settings, by dotted name. Subclasses inherit them."""
     fits_recent: bool = False
     """Whether the model describes the current policy, and so must learn from recent data."""
     holds_out: bool = False

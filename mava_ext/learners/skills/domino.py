@@ -7,7 +7,7 @@ With psi_z the mean features of skill z, and j the skill whose mean is nearest, 
 It is as steep while skills are alike as after they have parted, which a discriminator's is not.
 """
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,8 @@ class DOMiNO(SkillReward[DOMiNOState]):
     """Pays a skill for moving its mean features away from those of its nearest neighbour."""
 
     settings = DOMiNOConfig
+    # Its reward is steep from the start, so its multipliers start low.
+    defaults: ClassVar = {"smerl.initial_scale": 0.2, "smerl.min_scale": 0.02}
     needs_task = True
 
     def __init__(

@@ -3,7 +3,7 @@
 No step may move more than 1 in that space, so distance there counts steps.
 """
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import optax
@@ -38,6 +38,7 @@ class METRA(SkillReward[METRAState]):
     """Pays a skill for moving along its direction in a space where a step is at most 1 long."""
 
     settings = METRAConfig
+    defaults: ClassVar = {"sac.temperature": "learned"}
 
     def __init__(
         self, features: int, skills: SkillsConfig, config: METRAConfig, setup: Setup

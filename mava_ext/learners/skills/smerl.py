@@ -53,7 +53,7 @@ class SMERLConfig(Settings):
     """Whose return opens the gate: the agent's own, or the mean of the team's."""
     task_share: Fraction = 0.2
     """With an `auto` target, the share of episodes played for the task alone."""
-    target_episodes: Whole = 0
+    target_episodes: Whole = 200
     """Above 0, an `auto` target is a mean over about this many episodes, unless the newest are
     clearly better. At 0 it follows the best mean of the newest few, which is noisy."""
     initial_scale: Positive = 2.0
@@ -65,14 +65,14 @@ class SMERLConfig(Settings):
     """The most that an adaptive scale rises to."""
     scale_learning_rate: Positive = 1e-3
     """The largest change in the log of an adaptive scale in one update."""
-    per_skill: bool = False
+    per_skill: bool = True
     """Whether each discrete skill has an adaptive scale of its own, which follows its returns."""
-    balance: bool = False
+    balance: bool = True
     """Whether, under an adaptive scale, a faint skill reward is amplified up to tenfold, and a
     scale above 1 shrinks the task reward instead of growing the sum."""
-    start_baseline: bool = False
+    start_baseline: bool = True
     """Whether returns are corrected for the luck of their start, which a small network learns."""
-    pay_after_end: bool = False
+    pay_after_end: bool = True
     """Whether a good episode that terminates is paid as if its skill reward went on, so that
     skills gain nothing by lingering before a goal."""
 

@@ -57,17 +57,17 @@ class AQuaDemConfig(Settings):
     """Each step of a demonstration earns at least this."""
     temperature: Positive = 1e-3
     """Low, each demonstrated action pulls on its nearest candidate only; high, on all of them."""
-    fit_steps: Count = 50_000
+    fit_steps: Count = 3_000
     """Updates of the candidates, all made before the first step in the environment."""
-    fit_batch_size: Count = 256
+    fit_batch_size: Count = 128
     """Demonstrated steps in each of those updates."""
-    fit_evaluate_every: Count = 5_000
+    fit_evaluate_every: Count = 1_000
     """Those updates between two measurements of the candidates' error."""
-    learning_rate: Positive = 3e-4
+    learning_rate: Positive = 1e-3
     """The step size for the candidates."""
-    shared_hidden: Count = 256
+    shared_hidden: Count = 64
     """The width of the layer that all candidates share."""
-    head_hidden: Count = 256
+    head_hidden: Count = 32
     """The width of each candidate's own layer."""
     dropout: Annotated[Fraction, pydantic.Field(lt=1)] = 0.1
     """The share of hidden units dropped while fitting."""

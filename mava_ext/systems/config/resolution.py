@@ -9,7 +9,7 @@ import pydantic
 from mava_ext._settings import Settings
 from mava_ext.errors import UsageError, suggest
 from mava_ext.systems.config.plugins import find_plugins
-from mava_ext.systems.config.presets import presets_for
+from mava_ext.systems.config.presets import Default, presets_for
 from mava_ext.systems.config.settings import AgentConfig, Config, merge, with_plugins
 
 Model = TypeVar("Model", bound=Settings)
@@ -66,7 +66,7 @@ def resolve(given: Sequence[Layer]) -> Resolved:
             preset = validate(Config, _stack([*_presets(asked, group_algo), *given]))
             values = flatten(preset.model_dump(include=set(model.model_fields) - {"algo"}))
             differing = nest({key: value for key, value in values if value != shared[key]})
-            layers.insert(0, Layer(f"presets for {group_algo}", {"groups": {name: differing}}))
+            layers.insert(0, Layer(Default(f"default for {group_algo}"), {"groups": {name: differing}}))
     origins = {name: label for label, layer in layers for name, _ in flatten(layer)}
     return Resolved(validate(Config, _stack(layers)), origins)
 

@@ -1,4 +1,4 @@
-"""Every setting of a run. Defaults are those of the papers' own code; presets go on top."""
+"""Every setting of a run. A default is the best value that we know for an unknown task."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -38,20 +38,20 @@ class AgentConfig(Settings):
 
     algo: str = "sac"
     """The [algorithm](algorithms.md), or a [plug-in](extending.md). `random` never learns."""
-    discount: Fraction = 0.99
+    discount: Fraction = 0.98
     """The learner's discount, g."""
-    n_step: Count = 1
+    n_step: Count = 3
     """The most steps in one transition."""
     share_weights: bool = False
     """Whether a group's agents share one learner, which is told each agent's identity."""
     central_critic: bool = False
     """Whether critics also see the global state (or all observations), and the others' actions
     and skills. With `ppo` this is MAPPO, whose critic sees no actions."""
-    central_images: bool = False
+    central_images: bool = True
     """Whether a central critic that has no global state sees every agent's images."""
-    normalize_observations: bool = False
+    normalize_observations: bool = True
     """Whether observations are standardised by running statistics."""
-    normalize_rewards: bool = False
+    normalize_rewards: bool = True
     """Whether rewards are divided by the running size of those that are not 0."""
     optimiser: str = "adam"
     """`adam`, `adamw`, `rmsprop`, or a [function](extending.md) that makes an optax optimiser."""
@@ -81,6 +81,11 @@ class AgentConfig(Settings):
         """The settings of a method that this config names."""
         found = getattr(self, plugin.section, None) if plugin.settings.model_fields else None
         return plugin.settings() if found is None else found
+
+    @property
+    def algorithm(self) -> Plugin:
+        """What `algo` names, without any gate."""
+        return registry.algorithm(self.algo)[0]
 
     @property
     def gated(self) -> bool:
@@ -144,8 +149,7 @@ class AgentConfig(Settings):
         return [*found, self.skill_reward] if self.skill_reward else found
 
     def _algorithm_if(self, base: type) -> Plugin | None:
-        plugin, _ = registry.algorithm(self.algo)
-        return plugin if isinstance(plugin.code, type) and issubclass(plugin.code, base) else None
+        return self.algorithm if self.algorithm.is_a(base) else None
 
 
 class ReplayConfig(Settings):
@@ -166,7 +170,7 @@ class ReplayConfig(Settings):
     """Above 0, the rows learned from for each row collected. It replaces `updates_per_step`."""
     priority_exponent: NonNegative = 0.0
     """Above 0, rows are drawn in proportion to their TD error raised to this."""
-    importance_exponent: Fraction = 0.0
+    importance_exponent: Fraction = 0.5
     """How fully importance weights undo the bias of those priorities."""
     rows_per_item: Count | Auto = "auto"
     """Rows that Reverb stores and draws as one item. `auto` is 16, or 1 with priorities."""
@@ -247,7 +251,7 @@ class Config(AgentConfig):
     plugins: dict[str, str] = pydantic.Field(default_factory=dict)
     """Where the code of each registered [plug-in](extending.md) is. A run fills this in."""
     preset: Literal["tuned", "reference"] = "tuned"
-    """`reference` leaves out this project's tuning, and keeps the published settings."""
+    """`reference` gives the published settings and losses, without this project's safeguards."""
     variant: str = ""
     """Another form of the task. `skills` (Ant and Humanoid) drops the healthy reward and the
     height limit, and shows the position. `blind` hides images."""
@@ -255,7 +259,7 @@ class Config(AgentConfig):
     """Environment steps, each of which moves the whole team; offline, updates."""
     seed: Annotated[Whole, pydantic.Field(lt=2**32)] = 0
     """Decides the whole run, unless it is distributed."""
-    num_envs: Count = 1
+    num_envs: Count = 4
     """Copies of the environment that step together."""
     env_workers: Whole | Auto = "auto"
     """Processes that step them. `auto` is one for each 8 environments, given spare cores.
@@ -271,13 +275,13 @@ class Config(AgentConfig):
     reward_clip: NonNegative = 0.0
     """Above 0, the largest size of a step's reward that agents learn from. Returns are reported
     unclipped."""
-    batch_size: Count = 256
+    batch_size: Count = 128
     """Steps in each update, for each agent. Sequences are drawn until they hold this many."""
     warmup_steps: Whole = 1_000
     """Steps of random actions before learning starts."""
-    updates_per_step: Positive = 1.0
+    updates_per_step: Positive = 0.5
     """Updates for each environment step."""
-    train_every: Count = 16
+    train_every: Count = 32
     """Steps in a round. A round's updates are one compiled call."""
     log_every: Count | Auto = "auto"
     """Steps between lines of metrics. `auto` is a hundredth of the run."""

@@ -11,7 +11,7 @@ import jax
 
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
-from mava_ext.systems.config.presets import all_presets, presets_for
+from mava_ext.systems.config.presets import Default, FromTable, presets_for
 from mava_ext.systems.config.settings import Config
 
 _ACCELERATOR_WIDTH = 8
@@ -24,13 +24,12 @@ def widened_settings(
     config: Config, origins: Mapping[str, str], source: EnvSource
 ) -> tuple[str, dict[str, float]]:
     """A label, and replacements for the pace of a family's tuned preset, in the compiled loop."""
-    labels = {preset.label for preset in all_presets()}
-    families = {preset.label for preset in all_presets() if preset.tuned and preset.envs}
 
     def is_free(name: str) -> bool:
-        return name not in origins or origins[name] in labels
+        return name not in origins or isinstance(origins[name], Default)
 
-    tuned = origins.get("num_envs") in families and all(map(is_free, _PACE))
+    of_family = config.preset == "tuned" and isinstance(origins.get("num_envs"), FromTable)
+    tuned = of_family and all(map(is_free, _PACE))
     if not tuned or config.loop == "host" or config.launcher != "none":
         return "", {}
     width = device_width(config)
@@ -48,7 +47,7 @@ def widened_settings(
         "warmup_steps": config.warmup_steps * width,
         "replay.size": config.replay.size * min(width, _MOST_REPLAY_GROWTH),
     }
-    label = f"{width} times as wide, for the device"
+    label = Default(f"{width} times as wide, for the device")
     return label, {name: value for name, value in widened.items() if is_free(name)}
 
 
