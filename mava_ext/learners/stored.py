@@ -14,7 +14,7 @@ class StoredRun(Settings):
     steps: tuple[Whole, ...]
     """The checkpoints that were taken."""
     settings: dict[str, Any]
-    """Its per-group settings, where they differ from the defaults."""
+    """Its per-group settings."""
 
 
 class StoredSkills(NamedTuple):

@@ -66,7 +66,9 @@ def resolve(given: Sequence[Layer]) -> Resolved:
             preset = validate(Config, _stack([*_presets(asked, group_algo), *given]))
             values = flatten(preset.model_dump(include=set(model.model_fields) - {"algo"}))
             differing = nest({key: value for key, value in values if value != shared[key]})
-            layers.insert(0, Layer(Default(f"default for {group_algo}"), {"groups": {name: differing}}))
+            layers.insert(
+                0, Layer(Default(f"default for {group_algo}"), {"groups": {name: differing}})
+            )
     origins = {name: label for label, layer in layers for name, _ in flatten(layer)}
     return Resolved(validate(Config, _stack(layers)), origins)
 

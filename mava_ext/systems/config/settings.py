@@ -217,10 +217,10 @@ class EvaluationConfig(Settings):
 
 
 class CheckpointConfig(Settings):
-    """A run also saves at its start, at its end, and when it is stopped."""
+    """A run also saves at its start, at its end, when it is stopped, and every five minutes."""
 
     every: Whole | Auto = "auto"
-    """Steps between checkpoints. `auto` is a tenth of the run; 0 saves none in between."""
+    """Steps between checkpoints. `auto` is a tenth of the run; 0 leaves it to the clock."""
     keep: Count = 3
     """How many of the newest checkpoints stay on disk."""
     replay: bool = True

@@ -47,7 +47,10 @@ def derived_settings(
 def _waits(config: Config, given: Set[str]) -> dict[str, float]:
     """Shortens whatever would keep a run from learning in the first half of its steps."""
     half, data = config.steps // 2, {group.base_needs.data for group in config.possible_groups()}
-    most = {"warmup_steps": half, "replay.min_size": half // 2} if "replay" in data else {}
+    most = {}
+    if "replay" in data:
+        most = dict.fromkeys(("replay.min_size", "train_every", "num_envs"), half // 2)
+        most["warmup_steps"] = half
     if "rollouts" in data:
         # With memory, a rollout is a whole number of sequences.
         piece = config.network.sequence_length if config.network.memory else 1
