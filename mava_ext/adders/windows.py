@@ -111,7 +111,14 @@ class Windows:
             *(self._group(steps, g, cuts[g], totals, count, xp) for g in range(len(self.groups))),
             strict=True,
         )
-        return TeamBatch(groups, steps.frame.state[:count], steps.outcome.state[ends[0][:, 0]])
+        last = ends[0][:, 0]
+        return TeamBatch(
+            groups,
+            steps.frame.state[:count],
+            steps.outcome.state[last],
+            tuple(image[:count] for image in steps.frame.state_images),
+            tuple(image[last] for image in steps.outcome.state_images),
+        )
 
     def _group(
         self, steps: TeamStep, g: int, cut: Array, totals: Any, count: int, xp: Any

@@ -48,6 +48,17 @@ class TeamEnv(abc.ABC):
     def step(self, actions: Mapping[AgentId, Nest]) -> TimeStep:
         """Takes an action from each acting agent."""
 
+    def spec_with_masks(self) -> TeamSpec:
+        """The spec, saying which agents have masks, if that is known without any move."""
+        return self.spec
+
+    def raw_rewards(self, agents: Sequence[AgentId]) -> Mapping[AgentId, float] | None:
+        """What `agents` earned since they were last asked about, before a wrapper normalised it.
+
+        None if no wrapper does.
+        """
+        return None
+
     def truncate(self, moment: TimeStep) -> TimeStep:
         """`moment`, as if a time limit had ended every life there."""
         return moment._replace(acting=(), finished=(*moment.finished, *moment.acting))

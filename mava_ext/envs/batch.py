@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -12,8 +12,10 @@ import numpy as np
 from mava_ext._memory import free_bytes, held_bytes
 from mava_ext.envs.adapters.wrapped import WrappedEnv
 from mava_ext.envs.base import Statistics, TeamEnv, TimeStep
+from mava_ext.envs.divergence import without_divergence
 from mava_ext.envs.faults import Guard
 from mava_ext.envs.frames import FrameBuilder
+from mava_ext.envs.masks import mask_statistics
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.specs.arrays import Action
@@ -50,7 +52,7 @@ class EnvBatch:
     ) -> None:
         if len(seeds) == 0:
             raise UsageError("A batch needs at least one environment.")
-        self.count = len(seeds)
+        self.count, self._spec = len(seeds), codec.spec
         self.envs: list[TeamEnv] = []
         self._guard = Guard(source.timeout)
         self._make_isolated = functools.partial(source.make_isolated, render, codec.spec)
@@ -108,8 +110,9 @@ class EnvBatch:
         return outcome, self._frames.frame()
 
     def statistics(self) -> Statistics:
-        """What the first environment's wrappers have learned, such as a running mean."""
-        return self.envs[0].statistics()
+        """What the first environment's wrappers have learned, and any news of action masks."""
+        given, missing = map(self._frames.agents_that_acted, (True, False))
+        return self.envs[0].statistics() | mask_statistics(self._spec, given, missing)
 
     def set_statistics(self, statistics: Statistics, frozen: bool) -> None:
         """Gives them to every environment; with `frozen`, again at the start of each episode."""
@@ -162,6 +165,7 @@ class EnvBatch:
                 "act. reset() should fill env.agents."
             )
         self._frames.begin_episode(e)
+        self.envs[e].raw_rewards(list(self.envs[e].spec.agents))  # Drops what came before.
         self._accept(e, timestep)
 
     def _step_one(self, e: int, actions: dict[AgentId, Nest]) -> None:
@@ -171,15 +175,17 @@ class EnvBatch:
         self._frames.steps[e] += 1
         if self._frames.steps[e] == self._cut_at and timestep.acting:
             timestep = self.envs[e].truncate(timestep)
-        self._accept(e, timestep)
+        raw = self.envs[e].raw_rewards((*timestep.finished, *timestep.acting))
+        self._accept(e, *without_divergence(timestep, raw))
         if self._keep:
             self.outcomes[e] = self.starts[e]
 
-    def _accept(self, e: int, timestep: TimeStep) -> None:
-        self._frames.write(e, timestep, self.envs[e])
+    def _accept(self, e: int, timestep: TimeStep, raw: Mapping[AgentId, Any] | None = None) -> None:
+        """`raw` holds the rewards before a wrapper normalised them, for all but the learners."""
+        self._frames.write(e, timestep, self.envs[e], raw)
         self._timesteps[e] = timestep
         if self._keep:
-            self.starts[e] = deepcopy(timestep)
+            self.starts[e] = deepcopy(timestep if raw is None else timestep._replace(rewards=raw))
 
 
 def _check_copies_fit(each: float, count: int, built: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mava_ext.envs.base import TeamEnv, TimeStep
+from mava_ext.envs.divergence import has_diverged
 from mava_ext.envs.infos import SHAPING_KEY, measures_in, shaping_in, stack_measures
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.specs.actions import action_at
@@ -30,6 +31,8 @@ class _Group:
         self.reward, self.discount = np.zeros(shape, np.float32), np.ones(shape, np.float32)
         self.score, self.moves = np.zeros(shape), np.zeros(shape, np.int32)
         self.shaping, self.described = np.zeros(shape, np.float32), codec.blank_described(*shape)
+        # For each agent: whether it has ever had to act without a mask [0], and with one [1].
+        self.acted_masked = np.zeros((2, len(codec.agents)), bool)
 
     def clear_events(self, rows: int | slice) -> None:
         self.done[rows], self.reward[rows], self.discount[rows] = False, 0, 1
@@ -96,22 +99,41 @@ class FrameBuilder:
             actions[agent] = action_at(decoded[g], (e, i))
         return actions
 
-    def write(self, e: int, timestep: TimeStep, env: TeamEnv) -> None:
-        """Copies `timestep` at once, since the environment may reuse its arrays."""
+    def write(
+        self,
+        e: int,
+        timestep: TimeStep,
+        env: TeamEnv,
+        scored: Mapping[AgentId, Any] | None = None,
+    ) -> None:
+        """Copies `timestep` at once, since the environment may reuse its arrays.
+
+        `scored` holds the rewards that returns add up, where those are not the timestep's.
+        """
         for group in self._groups:
             group.acting[e] = False
         for agent in timestep.finished:
-            self._write_agent(e, agent, timestep, finished=True)
+            self._write_agent(e, agent, timestep, scored, finished=True)
         for agent in timestep.acting:
-            self._write_agent(e, agent, timestep, finished=False)
+            self._write_agent(e, agent, timestep, scored, finished=False)
         self._over[e] = not timestep.acting
         if self._state_codec:
             self._write_state(e, timestep, env)
 
+    def agents_that_acted(self, masked: bool) -> list[str]:
+        """The keys of those that have had to act with a mask beside the observation, or without."""
+        return [
+            group.codec.keys[i]
+            for group in self._groups
+            for i in np.flatnonzero(group.acted_masked[int(masked)])
+        ]
+
     def frame(self) -> Frame:
         state = np.zeros((len(self._over), 0), np.float32)
+        images: tuple[np.ndarray, ...] = ()
         if self._state_codec:
-            state = self._state_codec.encode([room for _, room in self._state], self._over.shape)[0]
+            values = [room for _, room in self._state]
+            state, images = self._state_codec.encode(values, self._over.shape)
             for (e,) in _rows(~np.isfinite(state).all(-1)):
                 raise TrainingError(
                     f"At step {self.steps[e]}, the global state is NaN or infinite."
@@ -126,22 +148,33 @@ class FrameBuilder:
             self._over.copy(),
             stack_measures(ended, len(self._over)) or None,
             tuple(group.shaping.copy() for group in self._groups) if self._shaped else None,
+            images,
         )
 
     def _write_state(self, e: int, timestep: TimeStep, env: TeamEnv) -> None:
+        needed = timestep.acting or any(timestep.discounts.get(a, 1) for a in timestep.finished)
         try:
             state = env.state()
         except Exception:
-            if timestep.acting or any(timestep.discounts.get(a, 1) for a in timestep.finished):
+            if needed:
                 raise
             return  # Multiwalker has no state once it has fallen, and no target needs one.
+        if not needed and has_diverged(state):
+            return
         for leaf, room in self._state:
             try:
                 room[e] = read_leaf(leaf, state, "state")
             except (UsageError, TrainingError) as error:
                 raise type(error)(f"At step {self.steps[e]}, the global {error}.") from None
 
-    def _write_agent(self, e: int, agent: AgentId, timestep: TimeStep, finished: bool) -> None:
+    def _write_agent(
+        self,
+        e: int,
+        agent: AgentId,
+        timestep: TimeStep,
+        scored: Mapping[AgentId, Any] | None,
+        finished: bool,
+    ) -> None:
         if agent not in self._places:
             raise UsageError(
                 f"Agent {agent!r} appears at step {self.steps[e]}, but the environment did not "
@@ -158,7 +191,11 @@ class FrameBuilder:
                 )
             observation = timestep.observations.get(agent)
             if observation is not None:
-                group.codec.read(observation, timestep.infos.get(agent), group.values, index)
+                masked = group.codec.read(
+                    observation, timestep.infos.get(agent), group.values, index
+                )
+                if not finished:
+                    group.acted_masked[int(masked), i] = True
                 if (describer := group.codec.describer) and group.described is not None:
                     room, first = group.described[index], not group.moves[index]
                     describer.write(room, observation, timestep.infos.get(agent), first, finished)
@@ -168,6 +205,7 @@ class FrameBuilder:
                     "it is are observed, set env_kind=turn_based"
                 )
             reward = _number(timestep.rewards.get(agent, 0.0), "reward")
+            earned = reward if scored is None else _number(scored.get(agent, 0.0), "reward")
             if agent in timestep.discounts:
                 group.discount[index] = discount = _number(timestep.discounts[agent], "discount")
                 if not 0 <= discount <= 1:
@@ -175,7 +213,7 @@ class FrameBuilder:
         except (UsageError, TrainingError) as error:
             raise type(error)(f"{self._at(group, e, i)}: {error}.") from None
         group.reward[index] = reward
-        group.score[index] += reward
+        group.score[index] += earned
         if isinstance(info := timestep.infos.get(agent), Mapping) and info:
             self._infos[e].setdefault(agent, {}).update(info)
             if SHAPING_KEY in info and (bonus := shaping_in(info, agent)) is not None:

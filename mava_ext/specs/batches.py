@@ -101,3 +101,5 @@ class TeamBatch(NamedTuple):
     groups: tuple[Batch, ...]  # leaves [B, N, ...], or [B, T, N, ...] for sequences
     state: Array  # float32 [B, S]
     next_state: Array
+    state_images: tuple[Array, ...] = ()  # each uint8 [B, height, width, channels]
+    next_state_images: tuple[Array, ...] = ()

@@ -15,10 +15,11 @@ from mava_ext.specs.observations import (
     ObservationCodec,
     ObservationConfig,
     check_supported,
+    is_bounded_board,
     read_leaf,
 )
 from mava_ext.specs.team import TeamSpec
-from mava_ext.specs.trees import Nest
+from mava_ext.specs.trees import Nest, leaves
 
 
 class GroupCodec:
@@ -54,13 +55,18 @@ class GroupCodec:
         ]
         return [*values, np.ones((*lead, self.actions.mask_size), bool)]
 
-    def read(self, observation: Nest, info: Any, values: Sequence[np.ndarray], index: Any) -> None:
-        """Checks one agent's observation, and copies it to `index` of `values`."""
+    def read(self, observation: Nest, info: Any, values: Sequence[np.ndarray], index: Any) -> bool:
+        """Checks one agent's observation, and copies it to `index` of `values`.
+
+        Returns whether a mask came beside the observation.
+        """
         for leaf, room in zip(self.observations.leaves, values, strict=False):
             room[index] = read_leaf(leaf, observation, "observation")
-        if self.actions.mask_size:
-            mask = self.find_mask(observation, info)
-            values[-1][index] = True if mask is None else self.actions.read_mask(mask)
+        if not self.actions.mask_size:
+            return False
+        mask = self.find_mask(observation, info)
+        values[-1][index] = True if mask is None else self.actions.read_mask(mask)
+        return mask is not None and not self.observations.mask_path
 
     def find_mask(self, observation: Nest, info: Any) -> Any:
         """One agent's mask as the environment gave it, or None."""
@@ -76,8 +82,23 @@ class GroupCodec:
         return Observation(vector, images, self.actions.encode_mask(values[-1], xp))
 
 
+def state_codec(spec: Nest, images: bool) -> ObservationCodec | None:
+    """The codec of a global state. Without `images`, a state that holds a picture has none."""
+    if spec is None:
+        return None
+    owner = "the global state"
+    if not images:
+        codec = ObservationCodec(spec, ObservationConfig(stacks=False), owner)
+        return None if codec.image_shapes else codec
+    boards = [leaf.name or "*" for leaf in leaves(spec) if is_bounded_board(leaf)]
+    return ObservationCodec(spec, ObservationConfig(boards=tuple(boards)), owner)
+
+
 class TeamCodec:
-    """Every group's codec, and the global state's if `with_state` asks and there is one."""
+    """Every group's codec, and the global state's if `with_state` asks and there is one.
+
+    A state that holds a picture is read only with `state_images`.
+    """
 
     def __init__(
         self,
@@ -85,6 +106,7 @@ class TeamCodec:
         observations: Mapping[str, ObservationConfig] | None = None,
         actions: Mapping[str, ActionConfig] | None = None,
         with_state: bool = False,
+        state_images: bool = False,
     ) -> None:
         self.spec = spec
         self.groups = tuple(
@@ -102,14 +124,15 @@ class TeamCodec:
             for i, agent in enumerate(group.agents)
         }
         """Each agent's group, and its index there."""
-        self.state: ObservationCodec | None = None
-        if with_state and spec.state is not None:
-            state = ObservationCodec(spec.state, ObservationConfig(), "the global state")
-            self.state = None if state.image_shapes else state
+        self.state = state_codec(spec.state, state_images) if with_state else None
 
     @property
     def state_size(self) -> int:
         return self.state.size if self.state else 0
+
+    @property
+    def state_image_shapes(self) -> tuple[tuple[int, int, int], ...]:
+        return self.state.image_shapes if self.state else ()
 
     def by_agent(self, per_group: Sequence[Array], axis: int = -1) -> dict[str, Array]:
         """Splits per-group arrays along their agent axis, by key, in the environment's order."""
@@ -127,4 +150,6 @@ class TeamCodec:
             return view._replace(described=group.blank_described(*shape))
 
         state = np.zeros((*lead, self.state_size), np.float32)
-        return Frame(tuple(map(view, self.groups)), state, np.zeros(lead, bool))
+        images = tuple(np.zeros((*lead, *shape), np.uint8) for shape in self.state_image_shapes)
+        views = tuple(map(view, self.groups))
+        return Frame(views, state, np.zeros(lead, bool), state_images=images)

@@ -36,6 +36,8 @@ class Frame(NamedTuple):
     """
     shaping: tuple[Array, ...] | None = None
     """float32 [..., N] for each group: `info["shaped_reward"]`, if the environment gives it."""
+    state_images: tuple[Array, ...] = ()
+    """Each uint8 [..., height, width, channels]: the global state's pictures, if it is read."""
 
     def for_learning(
         self, shaping_weight: Array | float | None = None, shared: bool = False
@@ -52,4 +54,4 @@ class Frame(NamedTuple):
                 view._replace(reward=view.reward + shaping_weight * bonus)
                 for view, bonus in zip(groups, bonuses, strict=True)
             )
-        return Frame(groups, self.state, self.over)
+        return Frame(groups, self.state, self.over, state_images=self.state_images)

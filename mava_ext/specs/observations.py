@@ -33,12 +33,31 @@ class ObservationConfig(Settings):
     boards: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
     """The uint8 entries that hold codes or counts, not pixels; `*` is all of them. Unless it is
     given, a new run fills it in from the space's bounds and a sample."""
+    stacks: bool = True
+    """Whether a uint8 entry with four axes, such as stacked colour frames, is an image. Runs of
+    release 0.1 flattened it, and have this off."""
+    state_images: bool = True
+    """Whether central critics and mixers read a global state that holds an image. Off, they read
+    all observations in its place, as runs of release 0.1 did."""
 
 
 def has_image_shape(spec: Nest) -> bool:
     """Whether an array could be a picture: uint8, with a height and a width."""
+    if len(spec.shape) == 4:
+        return spec.dtype == np.uint8 and _height_axis(spec.shape) is not None
     wide_axes = sum(size >= _SMALLEST_IMAGE for size in spec.shape)
     return spec.dtype == np.uint8 and len(spec.shape) in (2, 3) and wide_axes >= 2
+
+
+def is_bounded_board(leaf: Leaf) -> bool:
+    """Whether an array has a picture's shape, but bounds that only codes or counts would have."""
+    return has_image_shape(leaf.spec) and bool(leaf.bounds()[1].max() < 255)
+
+
+def _height_axis(shape: Sequence[int]) -> int | None:
+    """Of four axes, the first of two wide neighbours: the last square pair, or else the last."""
+    wide = [axis for axis in range(3) if min(shape[axis : axis + 2]) >= _SMALLEST_IMAGE]
+    return max(wide, key=lambda axis: (shape[axis] == shape[axis + 1], axis), default=None)
 
 
 def _channels_first(first: int, second: int, third: int) -> bool:
@@ -89,9 +108,13 @@ class ObservationCodec:
         self._flat: list[Leaf] = []
         self._images: list[Leaf] = []
         self._gains: list[int] = []
+
+        def is_grid(leaf: Leaf) -> bool:
+            return has_image_shape(leaf.spec) and (config.stacks or len(leaf.spec.shape) < 4)
+
         for leaf in kept:
             board = any(key == "*" or _within(leaf.name, key) for key in config.boards)
-            if not has_image_shape(leaf.spec) or (board and leaf.size <= LARGEST_FLAT_BOARD):
+            if not is_grid(leaf) or (board and leaf.size <= LARGEST_FLAT_BOARD):
                 self._flat.append(leaf)
             elif config.images:
                 self._images.append(leaf)
@@ -102,7 +125,8 @@ class ObservationCodec:
         self.leaves = self._flat + self._images
         """What `encode` takes, in order."""
         self._one_hots = [
-            _one_hot_table(leaf, owner) if _holds_choices(leaf) else None for leaf in self._flat
+            _one_hot_table(leaf, owner) if _holds_choices(leaf, is_grid(leaf)) else None
+            for leaf in self._flat
         ]
         self._widths = [
             leaf.size if table is None else len(table[0])
@@ -134,6 +158,11 @@ class ObservationCodec:
     def _image(self, image: Array, lead: int, xp: ModuleType) -> Array:
         if image.ndim == lead + 2:
             image = image[..., None]
+        elif image.ndim == lead + 4:
+            # Frames and colours together become the channels.
+            first = lead + (_height_axis(image.shape[lead:]) or 0)
+            image = xp.moveaxis(image, (first, first + 1), (lead, lead + 1))
+            image = image.reshape(*image.shape[:-2], image.shape[-2] * image.shape[-1])
         elif _channels_first(*image.shape[lead:]):
             image = xp.moveaxis(image, lead, -1)
         height, width = image.shape[-3:-1]
@@ -182,9 +211,9 @@ class ObservationCodec:
                 )
 
 
-def _holds_choices(leaf: Leaf) -> bool:
+def _holds_choices(leaf: Leaf, is_board: bool) -> bool:
     """Whether a flattened entry's values name things: a discrete space, or a board of few codes."""
-    if has_image_shape(leaf.spec) and not _is_categorical(leaf.spec):
+    if is_board and not _is_categorical(leaf.spec):
         return bool(1 < leaf.bounds()[1].max() <= _LARGEST_ONE_HOT_CODE)
     return _is_categorical(leaf.spec)
 

@@ -1,6 +1,7 @@
 """The description of a team, from which signatures, replay and networks are all derived."""
 
 import dataclasses
+import itertools
 import json
 import re
 from collections import Counter
@@ -17,6 +18,10 @@ from mava_ext.specs.trees import Nest, describe, leaves, tree_from_json, tree_to
 
 Kind = Literal["single", "simultaneous", "turn_based"]
 """Whether an environment has one bare agent, or agents that move together, or in turn."""
+Masked = Literal["always", "sometimes"]
+"""Whether an agent had an action mask every time that it acted."""
+
+MOST_AGENTS = 10_000
 
 
 class AgentSpec(NamedTuple):
@@ -45,6 +50,12 @@ class TeamSpec:
     """What holds the agents' observations and actions, unless they are `bare`."""
     mask_source: Literal["info", "action_masks()"] | None = None
     """Where the environment gave action masks, if it did so outside the observation."""
+    masked: Mapping[AgentId, Masked] = dataclasses.field(default_factory=dict)
+    """The agents that had such masks in the first moves. `envs.masks` adds those found later."""
+    masks_show_turn: bool = False
+    """Whether the game is turn-based, and a waiting player's mask allows nothing."""
+    joins_late: bool = False
+    """Whether agents move together, and some are absent when an episode starts."""
     isolated: bool = False
     """Whether each copy of the environment needs a process of its own."""
     unsupported: Mapping[AgentId, Mapping[str, str]] = dataclasses.field(default_factory=dict)
@@ -56,6 +67,7 @@ class TeamSpec:
     def __post_init__(self) -> None:
         if not self.agents:
             raise UsageError("The environment has no agents.")
+        check_team_size(len(self.agents))
         object.__setattr__(self, "groups", _complete_groups(self.agents, self.groups))
 
     def __eq__(self, other: object) -> bool:
@@ -87,6 +99,18 @@ class TeamSpec:
         """The same team with these groups; the other agents are grouped as usual."""
         chosen = {name: tuple(map(self.find, agents)) for name, agents in groups.items()}
         return dataclasses.replace(self, groups=chosen)
+
+    def read_like(self, other: "TeamSpec") -> "TeamSpec":
+        """The same team, with what trial moves showed of `other`, a copy of its environment."""
+        masked = {other.keys[agent]: how for agent, how in other.masked.items()}
+        return dataclasses.replace(
+            self,
+            mask_source=other.mask_source,
+            masked={agent: masked[key] for agent, key in self.keys.items() if key in masked},
+            masks_show_turn=other.masks_show_turn,
+            joins_late=other.joins_late,
+            isolated=other.isolated,
+        )
 
     def get_agent_ids(self) -> list[AgentId]:
         return list(self.agents)
@@ -130,7 +154,7 @@ class TeamSpec:
             for field in ("observations", "actions"):
                 old = getattr(self.agents[mine[key]], field)
                 new = getattr(other.agents[theirs[key]], field)
-                if differ(old, new):
+                if old is not new and differ(old, new):
                     found.append(f"{key!r} has {field} {describe(new)}, not {describe(old)}")
         if self.turn_based != other.turn_based:
             found.append(f"the game is {'' if other.turn_based else 'not '}turn-based")
@@ -145,6 +169,7 @@ class TeamSpec:
             "agents": [
                 {"id": id_to_json(agent), "key": self.keys[agent], "group": group_of[agent]}
                 | _agent_to_json(spec)
+                | ({"masked": self.masked[agent]} if agent in self.masked else {})
                 for agent, spec in self.agents.items()
             ],
             "extras": {name: tree_to_json(spec) for name, spec in self.extras.items()},
@@ -157,11 +182,14 @@ class TeamSpec:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "TeamSpec":
-        agents, groups = {}, dict[str, tuple[AgentId, ...]]()
+        check_team_size(len(data["agents"]))
+        agents, masked, groups = {}, {}, dict[str, tuple[AgentId, ...]]()
         for entry in data["agents"]:
             agent = id_from_json(entry["id"])
             agents[agent] = AgentSpec(*(tree_from_json(entry[field]) for field in _JSON_FIELDS))
             groups[entry["group"]] = (*groups.get(entry["group"], ()), agent)
+            if "masked" in entry:
+                masked[agent] = entry["masked"]
         return cls(
             agents,
             extras={name: tree_from_json(spec) for name, spec in data["extras"].items()},
@@ -169,6 +197,7 @@ class TeamSpec:
             turn_based=data["turn_based"],
             bare=data["bare"],
             groups=groups,
+            masked=masked,
             **{name: data[name] for name in _OPTIONAL if name in data},
         )
 
@@ -185,8 +214,20 @@ class TeamSpec:
 
 
 _JSON_FIELDS = ("observation", "action", "reward", "discount")
-_OPTIONAL = {"container": "dict", "mask_source": None, "isolated": False}
+_OPTIONAL = {
+    "container": "dict",
+    "mask_source": None,
+    "masks_show_turn": False,
+    "joins_late": False,
+    "isolated": False,
+}
 """Fields that JSON leaves out when they have these values."""
+
+
+def check_team_size(count: int) -> None:
+    """Call it before doing anything for each agent, so that an absurd team is refused at once."""
+    if count > MOST_AGENTS:
+        raise UsageError(f"A team has a limit of {MOST_AGENTS:,} agents; this one has {count:,}.")
 
 
 def _agent_to_json(spec: AgentSpec) -> dict[str, Any]:
@@ -218,8 +259,9 @@ def _complete_groups(
     for (_, prefix), members in alike.items():
         stem = prefix or (id_text(members[0]) if len(members) == 1 else "team")
         name = stem = re.sub(r"[^\w-]+", "_", stem).strip("_") or "team"
-        for number in range(2, len(groups) + 2):
-            name = f"{stem}-{number}" if name in groups else name
+        numbers = itertools.count(2)
+        while name in groups:
+            name = f"{stem}-{next(numbers)}"
         groups[name] = members
 
     # The environment's order decides, so that a saved spec gives the same groups back.

@@ -74,7 +74,17 @@ class DictEnv:
                     f"not a {type(value).__name__}."
                 )
         flags = self._flags(terminated, "terminations"), self._flags(truncated, "truncations")
-        return StepResult(observations, rewards, *flags, infos or {})
+        return StepResult(observations, rewards, *flags, self._infos(infos or {}))
+
+    def _infos(self, infos: Any) -> ByAgent:
+        """Masks for the whole team may stand beside the agents' own infos."""
+        if not isinstance(infos, Mapping) or infos.get(forms.MASK) is None:
+            return infos
+        masks = forms.masks_by_agent(self.spec, infos[forms.MASK])
+        own = {
+            agent: {forms.MASK: mask, **(infos.get(agent) or {})} for agent, mask in masks.items()
+        }
+        return {**infos, **own}
 
     def _flags(self, flags: Any, field: str) -> ByAgent:
         if isinstance(flags, Mapping):

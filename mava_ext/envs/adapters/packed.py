@@ -12,6 +12,7 @@ from mava_ext.envs.adapters.trials import watch_turns
 from mava_ext.envs.adapters.zoo_specs import spec_from_spaces
 from mava_ext.envs.base import UserEnv
 from mava_ext.specs.ids import AgentId
+from mava_ext.specs.team import check_team_size
 
 _BY_POSITION = (spaces.Tuple, tuple, list)
 
@@ -31,6 +32,7 @@ def split_by_spaces(env: UserEnv) -> PackedEnv | None:
     if isinstance(observation, _BY_POSITION) and isinstance(action, _BY_POSITION):
         if len(observation) != len(action) or not len(action):
             return None
+        check_team_size(len(action))
         pairs = {f"agent_{i}": (observation[i], action[i]) for i in range(len(action))}
         container = "list" if isinstance(action, list) else "tuple"
         return PackedEnv(env, spec_from_spaces(pairs, container=container))

@@ -1,6 +1,7 @@
 """The running statistics of an environment's wrappers, such as `NormalizeObservation`."""
 
 import numbers
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,19 @@ from mava_ext.envs.base import Statistics, UserEnv
 
 _DEEPEST = 3
 _GYMNASIUM_KEEPERS = ("NormalizeObservation", "NormalizeReward")
+_OF_SCALE = re.compile(r"normali[sz]|standardi[sz]|rms|[._](mean|mu|var|variance|std|sigma)(\b|_)")
+_OF_REWARDS = re.compile(r"reward|return|[._](rew|ret)(\b|_)")
+
+
+def observation_normalisers(statistics: Statistics) -> list[str]:
+    """The wrappers that standardise observations, going by the names of their statistics."""
+    found = []
+    for name, value in statistics.items():
+        words = name.lower()
+        of_observations = "obs" in words or not _OF_REWARDS.search(words)
+        if value.dtype.kind == "f" and of_observations and _OF_SCALE.search(words):
+            found.append(re.sub(r"\d$", "", name.partition(".")[0]))
+    return list(dict.fromkeys(found))
 
 
 class WrapperStatistics:

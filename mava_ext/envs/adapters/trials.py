@@ -19,11 +19,11 @@ from mava_ext.envs.adapters.turn_based import TurnBasedTeam
 from mava_ext.envs.adapters.wrapped import WrappedEnv, inherits_from
 from mava_ext.envs.base import TeamEnv, TimeStep
 from mava_ext.specs import forms
-from mava_ext.specs.actions import ActionCodec, ActionConfig, action_at, idle_action
+from mava_ext.specs.actions import ActionCodec, ActionConfig, action_at, idle_action, mask_size
 from mava_ext.specs.arrays import Action
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import LARGEST_FLAT_BOARD, MASK_KEYS, has_image_shape
-from mava_ext.specs.team import TeamSpec
+from mava_ext.specs.team import Masked, TeamSpec
 from mava_ext.specs.trees import Nest, leaves, map_leaves
 
 _MOVES = 64
@@ -35,11 +35,16 @@ class _RandomPlayer:
 
     def __init__(self, spec: TeamSpec) -> None:
         self._spec, self._rng = spec, np.random.default_rng(0)
+        self._groups = {agent: name for name, agents in spec.groups.items() for agent in agents}
+        self._codecs: dict[str, ActionCodec] = {}
 
     def act(self, agent: AgentId, observation: Nest, info: Any) -> Any:
         # An agent that the spec lacks is in a team that shares its spaces.
         spec = self._spec.agents.get(agent) or next(iter(self._spec.agents.values()))
-        codec = ActionCodec(map_leaves(_pinned, spec.actions), ActionConfig(), repr(agent))
+        if (group := self._groups.get(agent, "")) not in self._codecs:
+            pinned = map_leaves(_pinned, spec.actions)
+            self._codecs[group] = ActionCodec(pinned, ActionConfig(), repr(agent))
+        codec = self._codecs[group]
         mask = _mask_in(observation, info) if codec.mask_size else None
         flags = np.ones(codec.mask_size, bool) if mask is None else codec.read_mask(mask)
         legal = codec.encode_mask(flags[None])
@@ -106,7 +111,8 @@ def watch_turns(team: DictEnv) -> tuple[list[AgentId], bool]:
         for _ in range(_MOVES):
             listed = team.listed(outcome.observations)
             observed = [agent for agent in listed if agent in outcome.observations]
-            takes_turns |= any(a in observed or outcome.rewards.get(a) for a in waiting)
+            takes_turns |= not waiting.isdisjoint(observed)
+            takes_turns |= any(outcome.rewards.get(agent) for agent in waiting)
             seen |= dict.fromkeys(observed)
             finished |= {a for a in (*seen, *listed) if outcome.discount(a) is not None}
             waiting = {*seen, *listed} - {*observed, *finished}
@@ -149,25 +155,69 @@ def _same(first: Any, second: Any) -> bool:
 def sampled_spec(team: WrappedEnv) -> TeamSpec:
     """The team's spec, with what its first observations show: their sizes, and any masks.
 
-    Moves are made only while something that could be a small picture is still blank.
+    Moves are made only while something that could be a small picture is still blank, or a player
+    has yet to take its turn.
     """
-    spec, masked = team.spec, False
+    spec, sizing, joins_late = team.spec, True, False
     largest: dict[AgentId, dict[str, float]] = {}
+    had_mask: dict[AgentId, set[bool]] = {}
+    turns_shown: list[bool] = []
     with contextlib.suppress(*_FAULTS):
         for timestep in itertools.islice(random_timesteps(team), _MOVES):
-            blank = False
+            if not timestep.acting:
+                continue
+            if not (had_mask or spec.turn_based):
+                joins_late = len(timestep.acting) < len(spec.agents)
             for agent in timestep.acting:
-                masked |= _mask_in(None, timestep.infos.get(agent)) is not None
-                sizes = largest.setdefault(agent, {})
-                for leaf in leaves(spec.agents[agent].observations):
-                    values = np.asarray(leaf.pick(timestep.observations[agent]), np.float64)
-                    sizes[leaf.name] = max(sizes.get(leaf.name, 0), abs(values).max(initial=0))
-                    small = has_image_shape(leaf.spec) and leaf.size <= LARGEST_FLAT_BOARD
-                    blank |= small and not sizes[leaf.name]
-            if timestep.acting and not blank:
+                mask = _mask_in(None, timestep.infos.get(agent))
+                had_mask.setdefault(agent, set()).add(mask is not None)
+            sizing = sizing and _note_sizes(spec, timestep, largest)
+            if isinstance(team, TurnBasedTeam) and all(turns_shown):
+                turns_shown.append(_masks_show_turn(team, timestep))
+            if not (sizing or (spec.turn_based and len(had_mask) < len(spec.agents))):
                 break
+    masked: dict[AgentId, Masked] = {
+        agent: "always" if all(had) else "sometimes"
+        for agent, had in had_mask.items()
+        if any(had) and agent in spec.agents and mask_size(spec.agents[agent].actions)
+    }
+    spec = dataclasses.replace(
+        spec,
+        largest=largest,
+        masked=masked,
+        masks_show_turn=bool(turns_shown) and all(turns_shown),
+        joins_late=joins_late,
+    )
     if not masked:
-        return dataclasses.replace(spec, largest=largest)
+        return spec
     if mask_method(team.env):
-        return dataclasses.replace(spec, largest=largest, mask_source="action_masks()")
-    return dataclasses.replace(spec, largest=largest, mask_source="info")
+        return dataclasses.replace(spec, mask_source="action_masks()")
+    return dataclasses.replace(spec, mask_source="info")
+
+
+def _note_sizes(
+    spec: TeamSpec, timestep: TimeStep, largest: dict[AgentId, dict[str, float]]
+) -> bool:
+    """Updates `largest`. True if something that could be a small picture is still blank."""
+    blank = False
+    for agent in timestep.acting:
+        sizes = largest.setdefault(agent, {})
+        for leaf in leaves(spec.agents[agent].observations):
+            values = np.asarray(leaf.pick(timestep.observations[agent]), np.float64)
+            sizes[leaf.name] = max(sizes.get(leaf.name, 0), abs(values).max(initial=0))
+            small = has_image_shape(leaf.spec) and leaf.size <= LARGEST_FLAT_BOARD
+            blank |= small and not sizes[leaf.name]
+    return blank
+
+
+def _masks_show_turn(game: TurnBasedTeam, timestep: TimeStep) -> bool:
+    """Whether every waiting player has a mask that allows nothing."""
+    with contextlib.suppress(*_FAULTS):
+        infos = getattr(game.env, "infos", {})
+        for agent in game.env.agents:
+            if agent not in timestep.acting:
+                mask = _mask_in(game.env.observe(agent), infos.get(agent))
+                if mask is None or any(np.any(part.spec) for part in leaves(mask)):
+                    return False
+        return True
+    return False

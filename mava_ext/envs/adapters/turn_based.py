@@ -109,8 +109,9 @@ class TurnBasedTeam(WrappedEnv):
 
         listed = [agent for agent in env.agents if agent not in self._gone]
         staying = listed if timestep.acting else []
+        stays = set(staying)
         for agent in (*self._live, *listed):
-            if agent not in staying and agent not in self._gone:
+            if agent not in stays and agent not in self._gone:
                 self._gone.add(agent)
                 endings[agent] = self._ending(agent, self._flag("truncations", agent))
         self._live = staying

@@ -1,14 +1,17 @@
 """What the adapters of other libraries' environments have in common."""
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mava_ext.envs.adapters.gridworlds import draw
+from mava_ext.envs.adapters.raw_rewards import RawRewards, normalises_rewards
 from mava_ext.envs.adapters.statistics import WrapperStatistics
 from mava_ext.envs.base import Statistics, TeamEnv, UserEnv
+from mava_ext.specs.ids import AgentId
 
 
 class WrappedEnv(TeamEnv):
@@ -17,6 +20,16 @@ class WrappedEnv(TeamEnv):
     def __init__(self, env: UserEnv) -> None:
         self.env = env
         self._statistics = WrapperStatistics(wrappers(env))
+
+    def raw_rewards(self, agents: Sequence[AgentId]) -> Mapping[AgentId, float] | None:
+        return self._raw_rewards.take(agents) if self._raw_rewards else None
+
+    @functools.cached_property
+    def _raw_rewards(self) -> RawRewards | None:
+        """Made on first use, so that an environment that is only looked at is left as it is."""
+        found = [wrapper for wrapper in wrappers(self.env) if normalises_rewards(wrapper)]
+        inside = list(layers(found[-1]))[1:] if found else ()
+        return RawRewards(inside[0], self.spec) if inside else None
 
     def statistics(self) -> Statistics:
         return self._statistics.read()

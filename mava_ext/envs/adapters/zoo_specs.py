@@ -1,7 +1,8 @@
 """The spec of an environment with Gymnasium's spaces, where much else is optional."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ from mava_ext.envs.base import UserEnv
 from mava_ext.errors import UsageError
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.spaces import observation_to_spec, space_to_spec
-from mava_ext.specs.team import AgentSpec, TeamSpec
+from mava_ext.specs.team import AgentSpec, TeamSpec, check_team_size
 from mava_ext.specs.trees import map_leaves
 
 
 def spec_from_spaces(pairs: Mapping[Any, tuple[Any, Any]], **fields: Any) -> TeamSpec:
     """From each agent's observation space and action space. `fields` go to `TeamSpec`."""
+    check_team_size(len(pairs))
     agents, unsupported = {}, {}
     for agent, (observation, action) in pairs.items():
         whose = "" if fields.get("bare") else f" of agent {agent!r}"
@@ -32,16 +34,21 @@ def zoo_spec(env: UserEnv, start: Callable[[], Iterable[AgentId]], turn_based: b
     if listed is not None and not len(listed):  # RLlib's default.
         listed = getattr(env, "observation_spaces", None) or ()
     ids = list(start() if listed is None else listed)
-    if twice := [agent for index, agent in enumerate(ids) if agent in ids[:index]]:
+    check_team_size(len(ids))
+    counts = Counter(ids)
+    if twice := [agent for agent, count in counts.items() if count > 1]:
         raise UsageError(f"The environment lists agent {twice[0]!r} twice.")
     pairs = {
-        agent: (_space_of(env, "observation", agent, ids), _space_of(env, "action", agent, ids))
+        agent: (
+            _space_of(env, "observation", agent, counts),
+            _space_of(env, "action", agent, counts),
+        )
         for agent in ids
     }
     return spec_from_spaces(pairs, state=state_spec(env, start), turn_based=turn_based)
 
 
-def _space_of(env: UserEnv, field: str, agent: AgentId, ids: list[AgentId]) -> Any:
+def _space_of(env: UserEnv, field: str, agent: AgentId, ids: Container[AgentId]) -> Any:
     source = getattr(env, f"{field}_space", None)
     if source is None:
         source = getattr(env, f"{field}_spaces", {})

@@ -125,16 +125,16 @@ class JaxBatch:
             view = View(observation, acting, done, *rest)
             views.append(self._with_described(view, group, members, state, signals))
         if self.codec.state is None:
-            vector = jnp.zeros(0, np.float32)
+            vector, images = jnp.zeros(0, np.float32), ()
         else:
             values = _pick(self.codec.state.leaves, self.env.spec.state, signals.state)
-            vector = self.codec.state.encode(values, (), jnp)[0]
+            vector, images = self.codec.state.encode(values, (), jnp)
         measures = {name: _finite_mean(values) for name, values in state.measures.items()}
         shaping = None
         if (bonuses := self._episode.shaping(state.episode.inner)) is not None:
             bonuses = jnp.where(alive | signals.done, bonuses, 0)
             shaping = tuple(_take(bonuses, members) for members in self._members)
-        return Frame(tuple(views), vector, ~alive.any(), measures or None, shaping)
+        return Frame(tuple(views), vector, ~alive.any(), measures or None, shaping, images)
 
     def _observe(
         self, group: GroupCodec, members: list[int], signals: Signals, acting: Array, done: Array

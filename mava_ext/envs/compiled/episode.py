@@ -105,6 +105,11 @@ class JaxEpisode:
             for agent_spec in self.spec.agents.values()
         ]
 
+    def masked_agents(self) -> list[AgentId]:
+        """The agents that have masks outside their observations."""
+        masks = jax.eval_shape(lambda: self._masks(self._reset(jax.random.key(0))[0]))
+        return [a for a, mask in zip(self.spec.agents, masks, strict=True) if mask is not None]
+
     def infos(self, inner: EnvState) -> list[Mapping[str, Any]]:
         """Each agent's info."""
         infos = self.env.infos(inner)
@@ -162,13 +167,18 @@ class JaxEpisode:
             _read(agent_spec.observations, *self._entry(observations, agent, "observation"))
             for agent, agent_spec in self.spec.agents.items()
         )
-        masks = self.env.action_masks(inner)
-        if not isinstance(masks, Mapping) or any(agent not in self.spec.agents for agent in masks):
-            raise UsageError("The environment's action_masks must return a dict by agent id.")
-        flags = tuple(self._mask(masks, agent) for agent in self.spec.agents)
+        flags = self._masks(inner)
         if not self._with_state:
             return seen, flags, []
         return seen, flags, _read(self.spec.state, self.env.global_state(inner), "global_state")
+
+    def _masks(self, inner: EnvState) -> tuple[jax.Array | None, ...]:
+        masks = self.env.action_masks(inner)
+        if not isinstance(masks, Mapping) or any(agent not in self.spec.agents for agent in masks):
+            raise UsageError("The environment's action_masks must return a dict by agent id.")
+        infos = zip(self.spec.agents, self.infos(inner), strict=True)
+        masks = {agent: info.get("action_mask") for agent, info in infos} | dict(masks)
+        return tuple(self._mask(masks, agent) for agent in self.spec.agents)
 
     def _mask(self, masks: ByAgent, agent: AgentId) -> jax.Array | None:
         if masks.get(agent) is None:

@@ -1,6 +1,7 @@
 """A `JaxEnv` stepped from Python, one copy at a time."""
 
 import copy
+import dataclasses
 import functools
 import hashlib
 import pickle
@@ -21,6 +22,7 @@ from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import read_leaf
+from mava_ext.specs.team import Masked, TeamSpec
 from mava_ext.specs.trees import Nest, leaves
 
 _KEPT_PROGRAMS = 32
@@ -56,6 +58,12 @@ class HostedJaxEnv(TeamEnv):
             for index, agent in enumerate(self.spec.agents)
         ]
         return self._timestep(*self._program.step(self._traced, self._carry, values))
+
+    def spec_with_masks(self) -> TeamSpec:
+        if not (agents := JaxEpisode(self.env).masked_agents()):
+            return self.spec
+        masked: dict[AgentId, Masked] = dict.fromkeys(agents, "always")
+        return dataclasses.replace(self.spec, masked=masked, mask_source="info")
 
     def state(self) -> Nest:
         return nest_like(self.spec.state, self._state, _as_specified) if self._state else None

@@ -166,11 +166,9 @@ class EnvSource:
                     f"{team.spec.kind!r}."
                 )
             if not isinstance(team, WrappedEnv):
-                return team
-            if like:
-                team.spec = dataclasses.replace(
-                    team.spec, mask_source=like.mask_source, isolated=like.isolated
-                )
+                team.spec = team.spec.read_like(like) if like else team.spec_with_masks()
+            elif like:
+                team.spec = team.spec.read_like(like)
             else:
                 team.spec = dataclasses.replace(sampled_spec(team), isolated=self.isolated)
                 self._warn_about_seeds(team)

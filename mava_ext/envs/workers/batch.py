@@ -100,7 +100,9 @@ class WorkerBatch:
         return outcome, _join_frames(starts) if outcome.over.any() else outcome
 
     def statistics(self) -> Statistics:
-        return self._call("statistics", [()] * len(self._slices))[0]
+        """Those of every worker, since any may have met a mask. The first's wrappers count."""
+        replies = self._call("statistics", [()] * len(self._slices))
+        return {name: value for reply in reversed(replies) for name, value in reply.items()}
 
     def set_statistics(self, statistics: Statistics, frozen: bool) -> None:
         self._call("set_statistics", [(statistics, frozen)] * len(self._slices))

@@ -1,7 +1,7 @@
 """One environment in a process of its own, for simulators that allow one copy in a process."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ class IsolatedEnv(TeamEnv):
 
     def __init__(self, factory: Callable[[], TeamEnv], name: str) -> None:
         pickled = pickled_for_worker(factory, name)
-        self._worker = Worker()
+        self._worker, self._may_normalise = Worker(), True
         try:
             self._worker.open(pickled)
             self._worker.receive()
@@ -31,6 +31,11 @@ class IsolatedEnv(TeamEnv):
 
     def step(self, actions: Mapping[AgentId, Nest]) -> TimeStep:
         return self._call("step", actions)
+
+    def raw_rewards(self, agents: Sequence[AgentId]) -> Mapping[AgentId, float] | None:
+        raw = self._call("raw_rewards", agents) if self._may_normalise else None
+        self._may_normalise = raw is not None
+        return raw
 
     def truncate(self, moment: TimeStep) -> TimeStep:
         return self._call("truncate", moment)
