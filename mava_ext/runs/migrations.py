@@ -17,6 +17,7 @@ _DEFAULTS_BEFORE_3: dict[str, Any] = {
     "central_images": False,
     "normalize_observations": False,
     "normalize_rewards": False,
+    "observation": {"stacks": False, "state_images": False},
     "network": {"hidden": [256, 256], "layer_norm": False},
     "skills": {"hidden": [256, 256]},
     "sql": {"reward_scale": 1.0, "proposals": 0},

@@ -5,17 +5,41 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from mava_ext.envs.base import Statistics, UserEnv
+from mava_ext.errors import UsageError
 
 _DEEPEST = 3
 _GYMNASIUM_KEEPERS = ("NormalizeObservation", "NormalizeReward")
 _OF_SCALE = re.compile(r"normali[sz]|standardi[sz]|rms|[._](mean|mu|var|variance|std|sigma)(\b|_)")
 _OF_REWARDS = re.compile(r"reward|return|[._](rew|ret)(\b|_)")
+_SHIFT, _SCALE = "observations/shift", "observations/scale"
+_KEEP_OBSERVATIONS = (
+    *(gymnasium.wrappers.TimeLimit, gymnasium.wrappers.OrderEnforcing),
+    *(gymnasium.wrappers.PassiveEnvChecker, gymnasium.wrappers.RecordEpisodeStatistics),
+    *(gymnasium.wrappers.NormalizeReward, gymnasium.RewardWrapper, gymnasium.ActionWrapper),
+)
 
 
-def observation_normalisers(statistics: Statistics) -> list[str]:
+def observation_scaling(statistics: Statistics) -> tuple[np.ndarray, np.ndarray] | None:
+    """The shift and scale that wrappers apply to observations, as `(x - shift) / scale`.
+
+    None if no wrapper standardises them. Raises `UsageError` if one does so in an unknown way.
+    """
+    if not (names := _observation_normalisers(statistics)):
+        return None
+    if names != ["NormalizeObservation"] or _SHIFT not in statistics:
+        raise UsageError(
+            f"The environment's {' and '.join(names)} scaled this team's observations in a way "
+            "that cannot be reproduced without the environment. Train without that wrapper, since "
+            "the setting normalize_observations does the same within the policy."
+        )
+    return statistics[_SHIFT], statistics[_SCALE]
+
+
+def _observation_normalisers(statistics: Statistics) -> list[str]:
     """The wrappers that standardise observations, going by the names of their statistics."""
     found = []
     for name, value in statistics.items():
@@ -35,10 +59,17 @@ class WrapperStatistics:
     def __init__(self, wrappers: list[Any]) -> None:
         self._wrappers = [wrapper for wrapper in wrappers if _may_keep_statistics(wrapper)]
         self._initial = {name: np.array(holder[key]) for name, holder, key in self._places()}
+        self._normaliser = _last_to_normalise(wrappers)
 
     def read(self) -> Statistics:
         now = {name: np.array(holder[key]) for name, holder, key in self._places()}
-        return {k: v for k, v in now.items() if not np.array_equal(v, self._initial.get(k, np.nan))}
+        changed = {
+            k: v for k, v in now.items() if not np.array_equal(v, self._initial.get(k, np.nan))
+        }
+        if self._normaliser is None or not changed:
+            return changed
+        moments, epsilon = self._normaliser.obs_rms, self._normaliser.epsilon
+        return changed | {_SHIFT: np.array(moments.mean), _SCALE: np.sqrt(moments.var + epsilon)}
 
     def write(self, statistics: Statistics, frozen: bool) -> None:
         """With `frozen`, wrappers that have Gymnasium's switch stop updating them."""
@@ -55,6 +86,13 @@ class WrapperStatistics:
         names = [type(wrapper).__name__ for wrapper in self._wrappers]
         for index, (name, wrapper) in enumerate(zip(names, self._wrappers, strict=True)):
             yield from _numbers_in(vars(wrapper), f"{name}{names[:index].count(name)}", 1)
+
+
+def _last_to_normalise(wrappers: list[Any]) -> Any:
+    """Gymnasium's `NormalizeObservation`, if there is just one, and its output is not changed."""
+    changing = [wrapper for wrapper in wrappers if not isinstance(wrapper, _KEEP_OBSERVATIONS)]
+    found = [x for x in changing if type(x) is gymnasium.wrappers.NormalizeObservation]
+    return found[0] if len(found) == 1 and found[0] is changing[0] else None
 
 
 def _may_keep_statistics(wrapper: UserEnv) -> bool:
