@@ -5,11 +5,17 @@ import shlex
 
 # Control characters other than newline and tab, and those that reorder a line.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_BREAKS = re.compile("[\t\n\u2028\u2029]")
 
 
 def printable(text: str) -> str:
     """`text` with its control characters spelled out, so that a terminal does not obey them."""
     return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def one_line(text: str) -> str:
+    """As `printable`, with line breaks and tabs spelled out too, for a name, a cell or a line."""
+    return _BREAKS.sub(lambda match: ascii(match[0])[1:-1], printable(text))
 
 
 def command(*words: object) -> str:

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+from mava_ext._text import one_line
+
 
 class UsageError(ValueError):
     """A mistake in a name, a setting, a file or an environment, which the caller can mend."""
@@ -19,4 +21,4 @@ def suggest(name: object, known: Iterable[object]) -> str:
     close = close or difflib.get_close_matches(str(name).lower(), names, n=3)
     if close:
         return f"Did you mean {' or '.join(map(repr, close))}?"
-    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."
+    return one_line(f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}.")

@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> Output:
         f"Bytes per joint transition: {report['bytes_per_transition']:,}",
     ]
     if not (row := report["replay_row"]):
-        return Group(agents, entries, signatures, "\n".join(facts))
+        return Group(agents, entries, signatures, *facts)
 
     stored = table("group", "field of a row of replay", "array")
     for name, fields in [*row["groups"].items(), ("(team)", row["team"])]:
@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> Output:
         f"Bytes per row of replay ({report['algo']}, n_step {report['n_step']}): "
         f"{report['bytes_per_replay_row']:,}"
     )
-    return Group(agents, entries, signatures, stored, "\n".join(facts))
+    return Group(agents, entries, signatures, stored, *facts)
 
 
 def _names(keys: Sequence[str]) -> str:

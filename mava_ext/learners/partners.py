@@ -40,7 +40,8 @@ class PartnersConfig(Settings):
     checkpoints: Count | Literal["all"] = "all"
     """How many of each run's kept checkpoints to use, spread evenly. 1 is the last alone."""
     seats: Count = 1
-    """How many seats the learner takes. The partner takes those of the other learning agents."""
+    """How many seats the learner takes. The partner takes those of the other learning agents.
+    In a game with sides, the learner takes one whole side instead."""
     self_play: Fraction = 0.0
     """The share of episodes in which the learner takes every seat."""
     stored: tuple[StoredRun, ...] = ()
@@ -70,7 +71,8 @@ class PartneredLearner(TeamLearner):
     """Its state, policy and memory have one more entry, after those of the groups.
 
     In the state and the policy that entry holds each pool's weights, and in memory a `Seating`.
-    Steps that a partner played are stored with the rest, and are not learned from.
+    Steps that a partner played are stored with the rest, and are not learned from. Given a
+    policy without that entry, the learner acts in every seat.
     """
 
     def __init__(
@@ -80,11 +82,14 @@ class PartneredLearner(TeamLearner):
         config: PartnersConfig,
         pools: Sequence[Pool],
         learning: Sequence[int],
+        sides: Sequence[np.ndarray] = (),
     ) -> None:
+        """`sides` has a mask of seats, bool [agents], for each side of the game."""
         super().__init__(plans, state_size)
         self._config, self._pools = config, tuple(pools)
         self._sizes = [plan.size for plan in plans]
         self._learns = np.repeat([g in learning for g in range(len(plans))], self._sizes)
+        self._sides = np.array([side for side in sides if (side & self._learns).any()])
         self._chances = np.concatenate([pool.chances for pool in pools], dtype=np.float32)
 
     def init(self, key: Key) -> TeamState:
@@ -122,6 +127,8 @@ class PartneredLearner(TeamLearner):
     ) -> TeamDecision:
         own_key, draw_key, *pool_keys = jax.random.split(key, 2 + len(self._pools))
         learned = super().act(policy, own_key, views, skills, memory, mode)
+        if len(policy) == len(self.groups):
+            return learned._replace(memory=(*learned.memory, memory[-1]))
         under_way = jnp.concatenate([view.moves for view in views], axis=-1).any(axis=-1)
         seating = either(under_way, memory[-1], self._draw(draw_key, len(under_way)))
 
@@ -162,15 +169,21 @@ class PartneredLearner(TeamLearner):
     def _draw(self, key: Key, count: int) -> Seating:
         partner_key, seat_key, alone_key, skill_key = jax.random.split(key, 4)
         partner = jax.random.choice(partner_key, len(self._chances), (count,), p=self._chances)
-        lots = jax.random.uniform(seat_key, (count, len(self._learns)))
-        ranks = jnp.where(self._learns, lots, 2.0).argsort(axis=-1).argsort(axis=-1)
         partnered = jax.random.uniform(alone_key, (count, 1)) >= self._config.self_play
-        taken = (ranks >= self._config.seats) & self._learns & partnered
+        taken = ~self._own_seats(seat_key, count) & self._learns & partnered
         return self.initial_memory(count)[-1]._replace(
             partner=partner.astype(jnp.int32),
             taken=tuple(jnp.split(taken, np.cumsum(self._sizes)[:-1], axis=-1)),
             skills=tuple(pool.learner.draw_skills(skill_key, count, False) for pool in self._pools),
         )
+
+    def _own_seats(self, key: Key, count: int) -> Array:
+        """bool [count, agents]: a whole side if several learn, or else some learning agents."""
+        if len(self._sides) > 1:
+            return jax.random.choice(key, jnp.asarray(self._sides), (count,))
+        lots = jax.random.uniform(key, (count, len(self._learns)))
+        ranks = jnp.where(self._learns, lots, 2.0).argsort(axis=-1).argsort(axis=-1)
+        return ranks < self._config.seats
 
     def _play(
         self,
