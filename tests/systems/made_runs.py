@@ -73,6 +73,7 @@ def obey(learners):
 def make_run(path, env=WALKERS, algo="diayn", weights=obey, metrics=(), **settings):
     """Networks have one layer, which is zero until `weights` changes the learners' states."""
     tiny = {"network.hidden": [], "skills.hidden": [], "skills.count": 3, "env": env, "algo": algo}
+    tiny |= {"normalize_observations": False, "normalize_rewards": False}
     config = validate(Config, nest(tiny | settings))
     system = System(config, make_spec(env or WALKERS, **config.env_args))
     shapes = jax.eval_shape(lambda: initial_state(system, derive_key(0, "shapes")))
