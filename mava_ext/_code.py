@@ -2,16 +2,63 @@
 
 import hashlib
 import importlib
+import os
 import sys
+from collections.abc import Callable
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from mava_ext.errors import UsageError, suggest
 
+UNTRUSTED = "<untrusted> "
+"""Goes before a name in a loaded run's settings, so that nothing can load it by mistake."""
+
+_LIBRARIES = ("mava_ext", "optax")
+"""Where built-in code is."""
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def refusal(run: str, names: str, reason: str) -> str:
+    return (
+        f"{run} names the code {names}. {reason}, so it was not run. If you trust it, open the "
+        "run with trust_code=True (--trust-code)."
+    )
+
+
+def relocated(name: str, find: Callable[[str], str]) -> str:
+    """A `file.py:Name` with `find` applied to its path. Other names stay as they are."""
+    file, separator, attribute = name.rpartition(".py:")
+    return f"{find(f'{file}.py')}:{attribute}" if separator else name
+
+
+def source_file(name: str) -> Path | None:
+    """The user's file that a name would run, found without running it. None for a library's."""
+    home = name.rpartition(":")[0]
+    file = home if home.endswith(".py") else _module_file(home)
+    return Path(file).resolve() if file and os.path.isfile(file) else None  # noqa: PTH113
+
+
+def _module_file(name: str) -> str | None:
+    parts = name.split(".")
+    if parts[0] in (*_LIBRARIES, *sys.stdlib_module_names) or not all(map(str.isidentifier, parts)):
+        return None
+    file = getattr(sys.modules.get(name), "__file__", None)
+    folders = [*sys.path, str(Path.cwd())]
+    for part in () if file else parts:
+        if (spec := PathFinder.find_spec(part, folders)) is None:
+            return None
+        # A namespace package's own list of folders needs its parent to have been imported.
+        file, folders = spec.origin, [str(Path(folder, part)) for folder in folders]
+    return None if file is None or _INSTALLED & set(Path(file).parts) else file
+
 
 def load_object(home: str, attribute: str) -> Any:
     """The object called `attribute` in `home`, which is a module or a `.py` file."""
+    if home.startswith(UNTRUSTED):
+        name = f"{home.removeprefix(UNTRUSTED)}:{attribute}"
+        raise UsageError(refusal("This run", name, "It was loaded without trust in that code"))
     target = load_file(Path(home)) if home.endswith(".py") else load_module(home)
     for part in attribute.split("."):
         if not hasattr(target, part):
@@ -23,7 +70,9 @@ def load_object(home: str, attribute: str) -> Any:
 
 def load_module(name: str) -> ModuleType:
     # `python -m mava_ext` finds modules in the working folder, so `mava-ext` should too.
-    _search_also(Path.cwd())
+    # Built-in code must not add that folder: it may be somebody else's, and stand in for an extra.
+    if name.partition(".")[0] not in _LIBRARIES:
+        _search_also(Path.cwd())
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -42,6 +91,7 @@ def load_file(path: Path) -> ModuleType:
     name = f"_mava_ext_file_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
     if name not in sys.modules:
         _search_also(path.parent)
+        _search_also(Path.cwd())
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:

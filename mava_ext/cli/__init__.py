@@ -42,12 +42,8 @@ COMMANDS = (
 
 # The statuses with which a run exits after it has saved for SIGHUP or SIGTERM.
 _SIGNALLED = (129, 143)
-_PLAYS_A_RUN = "This runs the code that the run's config.toml names as its environment."
 _RUNS_CODE = {
-    **dict.fromkeys(("evaluate", "record", "report", "render", "adapt", "crossplay"), _PLAYS_A_RUN),
-    "export": "This runs the code that the run's config.toml names only with --trust-code.",
-    "train": "This runs the code that FILE.toml, or a resumed run's config.toml, names.",
-    "bench": "This runs the code that FILE.toml names.",
+    **dict.fromkeys(("train", "bench"), "This runs the code that FILE.toml names."),
     "sweep": "This runs the code that FILE.toml names, even with --dry-run.",
 }
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import cloudpickle
 
-from mava_ext._code import load_object
+from mava_ext._code import UNTRUSTED, load_object
 from mava_ext._settings import Settings
 from mava_ext.errors import UsageError
 
@@ -39,6 +39,8 @@ GATED = "-smerl"
 """After a skill reward's name, this names the algorithm that puts it under SMERL's gate."""
 
 _registered: dict[str, Callable] = {}
+# Those of them that were registered by opening a run, and not by the user.
+_from_runs: dict[str, Callable] = {}
 # Kept, so that editing a file does not change a run that is under way.
 _loaded: dict[str, Callable] = {}
 
@@ -87,6 +89,25 @@ def register(name: str, thing: Callable) -> None:
     if not callable(thing):
         raise UsageError(f"register takes a class or a function, not {thing!r}.")
     _registered[name] = thing
+    _from_runs.pop(name, None)
+
+
+def register_from_run(name: str, thing: Callable) -> None:
+    """Gives a name to code that a trusted run names. That lends no trust to any other run."""
+    register(name, thing)
+    _from_runs[name] = thing
+
+
+def registered() -> list[str]:
+    """The names that the user has registered."""
+    return [name for name, code in _registered.items() if _from_runs.get(name) is not code]
+
+
+def forget_other_runs(origins: Mapping[str, object]) -> None:
+    """Frees the names that earlier runs gave to other code than `origins` gives them."""
+    for name in {*_registered} - {*registered()}:
+        if origins.get(name) and origins[name] != origin(name):
+            del _registered[name]
 
 
 def names() -> list[str]:
@@ -102,7 +123,7 @@ def name_of(given: str | Callable) -> str:
     """The name that a run stores: a file gets its absolute path, and a class is registered."""
     if isinstance(given, str):
         home, _, attribute = given.strip().rpartition(":")
-        is_file = home.endswith(".py")
+        is_file = home.endswith(".py") and not home.startswith(UNTRUSTED)
         return f"{Path(home).expanduser().resolve()}:{attribute}" if is_file else given.strip()
     known = next((name for name in names() if find(name).code is given), None)
     if known:

@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import tomli
 
 from mava_ext._text import command
 from mava_ext.errors import UsageError
+from mava_ext.runs import provenance
 from mava_ext.runs.checkpoints import BestCheckpoint, Checkpoint, Checkpoints, Counters
 from mava_ext.runs.seeds import SeedsFolder, seeds_folder_of
 from mava_ext.runs.storage import FORMAT, NewerFormat, check_format, sync, write_text, writing
@@ -96,6 +98,22 @@ class RunFolder:
         with self._reading("run.json") as header:
             return int(header["format"])
 
+    @property
+    def is_own(self) -> bool:
+        """Whether this user made the run, and it still names the code that it did then."""
+        with self._reading("run.json") as header:
+            config = self._config_text()
+            return config is not None and provenance.is_signed(config, header)
+
+    def changed_files(self) -> list[provenance.ChangedFile]:
+        with self._reading("run.json") as header:
+            return list(provenance.changed_files(self._config_text() or "", header, self.locate))
+
+    def first_name(self, name: str) -> str:
+        """What a `file.py:Name` of the config was called before its project was moved."""
+        with self._reading("run.json") as header:
+            return str(header.get("first_names", {}).get(name, name))
+
     @contextlib.contextmanager
     def locked(self) -> Iterator["RunFolder"]:
         """Keeps other writers out. The system lets go of the lock however this process ends."""
@@ -125,6 +143,7 @@ class RunFolder:
         """
         check_unused(self.path)
         header = {"format": FORMAT, "versions": versions(), "folder": str(self.path.resolve())}
+        header |= provenance.record(config, signed=True)
         with writing(self.path, advice="start the run again"):
             (self.path / _STARTING).touch()
             self.checkpoints.save(Counters(), arrays, keep=1)
@@ -137,21 +156,30 @@ class RunFolder:
             sync(self.path)
 
     def write_config(self, config: str) -> None:
-        """Replaces the config with one in the current format, whose paths are right for now."""
+        """Replaces the config with one in the current format, whose paths are right for now.
+
+        Somebody else's run stays theirs.
+        """
         with self._reading("run.json") as header:
+            before = self._config_text() or ""
+            header["first_names"] = provenance.first_names(before, config, header, self.locate)
+            header |= provenance.record(config, signed=self.is_own)
             header |= {"format": FORMAT, "folder": str(self.path.resolve())}
         with writing(self.path):
             write_text(self.config_path, config)
             self._write_json("run.json", header)
 
     def locate(self, path: str) -> str:
-        """Where a file that the config names is now, if it has moved along with this folder."""
+        """Where a file that the config names is now: beside this folder, if it moved along.
+
+        That holds even if the old path is still there, as it is when a project was copied.
+        """
         with self._reading("run.json") as header:
             origin = Path(header.get("folder", self.path))
-        if not Path(path).is_absolute() or os.path.lexists(path):
+        if not Path(path).is_absolute():
             return path
         moved = os.path.normpath(self.path.resolve() / os.path.relpath(path, origin))
-        return moved if os.path.lexists(moved) else path
+        return moved if os.path.exists(moved) else path  # noqa: PTH110
 
     def kept_steps(self) -> list[int]:
         """The steps of all its checkpoints, the best among them."""
@@ -160,7 +188,7 @@ class RunFolder:
     def checkpoint(self, step: int | str) -> Checkpoint:
         """The `last` whole checkpoint, the `best`, or that of a step. Its replay is not read."""
         if step == "last":
-            return self.checkpoints.newest(with_replay=False)
+            return self.checkpoints.newest()
         if step == "best":
             if not self.best.steps():
                 raise UsageError(f"{self.path} has no best checkpoint, which evaluations choose.")
@@ -177,6 +205,15 @@ class RunFolder:
         with self._reading("spec.json") as data:
             return TeamSpec.from_json(data)
 
+    def _config_text(self) -> str | None:
+        """None unless it is TOML in UTF-8, as a run writes it."""
+        try:
+            text = self.config_path.read_text(encoding="utf-8-sig")
+            tomli.loads(text)
+        except (OSError, ValueError):
+            return None
+        return text
+
     def _write_json(self, name: str, data: Mapping[str, Any]) -> None:
         write_text(self.path / name, json.dumps(data, indent=2) + "\n")
 
@@ -186,5 +223,5 @@ class RunFolder:
             yield json.loads((self.path / name).read_text(encoding="utf-8-sig"))
         except NewerFormat:
             raise
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UsageError(f"{self.path / name} is damaged ({error!r}).") from error

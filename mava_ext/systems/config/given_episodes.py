@@ -17,14 +17,14 @@ _PREFIX = "mava-ext-episodes-"
 
 @contextlib.contextmanager
 def episodes_on_disk(
-    file: str | os.PathLike | None, settings: Mapping[str, Any]
+    file: str | os.PathLike | None, settings: Mapping[str, Any], trust_code: bool = False
 ) -> Iterator[Mapping[str, Any]]:
     """`settings`, with a temporary dataset in place of a `dataset` that holds episodes."""
     given = settings.get("dataset", ())
     if not _holds_episodes(given):
         yield settings
         return
-    config, _, source, _ = read_request(file, {**settings, "dataset": ()})
+    config, _, source, _ = read_request(file, {**settings, "dataset": ()}, trust_code)
     assert source is not None
     spec = source.probe()[0]
     with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder:

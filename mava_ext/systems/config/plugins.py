@@ -21,16 +21,15 @@ _KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "torso": ("torso", (Torso,)),
     "optimiser": ("optimiser", ()),
 }
+PLUGIN_KEYS = tuple(_KINDS)
 _PATHS = ("algo", "skills.learner", "skills.reward", "network.torso", "optimiser")
 
 
-def find_plugins(
-    settings: Mapping[str, Any], trust_code: bool = True
-) -> tuple[dict[str, Any], list[Plugin]]:
+def find_plugins(settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[Plugin]]:
     """The settings with each class replaced by its name, and all that they name.
 
-    `settings["plugins"]` says where the code of registered names is. Without `trust_code`, nothing
-    is imported or run.
+    `settings["plugins"]` says where the code of registered names is. This runs the code that is
+    named, so a stored run's settings must have passed `trust.assess` first.
     """
     settings = _copied(settings)
     groups = settings.get("groups")
@@ -43,7 +42,7 @@ def find_plugins(
             section[key] = name = registry.name_of(section[key])
             if name == "auto" and key == "reward":
                 continue
-            plugin = _find(name, key, origins if isinstance(origins, dict) else {}, trust_code)
+            plugin = _find(name, key, origins if isinstance(origins, dict) else {})
             found[plugin.name] = plugin
             inner = f"{plugin.section}.learner"
             if key == "algo" and _is(plugin, Wrapper) and inner not in paths:
@@ -53,7 +52,7 @@ def find_plugins(
         given = section[key]
         section[key] = (registry.name_with_origin if callable(given) else registry.name_of)(given)
     for stored in _stored_settings(levels):
-        found |= {plugin.name: plugin for plugin in find_plugins(stored, trust_code)[1]}
+        found |= {plugin.name: plugin for plugin in find_plugins(stored)[1]}
     registered = [p.name for p in found.values() if not (p.built_in or registry.is_code(p.name))]
     if registered:
         settings["plugins"] = {name: registry.origin(name) for name in registered}
@@ -86,7 +85,7 @@ def _places(levels: list[Any], path: str) -> Iterator[tuple[dict[str, Any], str]
             yield section, key
 
 
-def _find(name: str, key: str, origins: Mapping[str, str], trust_code: bool) -> Plugin:
+def _find(name: str, key: str, origins: Mapping[str, str]) -> Plugin:
     gated = key == "algo" and name.endswith(GATED)
     base = name.removesuffix(GATED) if gated else name
     if base not in registry.names():
@@ -99,15 +98,9 @@ def _find(name: str, key: str, origins: Mapping[str, str], trust_code: bool) -> 
         if code is None:
             hint = suggest(name, _choices(key))
             raise UsageError(f"There is no {_KINDS[key][0]} {name!r}. {hint}")
-        if not trust_code:
-            register = "" if code == base else f"call mava_ext.register({base!r}, ...) first, or "
-            raise UsageError(
-                f"This run names a plug-in, so loading it would run the code in {code}. If you "
-                f"trust that code, {register}pass trust_code=True (--trust-code)."
-            )
         loaded = registry.find(code, reload=True)
         if code != base:
-            registry.register(base, loaded.code)
+            registry.register_from_run(base, loaded.code)
     plugin = registry.find(base)
     _check(plugin, key, gated)
     return plugin

@@ -5,11 +5,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mava_ext._code import relocated
 from mava_ext._text import command
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
+from mava_ext.learners import registry
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.migrations import migrate_settings
+from mava_ext.runs.provenance import leaves
 from mava_ext.systems.config import tagged
 from mava_ext.systems.config.files import read_toml
 from mava_ext.systems.config.inherited import inherited_layers
@@ -19,6 +22,7 @@ from mava_ext.systems.config.presets.derived import derived_settings
 from mava_ext.systems.config.presets.widened import widened_settings
 from mava_ext.systems.config.resolution import Layer, changed, nest, resolve, validate
 from mava_ext.systems.config.settings import Config, merge
+from mava_ext.systems.config.trust import Trust, assess, is_built_in, named_code
 
 _PATH_SETTINGS = ("init_from", "skills", "runs", "dataset", "frozen", "target")
 
@@ -29,7 +33,7 @@ class Request(NamedTuple):
     """For each dotted name that is not at its default, where its value came from."""
     source: EnvSource | None
     trust_code: bool = False
-    """Whether earlier runs that the settings name may load their plug-ins."""
+    """Whether earlier runs that the settings name may run their code, whoever made them."""
 
 
 def read_request(
@@ -40,7 +44,7 @@ def read_request(
         return make_request(None, {}, flags, trust_code)
     file = Path(file).expanduser()
     run = RunFolder.of_config(file)
-    written = stored_settings(run) if run else nest(read_toml(file))
+    written = _to_repeat(run, flags, trust_code) if run else nest(read_toml(file))
     if "sweep" in written:
         raise UsageError(f"{file} describes a sweep. Run it with: {command('sweep', file)}")
     return make_request(file, written, flags, trust_code)
@@ -73,7 +77,7 @@ def make_request(
         at = 0 if env == asked.env else 1
         layers[at] = Layer(layers[at].label, {**layers[at].settings, **name})
     inherited = inherited_layers(
-        asked, given, lambda run: saved_config(RunFolder.open(run), trust_code)
+        asked, given, lambda run: saved_config(open_to_borrow(run, trust_code), trust_code)
     )
     config, origins = resolve([*inherited, *layers])
     source = None if env is None else env_source(config, env)
@@ -122,11 +126,19 @@ def stored_settings(folder: RunFolder) -> dict[str, Any]:
     return migrate_settings(nest(read_toml(folder.config_path)), folder.format)
 
 
+def run_trust(folder: RunFolder, trust_code: bool = False) -> Trust:
+    return assess(folder, with_moved_files(stored_settings(folder), folder), trust_code)
+
+
 def saved_config(folder: RunFolder, trust_code: bool = False) -> Config:
-    """Without `trust_code`, a run that names a plug-in which is not registered is refused."""
-    settings = with_moved_files(stored_settings(folder), folder)
+    """A run's config. Reading it loads its plug-ins, so those that are not trusted are refused.
+
+    Whoever builds an environment that it names must first ask `run_trust`.
+    """
+    settings, trust = _opened(folder, trust_code)
+    trust.require("plug-in")
     try:
-        find_plugins(settings, trust_code)
+        find_plugins(settings)
     except UsageError as error:
         raise UsageError(f"{folder.path}: {error}") from None
     try:
@@ -137,6 +149,56 @@ def saved_config(folder: RunFolder, trust_code: bool = False) -> Config:
         raise UsageError(
             f"{folder.config_path} was edited, or comes from a newer mava-ext. {error}"
         ) from None
+
+
+def config_to_resume(folder: RunFolder, changes: Mapping[str, Any], trust_code: bool) -> Config:
+    """`saved_config`, if all the code that the run would still name after `changes` may run."""
+    run_trust(folder, trust_code).check_training(nest(changes))
+    return saved_config(folder, trust_code)
+
+
+def open_to_borrow(run: str | os.PathLike, trust_code: bool) -> RunFolder:
+    """A run whose settings a new run takes, if the code among those may run.
+
+    The new run is signed as the user's, with all that it took. Environments are never taken.
+    """
+    folder = RunFolder.open(run)
+    run_trust(folder, trust_code).require("plug-in", "descriptor")
+    return folder
+
+
+def names_same_code(folder: RunFolder, config: Config) -> bool:
+    """Whether resuming the run would execute only the code, and arguments, that `config` names."""
+
+    def code(settings: Mapping[str, Any]) -> list[str]:
+        arguments = (pair for pair in leaves(tagged.encode(settings)) if "env_args" in pair[0])
+        return sorted(map(repr, (*named_code(settings), *arguments)))
+
+    return code(with_moved_files(stored_settings(folder), folder)) == code(config.model_dump())
+
+
+def needs_trust(folder: RunFolder) -> bool:
+    """Whether a new process would need `trust_code` to resume the run."""
+    return not folder.is_own and any(
+        not is_built_in(code) for code in named_code(stored_settings(folder))
+    )
+
+
+def _opened(folder: RunFolder, trust_code: bool) -> tuple[dict[str, Any], Trust]:
+    settings = with_moved_files(stored_settings(folder), folder)
+    trust = assess(folder, settings, trust_code)
+    trust.disarm(settings)
+    if isinstance(origins := settings.get("plugins"), Mapping):
+        registry.forget_other_runs(origins)
+    return settings, trust
+
+
+def _to_repeat(folder: RunFolder, flags: Mapping[str, Any], trust_code: bool) -> dict[str, Any]:
+    """The settings of a run whose `config.toml` is given as the file for a new one."""
+    settings, trust = _opened(folder, trust_code)
+    trust.check_training(nest(flags))
+    # A cluster is sent the user's token and code, so somebody else's run cannot choose one.
+    return settings if trust.own else settings | {"address": ""}
 
 
 def with_moved_files(settings: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
@@ -165,9 +227,8 @@ def _with_paths(settings: dict[str, Any], find: Callable[[str], str]) -> dict[st
             return [visit(name, item) for item in value]
         if not (isinstance(value, str) and value):
             return value
-        file, separator, attribute = value.rpartition(".py:")
-        if separator:
-            return f"{find(f'{file}.py')}:{attribute}"
+        if ".py:" in value:
+            return relocated(value, find)
         return find(value) if name in _PATH_SETTINGS and value != "auto" else value
 
     return visit("", settings)

@@ -1,6 +1,8 @@
 """Keeps the state that has done best in a run's evaluations."""
 
 import hashlib
+import json
+from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
@@ -24,18 +26,29 @@ _TASK = {
 class BestKeeper:
     def __init__(self, folder: RunFolder, config: Config, start: int) -> None:
         """`start` is the step from which the run goes on."""
-        task = to_toml(config.model_dump(include=_TASK))  # type: ignore[arg-type]
-        self._checkpoint, self._task = folder.best, hashlib.sha256(task.encode()).hexdigest()[:16]
-        self._score = folder.best.score(self._task)
-        self._start = start
+        settings = config.model_dump(include=_TASK)  # type: ignore[arg-type]
+        # An environment whose file has moved is still the same task.
+        for section in (settings, settings["evaluation"]):
+            section["env"] = folder.first_name(section["env"])
+        self._checkpoint, self._settings, self._start = folder.best, to_toml(settings), start
+        self._scores: dict[str, float] = {}
 
     def offer(
-        self, score: float, counters: Counters, state: TrainState, statistics: Statistics
+        self,
+        score: float,
+        counters: Counters,
+        state: TrainState,
+        statistics: Statistics,
+        sides: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        """Saves `state` if no earlier one has scored higher."""
-        if score >= self._score and counters.steps > self._start:
+        """Saves `state` if no earlier one has scored higher. `sides` are those that it scored."""
+        played = json.dumps(sorted(map(sorted, sides.values()))) if sides else ""
+        task = hashlib.sha256((self._settings + played).encode()).hexdigest()[:16]
+        if task not in self._scores:
+            self._scores = {task: self._checkpoint.score(task)}
+        if score >= self._scores[task] and counters.steps > self._start:
             state = jax.device_get(state)
             if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.learners)):
                 arrays = {"state": state, "environment": statistics}
-                self._checkpoint.replace(counters, arrays, score, self._task)
-                self._score = score
+                self._checkpoint.replace(counters, arrays, score, task)
+                self._scores[task] = score

@@ -19,12 +19,12 @@ from mava_ext.systems.assembly.guests import pooled
 from mava_ext.systems.assembly.saved import saved_state, saved_system
 from mava_ext.systems.assembly.system import System, grouped
 from mava_ext.systems.assembly.updates import TrainState
+from mava_ext.systems.config.request import open_to_borrow, run_trust
 from mava_ext.systems.config.resolution import changed
 from mava_ext.systems.config.settings import Config
 from mava_ext.systems.evaluation.lineups import check_can_join, frame_differences
-from mava_ext.systems.trained.earlier_runs import group_policy, with_frozen_groups
+from mava_ext.systems.trained.earlier_runs import group_policy, load_to_borrow, with_frozen_groups
 from mava_ext.systems.trained.skill_search import spread_skills
-from mava_ext.systems.trained.team import load
 from mava_ext.systems.trained.warm_start import Earlier, Report, warm_start
 
 MOST_PARTNERS = 500
@@ -69,10 +69,15 @@ def borrow(config: Config, spec: TeamSpec, trust_code: bool) -> tuple[Config, Bo
     config = _with_skills(config, grouped(spec, config), borrowed, trust_code)
     config = _with_partners(config, spec, borrowed, trust_code)
     if config.init_from:
-        folder = RunFolder.open(config.init_from)
-        system = saved_system(folder, trust_code)
+        folder, system = _open(config.init_from, trust_code)
         borrowed.start = Earlier(system, saved_state(system, folder.checkpoint(config.init_step)))
     return config, borrowed
+
+
+def _open(run: str, trust_code: bool) -> tuple[RunFolder, System]:
+    folder = open_to_borrow(run, trust_code)
+    run_trust(folder, trust_code).report_changes()
+    return folder, saved_system(folder, trust_code)
 
 
 def _with_skills(config: Config, spec: TeamSpec, borrowed: Borrowed, trust_code: bool) -> Config:
@@ -88,7 +93,7 @@ def _with_skills(config: Config, spec: TeamSpec, borrowed: Borrowed, trust_code:
             continue
         if not settings.hierarchy.skills:
             raise UsageError(NO_SKILLS)
-        earlier = load(settings.hierarchy.skills, trust_code=trust_code)
+        earlier = load_to_borrow(settings.hierarchy.skills, trust_code)
         problem = f"Group {name!r} cannot take its skills from {earlier.path}"
         earlier.system.check_fits(spec, problem)
         g, borrowed.skills[name] = group_policy(earlier, spec, name, problem)
@@ -123,8 +128,8 @@ def _with_partners(config: Config, spec: TeamSpec, borrowed: Borrowed, trust_cod
         return config
     host, stored = System(config, spec, with_partners=False), []
     for run in config.partners.runs:
-        folder = RunFolder.open(run)
-        guest, steps = saved_system(folder, trust_code), _steps(folder, config.partners.checkpoints)
+        folder, guest = _open(run, trust_code)
+        steps = _steps(folder, config.partners.checkpoints)
         check_can_join(host, guest, f"{run} cannot be a partner here")
         if sum(map(len, borrowed.partners)) + len(steps) > MOST_PARTNERS:
             raise UsageError(

@@ -11,11 +11,16 @@ from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
 from mava_ext.specs.team import TeamSpec
 from mava_ext.systems.assembly.system import grouped
+from mava_ext.systems.config.request import open_to_borrow
 from mava_ext.systems.config.resolution import changed
 from mava_ext.systems.config.settings import Config
 from mava_ext.systems.trained.team import Team, load
 
 _TARGET_EPISODES = 200
+
+
+def load_to_borrow(run: str, trust_code: bool) -> Team:
+    return load(open_to_borrow(run, trust_code).path, trust_code=trust_code)
 
 
 def with_frozen_groups(
@@ -28,7 +33,7 @@ def with_frozen_groups(
     spec, policies = grouped(spec, config), {}
     for name in spec.groups:
         if path := config.for_group(name).frozen:
-            earlier = load(path, trust_code=trust_code)
+            earlier = load_to_borrow(path, trust_code)
             problem = f"Group {name!r} cannot be frozen from {earlier.path}"
             g, policies[name] = group_policy(earlier, spec, name, problem)
             settings = earlier.system.groups[g].model_dump()
@@ -78,7 +83,7 @@ def with_measured_targets(
                 f"smerl.target should be a number, auto or a run's folder; it is {path!r}."
             )
         if path not in measured:
-            measured[path] = load(path, trust_code=trust_code).evaluate(
+            measured[path] = load_to_borrow(path, trust_code).evaluate(
                 _TARGET_EPISODES, source, skills="all", greedy=False
             )
         returns = [measured[path]["agents"][spec.keys[agent]] for agent in agents]

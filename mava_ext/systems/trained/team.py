@@ -21,7 +21,8 @@ from mava_ext.runs.metrics import read_metrics
 from mava_ext.systems.assembly.saved import saved_state, saved_system
 from mava_ext.systems.assembly.seeds import derive_seeds
 from mava_ext.systems.assembly.system import System
-from mava_ext.systems.config.request import env_source
+from mava_ext.systems.config.request import env_source, run_trust
+from mava_ext.systems.config.trust import Trust
 from mava_ext.systems.evaluation.episodes import check_count
 from mava_ext.systems.evaluation.measures import measure
 from mava_ext.systems.evaluation.scores import CELL_SIZE
@@ -58,11 +59,12 @@ class Team:
         source: EnvSource | None = None,
         step: int | None = None,
         env_statistics: Statistics | None = None,
+        trust: Trust | None = None,
     ) -> None:
         if system.config.partners.stored:  # They play only in training.
             system = System(system.config, system.spec, with_partners=False)
             learners = learners[: len(system.groups)]
-        self._env_statistics = env_statistics or {}
+        self._env_statistics, self._trust = env_statistics or {}, trust or Trust()
         self.spec, self.config, self.path = system.spec, system.config, path
         self.step = max(RunFolder(path).checkpoints.steps(), default=0) if step is None else step
         self.scores: dict[str, Any] | None = None
@@ -207,6 +209,7 @@ class Team:
         Example:
             >>> team.act(observations, team.plan(observations, goals=[1.5, -0.5]))
         """
+        self._trust.require("descriptor")
         places, seen = self._reader.views(observations, infos)
         skills = self._planner.plan(seen, places, goals, horizon, hold)
         return next(iter(skills.values()), None) if self.spec.bare else skills
@@ -298,6 +301,7 @@ class Team:
         return self._find_source(env, env_args).with_statistics(self._env_statistics, frozen=True)
 
     def _find_source(self, env: Any, env_args: Mapping[str, Any] | None) -> EnvSource:
+        self._trust.require("descriptor", *(("env", "env_args") if env is None else ()))
         if isinstance(env, EnvSource):
             return env.with_args(env_args or {})
         if env is None:
@@ -310,6 +314,7 @@ class Team:
         source = env_source(self.config, env, env_args or {})
         if is_instance(env) or not _same_environment(source.name, self.config.env):
             return source
+        self._trust.require("env_args")
         trained_with = self._source.args if self._source else self.config.env_args
         return env_source(self.config, env, {**trained_with, **source.args})
 
@@ -349,13 +354,14 @@ def _same_environment(name: str, trained_on: str) -> bool:
 
 
 def load(run: str | os.PathLike, step: int | str = "last", *, trust_code: bool = False) -> Team:
-    """Loads a run's team. It builds no environment, and by default runs no code that the run names.
+    """Loads a run's team. It builds no environment.
 
     Args:
         run: The run's folder.
         step: `"last"` for the newest whole checkpoint, `"best"` for the one whose evaluation had
             the highest return, or the step of one that was kept.
-        trust_code: Whether to run the code of the run's plug-ins, where they are not registered.
+        trust_code: Whether the code that somebody else's run names may run: its plug-ins now, and
+            its environment and descriptor when the team plays.
 
     Returns:
         The team.
@@ -364,14 +370,20 @@ def load(run: str | os.PathLike, step: int | str = "last", *, trust_code: bool =
         >>> team = mava_ext.load("runs/spread", step="best")
     """
     folder = RunFolder.open(run)
-    system = saved_system(folder, trust_code)
+    system, trust = saved_system(folder, trust_code), run_trust(folder, trust_code)
+    trust.report_changes()
     checkpoint = folder.checkpoint(step)
-    learners = saved_state(system, checkpoint).learners
-    return Team(
-        system, learners, folder.path, None, checkpoint.counters.steps, checkpoint.env_statistics
-    )
+    learners, steps = saved_state(system, checkpoint).learners, checkpoint.counters.steps
+    return Team(system, learners, folder.path, None, steps, checkpoint.env_statistics, trust)
 
 
 def as_team(run: str | os.PathLike | Team, trust_code: bool = False) -> Team:
     """The team itself, or that of a run's newest checkpoint."""
-    return run if isinstance(run, Team) else load(run, trust_code=trust_code)
+    if not isinstance(run, Team):
+        return load(run, trust_code=trust_code)
+    if not (trust_code and run._trust.untrusted):
+        return run
+    system = saved_system(RunFolder.open(run.path), trust_code)
+    team = Team(system, run._learners, run.path, None, run.step, run._env_statistics)
+    team.adapted = run.adapted
+    return team

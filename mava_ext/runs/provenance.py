@@ -1,0 +1,131 @@
+"""What `run.json` records about the code that a run names, and the signature over it.
+
+This reads `config.toml` as plain TOML, so that a signature outlives any migration of settings.
+"""
+
+import hashlib
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tomli
+
+from mava_ext._code import relocated, source_file
+from mava_ext.runs import signing
+
+log = logging.getLogger("mava_ext")
+
+Place = tuple[Any, ...]
+"""The keys and indices that lead to a value."""
+
+# Beside names of code, which all hold a colon: their arguments, values that are decoded from a
+# `$tag`, and where metrics are sent.
+_SIGNED_PLACE = re.compile(r"env_args|\$|wandb\.(project|entity)")
+
+
+class ChangedFile(NamedTuple):
+    name: str
+    """The code that is in it, as it would be named now."""
+    file: Path
+    moved: bool
+    """Whether it is also at another path than the file that the run was trained with."""
+
+
+def leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from leaves(item, (*place, key))
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from leaves(item, (*place, index))
+    else:
+        yield place, value
+
+
+def record(config: str, signed: bool) -> dict[str, Any]:
+    """The entries of `run.json`: the file and checksum of each piece of code, and a signature."""
+    files = {name: source_file(name) for name in _names(config).values()}
+    code = {
+        name: {"file": str(file), "sha256": checksum}
+        for name, file in files.items()
+        if (checksum := _checksum(file))
+    }
+    try:
+        return {"code": code, "signature": signing.sign(_message(config, code)) if signed else None}
+    except OSError as error:
+        if code:
+            log.warning(
+                "This run cannot be signed as yours (%s), so running its code later will need "
+                "--trust-code. Set XDG_DATA_HOME to a folder that you can write to.",
+                error,
+            )
+        return {"code": code, "signature": None}
+
+
+def is_signed(config: str, header: Mapping[str, Any]) -> bool:
+    """Whether this user signed what `config` names."""
+    return signing.verify(_message(config, header.get("code")), header.get("signature"))
+
+
+def changed_files(
+    config: str, header: Mapping[str, Any], locate: Callable[[str], str]
+) -> Iterator[ChangedFile]:
+    """The files of code that differ from those that the run was last trained with."""
+    for name in dict.fromkeys(_names(config).values()):
+        file = source_file(now := relocated(name, locate))
+        before, checksum = _trained_with(name, header)
+        if file and checksum and checksum != _checksum(file):
+            yield ChangedFile(now, file, moved=file != before)
+
+
+def first_names(
+    before: str, after: str, header: Mapping[str, Any], locate: Callable[[str], str]
+) -> dict[str, str]:
+    """For each `file.py:Name` of the config `after` that has moved, the name that it first had."""
+    earlier, old_names, found = header.get("first_names", {}), _names(before), {}
+    for place, name in _names(after).items():
+        old = old_names.get(place, "")
+        if Path(old).name != Path(name).name:
+            continue
+        same_content = _trained_with(old, header)[1] == _checksum(source_file(name))
+        if name == relocated(old, locate) or same_content or source_file(old) is None:
+            found[name] = earlier.get(old, old)
+    return {name: first for name, first in found.items() if name != first}
+
+
+def _trained_with(name: str, header: Mapping[str, Any]) -> tuple[Path | None, str | None]:
+    """A name's file and its checksum. Where none was recorded, the file that is still there."""
+    if entry := header.get("code", {}).get(name):
+        return Path(entry["file"]), entry["sha256"]
+    return source_file(name), _checksum(source_file(name))
+
+
+def _checksum(file: Path | None) -> str | None:
+    try:
+        return hashlib.sha256(file.read_bytes()).hexdigest() if file else None
+    except OSError:
+        return None
+
+
+def _names(config: str) -> dict[Place, str]:
+    return {place: value for place, value in _values(config) if _may_be_code(value)}
+
+
+def _message(config: str, code: Any) -> bytes:
+    signed = [
+        json.dumps([place, value], default=str)
+        for place, value in _values(config)
+        if _may_be_code(value) or _SIGNED_PLACE.search(".".join(map(str, place)))
+    ]
+    return json.dumps([sorted(signed), code], sort_keys=True).encode()
+
+
+def _may_be_code(value: Any) -> bool:
+    return isinstance(value, str) and ":" in value
+
+
+def _values(config: str) -> Iterator[tuple[Place, Any]]:
+    return leaves(tomli.loads(config))
