@@ -10,20 +10,21 @@ import importlib
 import json
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Union
 
 from mava_ext import __version__
-from mava_ext._text import printable
+from mava_ext._text import one_line, printable
 from mava_ext.envs.quiet import stdout_to_stderr
 from mava_ext.errors import TrainingError, UsageError
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-Output = Union[dict[str, Any], "RenderableType", None]
-"""A command's result: a dict to print as JSON, text, something that rich draws, or nothing."""
+Output = Union[dict[str, Any], list[str], "RenderableType", None]
+"""A command's result: a dict to print as JSON, a line or several, what rich draws, or nothing."""
 
 COMMANDS = (
     "envs",
@@ -67,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UsageError, TrainingError) as error:
         if isinstance(error, PartlyDone):
             _print_result(error.result)
-        _tell(f"mava-ext: error: {error}")
+        _tell(f"mava-ext: error: {_with_names_as_text(str(error), argv)}")
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
@@ -80,6 +81,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         _tell(f"mava-ext: error: out of memory. {error}".rstrip())
         return 1
     return _print_result(result)
+
+
+def _with_names_as_text(message: str, argv: Sequence[str] | None) -> str:
+    """An error may have several lines, but no name from the command line may start one."""
+    for word in sys.argv[1:] if argv is None else argv:
+        for name in filter(str.strip, re.split("[/=]", word)):
+            message = message.replace(name, one_line(name))
+    return message
 
 
 def _tell(message: str) -> None:
@@ -123,7 +132,7 @@ def _messages() -> Iterator[None]:
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             label = "warning: " if record.levelno >= logging.WARNING else ""
-            _tell(f"{label}{record.getMessage()}")
+            _tell(one_line(f"{label}{record.getMessage()}"))
 
     logger, handler = logging.getLogger("mava_ext"), Handler()
     level, propagate = logger.level, logger.propagate
@@ -142,14 +151,16 @@ def _show(result: Output) -> None:
     if isinstance(result, dict):
         print(json.dumps(result, indent=2, allow_nan=False))
     elif isinstance(result, str):
-        print(printable(result))
+        print(one_line(result))
+    elif isinstance(result, list):
+        print(*map(one_line, result), sep="\n")
     elif result is not None:
         from rich.console import Console
         from rich.text import Text
 
         class PlainConsole(Console):
             def render_str(self, text: str, **options: Any) -> Text:
-                return super().render_str(printable(text), **options)
+                return super().render_str(one_line(text), **options)
 
         # Names come from users, so nothing in them is markup. A pipe has no width to wrap at.
         width = None if sys.stdout.isatty() else 160

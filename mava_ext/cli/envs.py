@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> Output:
     if args.json:
         return families
     if args.family:
-        return "\n".join(families[args.family]["envs"])
+        return list(families[args.family]["envs"])
 
     rows = table("family", "what it is", "installed", "such as")
     for name, family in families.items():

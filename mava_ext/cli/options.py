@@ -62,7 +62,7 @@ def add_trust(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--trust-code",
         action="store_true",
-        help="run the code that somebody else's run names: its environment, descriptor and plug-ins",
+        help="run the code that a run names, though somebody else made that run",
     )
 
 

@@ -94,14 +94,14 @@ def _train_seeds(args: argparse.Namespace, settings: dict[str, Any]) -> Output:
     return result
 
 
-def _explained_config(file: str | None, settings: dict[str, Any], trust_code: bool) -> str:
+def _explained_config(file: str | None, settings: dict[str, Any], trust_code: bool) -> list[str]:
     """Valid TOML, with each value's origin as a comment."""
     from mava_ext.systems.config.files import toml_lines
     from mava_ext.systems.config.request import read_request
 
     config, origins, *_ = read_request(file, settings, trust_code)
     lines = toml_lines(config.model_dump())
-    return "\n".join(f"{line:<48} # {_origin(name, origins)}" for name, line in lines)
+    return [f"{line:<48} # {_origin(name, origins)}" for name, line in lines]
 
 
 def _origin(name: str, origins: dict[str, str]) -> str:
