@@ -43,9 +43,13 @@ COMMANDS = (
 
 # The statuses with which a run exits after it has saved for SIGHUP or SIGTERM.
 _SIGNALLED = (129, 143)
+_OF_A_RUN = "This runs the code that a run names only if you made the run, or with --trust-code."
+_OF_A_FILE = "This runs the code that FILE.toml names. If it is a stranger's, read that file first."
 _RUNS_CODE = {
-    **dict.fromkeys(("train", "bench"), "This runs the code that FILE.toml names."),
-    "sweep": "This runs the code that FILE.toml names, even with --dry-run.",
+    **dict.fromkeys(("evaluate", "record", "report", "render", "adapt"), _OF_A_RUN),
+    **dict.fromkeys(("crossplay", "export"), _OF_A_RUN),
+    **dict.fromkeys(("train", "bench"), f"{_OF_A_FILE} {_OF_A_RUN}"),
+    "sweep": f"{_OF_A_FILE} That holds for --dry-run too. {_OF_A_RUN}",
 }
 
 
@@ -115,12 +119,11 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
         module = importlib.import_module(f"mava_ext.cli.{name}")
-        note = _RUNS_CODE.get(name)
         command = commands.add_parser(
             name,
             help=module.__doc__,
             description=module.__doc__,
-            epilog=note and f"{note} If it is a stranger's, read that file first.",
+            epilog=_RUNS_CODE.get(name),
         )
         module.add_arguments(command)
         command.set_defaults(run=module.run)

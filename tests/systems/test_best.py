@@ -62,6 +62,29 @@ def test_a_resumed_run_must_beat_it_unless_the_task_has_changed(peaked, tmp_path
     assert RunFolder(run).best.steps() == [128]
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_project_that_moves_keeps_it_and_another_file_is_another_task(tmp_path, version):
+    def resume(project, steps, **changes):
+        run = tmp_path / project / "run"
+        mava_ext.resume(run, steps, progress=False, trust_code=version == 2, **changes)
+        return RunFolder(run).best.steps()
+
+    file = tmp_path / "a/mine.py"
+    file.parent.mkdir()
+    file.write_text(f"from {__name__} import Peaked")
+    settings = {"algo": "random", "steps": 64, "evaluation": {"every": 16, "episodes": 1}}
+    run = tiny_runs.train(file.with_name("run"), f"{file}:Peaked", **settings).path
+    if version == 2:
+        (run / "run.json").write_text(json.dumps({"format": 2, "folder": str(run)}))
+
+    file.parent.rename(tmp_path / "b")
+    assert resume("b", 80) == [48]
+    shutil.copytree(tmp_path / "b", tmp_path / "c")
+    assert resume("c", 96) == [48]
+    (tmp_path / "b/mine.py").write_text(f"from {__name__} import Peaked  # Another version.")
+    assert resume("c", 112, env=f"{tmp_path}/b/mine.py:Peaked") == [112]
+
+
 @pytest.mark.parametrize("step", [40, "first", True, 48.5, None])
 def test_a_step_that_was_not_kept_is_answered_with_those_that_were(peaked, step):
     with pytest.raises(UsageError, match="last, best, or one of its steps: 48, 88, 96"):
