@@ -17,8 +17,9 @@ from mava_ext.datasets.arrays import convert
 from mava_ext.datasets.records import Dataset, RecordLayout
 from mava_ext.envs.adapters.single import AGENT
 from mava_ext.errors import UsageError
+from mava_ext.specs.ids import AgentId
 from mava_ext.specs.spaces import space_to_spec
-from mava_ext.specs.team import AgentSpec, TeamSpec
+from mava_ext.specs.team import AgentSpec, Masked, TeamSpec
 from mava_ext.specs.trees import Leaf, Nest
 
 _FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
@@ -45,7 +46,6 @@ def open_minari(path: Path, like: TeamSpec | None) -> Dataset:
         )
     # Minari has no name for its agent, so it takes the name of any team of one.
     (agent,) = like.agents if like is not None and len(like.agents) == 1 else (AGENT,)
-    layout = RecordLayout(TeamSpec({agent: agent_spec}, bare=True))
 
     def episodes() -> Iterator[dict[str, Any]]:
         storages = require("minari.dataset._storages", "minari")
@@ -61,6 +61,9 @@ def open_minari(path: Path, like: TeamSpec | None) -> Dataset:
         except (ImportError, OSError, KeyError, ValueError, AssertionError) as error:
             raise UsageError(f"Minari cannot read {path}: {error!r}.") from error
 
+    has_masks = next(episodes(), {}).get("action_masks") is not None
+    masked: dict[AgentId, Masked] = {agent: "always"} if has_masks else {}
+    layout = RecordLayout(TeamSpec({agent: agent_spec}, bare=True, masked=masked))
     return Dataset(
         str(path), layout, lambda: layout.in_chunks(convert(str(path), layout, episodes()))
     )

@@ -1,5 +1,6 @@
 """The library's own format: a description in JSON, and one file of records that only grows."""
 
+import dataclasses
 import json
 import logging
 import os
@@ -12,7 +13,8 @@ import numpy as np
 from mava_ext.datasets.records import CHUNK_BYTES, Dataset, RecordLayout
 from mava_ext.errors import UsageError
 from mava_ext.runs.storage import writing
-from mava_ext.specs.team import TeamSpec
+from mava_ext.specs.ids import AgentId
+from mava_ext.specs.team import Masked, TeamSpec
 
 FORMAT = 1
 DESCRIPTION = "dataset.json"
@@ -52,6 +54,11 @@ class DatasetWriter:
             self._file.write(episode)
             self._file.flush()
         self.episodes += 1
+
+    def note_masks(self, masked: Mapping[AgentId, Masked]) -> None:
+        """Adds to the spec who had action masks, so that a team that learns here asks for them."""
+        spec = self.layout.spec
+        self._description["spec"] = dataclasses.replace(spec, masked=masked).to_json()
 
     def __enter__(self) -> "DatasetWriter":
         return self

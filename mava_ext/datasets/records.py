@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mava_ext.specs.observations import ObservationCodec, ObservationConfig
+from mava_ext.specs.codec import state_codec
 from mava_ext.specs.team import AgentSpec, TeamSpec
 from mava_ext.specs.trees import Leaf, leaves
 
@@ -69,11 +69,8 @@ class RecordLayout:
             spec.keys[agent]: Columns.of(index, agent_spec)
             for index, (agent, agent_spec) in enumerate(spec.agents.items())
         }
-        self.state: ObservationCodec | None = None
+        self.state = state_codec(spec.state, images=False)
         """How the global state is flattened. A state with pictures is not kept."""
-        if spec.state is not None:
-            state = ObservationCodec(spec.state, ObservationConfig(), "the global state")
-            self.state = None if state.image_shapes else state
 
         self.fields: list[tuple[str, str, tuple[int, ...]]] = []
         for columns in self.agents.values():

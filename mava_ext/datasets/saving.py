@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from mava_ext.datasets.native import DatasetWriter
 from mava_ext.datasets.records import STATE
 from mava_ext.envs.sources.source import make_spec
 from mava_ext.errors import UsageError
-from mava_ext.specs.team import TeamSpec
+from mava_ext.specs.ids import AgentId
+from mava_ext.specs.team import Masked, TeamSpec
 
 
 def save_dataset(path: str | os.PathLike, episodes: Iterable[Mapping[str, Any]], env: Any) -> Path:
@@ -50,11 +51,34 @@ def save_dataset(path: str | os.PathLike, episodes: Iterable[Mapping[str, Any]],
     elif spec.state is None:
         raise UsageError("The episodes have a state, but the environment has none. Leave it out.")
     writer = DatasetWriter(path, spec, {"source": "arrays"})
+    had_masks: dict[AgentId, set[bool]] = {}
+
+    def watched() -> Iterator[Mapping[str, Any]]:
+        for episode in itertools.chain([first], remaining):
+            yield episode  # `convert` has checked it by the next line.
+            for agent, given in _mask_given(spec, episode).items():
+                had_masks.setdefault(agent, set()).add(given)
+
     try:
         with writer:
-            for records in convert(str(path), writer.layout, itertools.chain([first], remaining)):
+            for records in convert(str(path), writer.layout, watched()):
                 writer.add(records.tobytes())
+            found: dict[AgentId, Masked] = {
+                agent: "always" if all(had) else "sometimes"
+                for agent, had in had_masks.items()
+                if any(had)
+            }
+            writer.note_masks({**found, **spec.masked})
     except UsageError:
         writer.discard()
         raise
     return writer.path
+
+
+def _mask_given(spec: TeamSpec, episode: Mapping[str, Any]) -> dict[AgentId, bool]:
+    """For each agent in the episode, whether it has `action_masks`."""
+    masks = episode.get("action_masks")
+    if spec.bare:
+        return dict.fromkeys(spec.agents, masks is not None)
+    given = {spec.find(agent) for agent, mask in (masks or {}).items() if mask is not None}
+    return {agent: agent in given for agent in map(spec.find, episode["rewards"])}

@@ -63,6 +63,8 @@ def open_vault(path: Path, like: TeamSpec | None, episode_limit: int | None = No
         )
     else:
         spec = TeamSpec(like.agents)
+    if "legals" in experience:
+        spec = dataclasses.replace(spec, masked=dict.fromkeys(spec.agents, "always"))
     if state is not None:
         spec = dataclasses.replace(spec, state=specs.Array(state.shape[2:], np.float32))
     layout = RecordLayout(spec)

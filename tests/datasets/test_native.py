@@ -19,7 +19,7 @@ from mava_ext.specs.team import AgentSpec, TeamSpec
 from tests.datasets.reading import COUNTER, G, counting, moves, read
 from tests.disks import files_no_larger_than
 from tests.learners.batches import assert_same
-from tests.toys import Counter, Dying, Masked, OddSpaces, Random, Turns
+from tests.toys import Counter, Dying, Masked, OddSpaces, Random, Scripted, Turns
 
 
 @pytest.fixture
@@ -171,6 +171,13 @@ def test_an_episode_that_lacks_its_last_observation_is_whole_and_never_joined(sa
 def test_a_final_payment_with_no_known_future_is_refused(save, rewards):
     with pytest.raises(UsageError, match=r"terminations=True .* T \+ 1 observations"):
         save([without_last_observation(rewards)] * 2)
+
+
+def test_the_spec_says_who_had_masks(save):
+    episode = counting([1], actions=[0])
+    both = {field: dict.fromkeys("ab", value) for field, value in episode.items()}
+    path = save([both | {"action_masks": {"b": np.ones((2, 3))}}], Scripted())
+    assert open_dataset(path).layout.spec.masked == {"b": "always"}
 
 
 def test_discounts_are_kept_and_multiply_within_a_window(save):

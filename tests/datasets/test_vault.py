@@ -140,6 +140,7 @@ def test_without_an_environment_the_arrays_give_the_spec(vault):
     spec = read_spec([vault])
     assert spec.get_agent_ids() == ["agent_0", "agent_1"]
     assert describe(spec.agents["agent_1"][:2]) == "(float32[1], Discrete(3))"
+    assert spec.masked == dict.fromkeys(spec.agents, "always")
     found = read(vault, with_state=True)
     assert found.state[:, 0].tolist() == [0, -1, -2, -3, -4, -5, -6, -7]
     assert not found.groups[0].observations.mask[..., 1].any()

@@ -1,5 +1,6 @@
 """Chooses a team's skills for a changed environment, and keeps the choice beside the run."""
 
+import hashlib
 import json
 import logging
 import math
@@ -7,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from mava_ext.envs.sources.source import EnvSource
@@ -24,6 +26,7 @@ log = logging.getLogger("mava_ext")
 
 LARGEST_BUDGET = 10_000
 _FILE, _FORMAT = "adapted.json", 1
+_LEAST_BUDGET = 20
 _MOST_DEALS = 120
 
 _Place = tuple[int, int]
@@ -45,11 +48,17 @@ class _Seat(NamedTuple):
 
 
 def choose_skills(
-    system: System, policy: Params, source: EnvSource, budget: int, seed: int
+    system: System, policy: Params, source: EnvSource, budget: int | None, seed: int
 ) -> dict[str, Any]:
-    """The best skills found in `budget` episodes, and every episode that was played."""
+    """The best skills found in `budget` episodes, and every episode that was played.
+
+    The default budget tries every discrete skill, and then the best ones again.
+    """
     play_seed, search_seed = derive_seeds(2, check_seed(seed), "adaptation")
     rng, plans = np.random.default_rng(search_seed), system.learner.plans
+    spaces = [plan.skills for plan in plans if plan.skills]
+    most = max((space.size for space in spaces if space.kind == "discrete"), default=0)
+    budget = budget or max(_LEAST_BUDGET, 2 * most)
     seats = _seats(system, budget, rng)
     tried: list[dict[str, Any]] = []
 
@@ -82,8 +91,6 @@ def choose_skills(
 
     with Player(system, source, 1, play_seed) as player:
         found = search([seat.space for seat in seats], play, budget, rng)
-    spaces = [plan.skills for plan in plans if plan.skills]
-    most = max((space.size for space in spaces if space.kind == "discrete"), default=0)
     if budget < most:
         log.warning("A budget of %d cannot try each of the %d skills even once.", budget, most)
     return {
@@ -129,7 +136,14 @@ def skills_to_play(skills: Any, choice: Mapping[str, Any] | None, source: EnvSou
 def _made_for(choice: Mapping[str, Any], source: EnvSource) -> bool:
     # Objects that have no ENV string can share a name, as every lambda does.
     named = not source.name.startswith("<")
-    return named and all(choice[key] == value for key, value in _environment(source).items())
+    here = _environment(source)
+    same_name = _without_folder(choice["env"]) == _without_folder(here["env"])
+    return named and same_name and choice["env_args"] == here["env_args"]
+
+
+def _without_folder(name: str) -> str:
+    """`file.py:Env` for a name that holds a path, since projects are moved and copied."""
+    return Path(name).name if ".py:" in name else name
 
 
 def _environment(source: EnvSource) -> dict[str, Any]:
@@ -141,10 +155,19 @@ def _environment(source: EnvSource) -> dict[str, Any]:
     return {"env": source.name, "env_args": json.loads(text, parse_constant=str)}
 
 
-def save_choice(run: Path, choice: Mapping[str, Any], steps: int) -> None:
-    """`steps` names the checkpoint whose skills these are."""
+def _digest(policy: Params) -> str:
+    """Tells apart checkpoints of the same step, as of two runs or of a run that was set back."""
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(policy):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()
+
+
+def save_choice(run: Path, choice: Mapping[str, Any], steps: int, policy: Params = None) -> None:
+    """`steps` and `policy` are those of the checkpoint whose skills these are."""
+    checkpoint = {"steps": steps, "weights": _digest(policy)}
     try:
-        text = json.dumps({"format": _FORMAT, "steps": steps, **choice}, indent=2)
+        text = json.dumps({"format": _FORMAT, **checkpoint, **choice}, indent=2)
         write_text(run / _FILE, text + "\n")
     except OSError as error:
         raise UsageError(
@@ -153,8 +176,10 @@ def save_choice(run: Path, choice: Mapping[str, Any], steps: int) -> None:
         ) from error
 
 
-def read_choice(run: Path, steps: int, system: System) -> dict[str, Any] | None:
-    """The saved choice, if there is one whose skills the system has. A run is whole without it."""
+def read_choice(
+    run: Path, steps: int, system: System, policy: Params = None
+) -> dict[str, Any] | None:
+    """The saved choice, if it was made for this checkpoint. A run is whole without it."""
     path = run / _FILE
     if not path.exists():
         return None
@@ -163,16 +188,19 @@ def read_choice(run: Path, steps: int, system: System) -> dict[str, Any] | None:
         check_format(saved, path)
         choice = {key: saved[key] for key in ("skills", "env", "env_args", "episodes", "tried")}
         to_vectors(system, dict(choice["skills"].items()))
+        choice["env"] = str(choice["env"])
         made_at = int(saved["steps"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         log.warning("Ignoring %s (%s). Run adapt again to replace it.", path, error)
         return None
-    if made_at != steps:
+    weights = _digest(policy)
+    if made_at != steps or saved.get("weights", weights) != weights:
         log.warning(
-            "The skills in %s were chosen at step %s, and the team is now at step %s. "
-            "Run adapt again.",
+            "Ignoring %s: its skills were chosen at step %s, with other weights than this team's "
+            "at step %s. Run adapt again.",
             path,
             f"{made_at:,}",
             f"{steps:,}",
         )
+        return None
     return choice

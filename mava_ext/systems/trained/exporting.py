@@ -9,6 +9,8 @@ import jax
 import jax.export
 import numpy as np
 
+from mava_ext.envs.adapters.statistics import observation_scaling
+from mava_ext.envs.base import Statistics
 from mava_ext.envs.compiled.episode import jax_dtype
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
@@ -17,6 +19,7 @@ from mava_ext.specs.team import TeamSpec
 from mava_ext.specs.trees import map_leaves
 from mava_ext.systems.assembly.system import System
 from mava_ext.systems.trained.policy import Policy
+from mava_ext.systems.trained.reading import trained_with_masks
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
@@ -28,28 +31,39 @@ def export(
     out: str | os.PathLike,
     greedy: bool,
     batched: bool,
+    statistics: Statistics | None = None,
 ) -> Path:
-    """Writes the policy and its weights in `jax.export`'s format. See `Team.export`."""
+    """Writes the policy and its weights in `jax.export`'s format. See `Team.export`.
+
+    `statistics` are what the run saved of its environment.
+    """
+    statistics = statistics or {}
     path = Path(out).expanduser()
     if path.suffix != ".jax" and path.exists():
         raise UsageError(f"{path} exists, and only a .jax file is replaced. Choose another --out.")
     spec, params = system.spec, jax.device_get(params)
+    scaling = observation_scaling(statistics)
 
     def act(observations: Any, **more: Any) -> Any:
+        if scaling is not None:
+            shift, scale = (np.asarray(x, np.float32) for x in scaling)
+            observations = (observations - shift) / scale
         infos = None
         if "masks" in more:
             by_key = {key: {MASK: mask} for key, mask in _by_key(spec, more["masks"]).items()}
             infos = _by_key_in_form(spec, by_key)
         key = None if greedy else jax.random.key(more["seed"], impl="threefry2x32")
         memory = _unpacked(system, more["memory"]) if system.has_memory else None
-        result = policy(params, observations, infos=infos, key=key, memory=memory)
+        result = policy(
+            params, observations, infos=infos, key=key, memory=memory, acting=more.get("acting")
+        )
         if not system.has_memory:
             return _plain(result)
         return _plain(result[0]), jax.numpy.concatenate(
             [x.ravel() for x in jax.tree.leaves(result[1])]
         )
 
-    observations, more = _inputs(system, greedy)
+    observations, more = _inputs(system, greedy, bool(trained_with_masks(spec, statistics)))
     if batched:
         (batch,) = jax.export.symbolic_shape("batch")
         observations, more = jax.tree.map(
@@ -61,7 +75,7 @@ def export(
     return path
 
 
-def _inputs(system: System, greedy: bool) -> tuple[Any, dict[str, Any]]:
+def _inputs(system: System, greedy: bool, masked: bool) -> tuple[Any, dict[str, Any]]:
     """The shapes of one moment's observations, and of the keyword arguments that the team needs."""
     spec, observations, masks = system.spec, {}, {}
     for agent, key in spec.keys.items():
@@ -73,13 +87,17 @@ def _inputs(system: System, greedy: bool) -> tuple[Any, dict[str, Any]]:
         size = system.codec.groups[system.codec.places[agent][0]].actions.mask_size
         masks[key] = jax.ShapeDtypeStruct((size,), np.bool_)
     more: dict[str, Any] = {}
-    if spec.mask_source:
+    if masked:
         more["masks"] = _by_key_in_form(spec, masks)
     if not greedy:
         more["seed"] = jax.ShapeDtypeStruct((), np.int32)
     if system.has_memory:
         size = sum(x.size for x in jax.tree.leaves(system.learner.initial_memory()))
         more["memory"] = jax.ShapeDtypeStruct((size,), np.float32)
+        # The file takes every agent's observation, but only those who move may remember it.
+        if spec.joins_late or (spec.turn_based and not spec.masks_show_turn):
+            flags = dict.fromkeys(observations, jax.ShapeDtypeStruct((), np.bool_))
+            more["acting"] = _by_key_in_form(spec, flags)
     return _by_key_in_form(spec, observations), more
 
 

@@ -13,7 +13,7 @@ from mava_ext.errors import UsageError
 from mava_ext.learners.base import Key, Params
 from mava_ext.learners.team import TeamMemory
 from mava_ext.specs.arrays import Array
-from mava_ext.specs.forms import actions_in_env_form
+from mava_ext.specs.forms import actions_in_env_form, by_position
 from mava_ext.specs.frames import View
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.trees import Leaf, map_leaves
@@ -28,6 +28,7 @@ class _Given(NamedTuple):
     observation: list[Array]  # the leaves that the codec reads
     mask: Any  # as the environment gave it, or None
     skill: Array
+    acting: Array  # bool
 
 
 class Policy:
@@ -44,6 +45,7 @@ class Policy:
         infos: Any = None,
         key: Key | None = None,
         memory: TeamMemory | None = None,
+        acting: Any = None,
     ) -> Any:
         """Chooses actions. Every array may have leading batch axes, which the actions keep.
 
@@ -55,22 +57,28 @@ class Policy:
             key: With a JAX key, actions are sampled. Without, they are the best.
             memory: For a team with memory, what the last call returned; None or zeros at an
                 episode's start.
+            acting: Booleans in the observations' form: who moves now. By default, every agent that
+                is given and has a legal action. The others keep their memory, and their actions
+                mean nothing.
 
         Returns:
             Actions in the environment's form. A team with memory returns `(actions, memory)`.
         """
         system = self._system
+        has_infos = infos is not None
         places, by_agent, infos = self._reader.by_agent(observations, infos)
         if not places:
             raise UsageError("The policy needs the observation of at least one agent.")
-        self._reader.check_masks(places, by_agent, infos)
+        self._reader.check_masks(places, by_agent, infos, has_infos)
         leaves, lead = self._observations(places, by_agent)
         vectors = self._skill_vectors(places, skills, lead)
+        moving = self._acting(places, acting, lead)
         given = [
             _Given(
                 leaves[agent],
                 system.codec.groups[g].find_mask(by_agent[agent], infos.get(agent)),
                 vectors[agent],
+                moving[agent],
             )
             for agent, (g, _) in places.items()
         ]
@@ -136,9 +144,29 @@ class Policy:
                 flags = flat_mask(members[i].mask, action_spec, f"Agent {name!r}: action_mask")
             rows.append([*(members[i].observation if i in members else leaves), flags])
         observation = codec.encode([jnp.stack(x)[None] for x in zip(*rows, strict=True)], jnp)
-        acting = np.isin(np.arange(len(rows)), list(members))[None]
+        moving = jnp.stack([members[i].acting if i in members else False for i in range(len(rows))])
+        acting = moving[None] & observation.mask.any(-1).all(-1)
         # The caller clears memory, so no agent is at its first move.
         return View.of(observation, acting, np.ones(acting.shape, np.int32))
+
+    def _acting(self, places: Places, acting: Any, lead: tuple[int, ...]) -> dict[AgentId, Array]:
+        if acting is None:
+            return dict.fromkeys(places, jnp.ones(lead, bool))
+        spec = self._system.spec
+        if spec.bare:
+            acting = dict.fromkeys(places, acting)
+        elif not isinstance(acting, Mapping):
+            acting = by_position(list(spec.agents), acting, "acting flags")
+        by_id = {spec.find(agent): flag for agent, flag in acting.items()}
+        flags = {}
+        for agent in places:
+            if spec.find(agent) not in by_id:
+                raise UsageError(f"acting has no entry for agent {agent!r}.")
+            flag = jnp.asarray(by_id[spec.find(agent)], bool)
+            if flag.shape not in ((), lead):
+                raise UsageError(f"Agent {agent!r}: acting has shape {flag.shape}, not {lead}.")
+            flags[agent] = jnp.broadcast_to(flag, lead)
+        return flags
 
     def _observations(
         self, places: Places, observations: Mapping[AgentId, Any]

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mava_ext.envs.base import Statistics
+from mava_ext.envs.masks import masked_agents
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.actions import action_at
 from mava_ext.specs.arrays import Action, Observation
@@ -14,6 +16,7 @@ from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.forms import actions_in_env_form, infos_by_agent, observations_by_agent
 from mava_ext.specs.frames import View
 from mava_ext.specs.ids import AgentId
+from mava_ext.specs.team import Masked, TeamSpec
 
 log = logging.getLogger("mava_ext")
 
@@ -25,6 +28,15 @@ Places = dict[AgentId, tuple[int, int]]
 """For each agent, under the id that the caller used: its group, and its index there."""
 
 
+def trained_with_masks(spec: TeamSpec, statistics: Statistics) -> dict[AgentId, Masked]:
+    """The agents that had action masks beside their observations."""
+    if spec.masked or not spec.mask_source:
+        return masked_agents(spec, statistics)
+    # Specs of formats 1 and 2 say only that somebody had one.
+    everybody = spec.mask_source == "action_masks()" or len(spec.agents) == 1
+    return dict.fromkeys(spec.agents, "always" if everybody else "sometimes")
+
+
 class Reading(NamedTuple):
     places: Places
     observations: tuple[Observation, ...]  # [1, N, ...]; blank for agents that were left out
@@ -33,8 +45,10 @@ class Reading(NamedTuple):
 class Reader:
     """Reads observations and writes actions for one team. It gives each warning once."""
 
-    def __init__(self, codec: TeamCodec) -> None:
+    def __init__(self, codec: TeamCodec, statistics: Statistics | None = None) -> None:
+        """`statistics` are what the run saved of its environment."""
         self._codec, self._spec = codec, codec.spec
+        self._masked = trained_with_masks(codec.spec, statistics or {})
         self._warned: set[str] = set()
 
     def by_agent(self, observations: Any, infos: Any) -> tuple[Places, Mapping, Mapping]:
@@ -42,26 +56,29 @@ class Reader:
         observations = observations_by_agent(self._spec, observations)
         return self._places(observations), observations, infos_by_agent(self._spec, infos)
 
-    def check_masks(self, places: Places, observations: Mapping, infos: Mapping) -> None:
-        """Warns if the team was trained with action masks, and is given none."""
-        if not self._spec.mask_source:
-            return
-        groups = {agent: self._codec.groups[g] for agent, (g, _) in places.items()}
-        missing = [
-            group.find_mask(observations[agent], infos.get(agent)) is None
-            for agent, group in groups.items()
-            if group.actions.mask_size
-        ]
-        if missing and all(missing):
-            in_info = self._spec.mask_source == "info"
-            cure = "infos=infos" if in_info else 'infos={"action_mask": env.action_masks()}'
-            self._warn(
-                "This team was trained with action masks and was given none, so it may choose "
-                f"illegal actions. Pass {cure}."
-            )
+    def check_masks(
+        self, places: Places, observations: Mapping, infos: Mapping, has_infos: bool
+    ) -> None:
+        """Refuses to act for an agent without the mask that it had in training.
+
+        Of one that had a mask only at some steps, no more can be asked than `infos`.
+        """
+        for agent, (g, i) in places.items():
+            group = self._codec.groups[g]
+            masked = self._masked.get(group.agents[i]) if group.actions.mask_size else None
+            needed = masked == "always" or (masked == "sometimes" and not has_infos)
+            if needed and group.find_mask(observations[agent], infos.get(agent)) is None:
+                by_method = self._spec.mask_source == "action_masks()"
+                cure = 'infos={"action_mask": env.action_masks()}' if by_method else "infos=infos"
+                raise UsageError(
+                    f"Agent {agent!r} was trained with an action mask and was given none, so it "
+                    f"could choose an illegal action. Pass {cure}, with an action_mask for each "
+                    "agent that is to act. A mask of ones allows everything."
+                )
 
     def read(self, observations: Any, infos: Any, needs_masks: bool = True) -> Reading:
         """Checks and encodes one moment."""
+        has_infos = infos is not None
         places, observations, infos = self.by_agent(observations, infos)
         groups = self._codec.groups
         values = [group.blank_values(1, len(group.agents)) for group in groups]
@@ -75,7 +92,7 @@ class Reader:
             if not np.isfinite(encoded[g].vector[0, i]).all():
                 raise UsageError(f"Agent {agent!r}: observation is NaN or infinite.")
         if needs_masks:
-            self.check_masks(places, observations, infos)
+            self.check_masks(places, observations, infos, has_infos)
         return Reading(places, encoded)
 
     def views(self, observations: Any, infos: Any) -> tuple[Places, list[View]]:

@@ -15,6 +15,7 @@ from mava_ext._progress import ProgressBar
 from mava_ext.datasets.native import DatasetWriter
 from mava_ext.datasets.records import STATE, RecordLayout
 from mava_ext.envs.base import TimeStep
+from mava_ext.envs.masks import masked_agents
 from mava_ext.envs.sources.source import EnvSource, make_spec
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
@@ -91,6 +92,7 @@ def record(
         stack.callback(bar.stop)
         for _ in player.batches(policy, episodes, True, skills, _Recorder(player, writer).watch):
             bar.update(writer.episodes, "episodes")
+        writer.note_masks(masked_agents(player.spec, player.envs.statistics()))
     return writer.path
 
 
