@@ -33,22 +33,21 @@ def clean_registry(monkeypatch):
 def test_a_learner_and_a_torso_train_save_resume_and_report(loop, tmp_path, capsys):
     team = mava_ext.train(CUES, out=tmp_path, loop=loop, bandit={"learning_rate": 0.04}, **BANDIT)
     assert follows_cues(team) and team.config.bandit.learning_rate == 0.04
-    with pytest.raises(UsageError, match=r"bandit\.py:Bandit.*trust_code=True"):
-        mava_ext.load(tmp_path)
-    assert not differs(mava_ext.load(tmp_path, trust_code=True).params, team.params)
+    assert not differs(mava_ext.load(tmp_path).params, team.params)
     if loop == "host":
         return
-    resumed = mava_ext.resume(tmp_path, 480, trust_code=True, progress=False)
+    resumed = mava_ext.resume(tmp_path, 480, progress=False)
     assert resumed.step == 480 and differs(resumed.params, team.params)
-    assert main(["report", str(tmp_path), "--episodes", "2", "--trust-code"]) == 0
+    assert main(["report", str(tmp_path), "--episodes", "2"]) == 0
     assert "mean return" in (tmp_path / "report.html").read_text()
 
 
-def test_a_registered_name_loads_without_trust_and_only_while_registered(tmp_path):
+def test_a_registered_name_loads_without_trust_and_only_while_registered(tmp_path, monkeypatch):
     mava_ext.register("greedy", registry.find(f"{FILE}:Bandit").code)
     settings = BANDIT | {"algo": "greedy", "network.torso": "mlp", "greedy.sign": -1}
     team = mava_ext.train(CUES, out=tmp_path, **settings)
     assert team.metrics[-1]["train_return"] < 0.3
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "another user"))
     assert mava_ext.load(tmp_path).config.greedy.sign == -1
     registry._registered.clear()
     with pytest.raises(UsageError, match=r"bandit\.py:Bandit.*register\('greedy'"):
@@ -75,7 +74,7 @@ def test_a_sweep_varies_a_plug_ins_setting_from_a_file_beside_it(tmp_path):
     plan, folder = checked_plan(tmp_path / "sweep.toml"), SweepFolder(tmp_path)
     for job in prepare_jobs(plan, folder, plan.trials):
         job.run()
-    teams = [mava_ext.load(folder.run(trial.name), trust_code=True) for trial in plan.trials]
+    teams = [mava_ext.load(folder.run(trial.name)) for trial in plan.trials]
     assert [follows_cues(team) for team in teams] == [True, False]
 
 

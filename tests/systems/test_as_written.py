@@ -152,12 +152,10 @@ def test_a_projects_files_are_found_beside_its_config_and_after_it_moves(tmp_pat
     assert main(["train", str(old / "run.toml"), "--out", str(old / "run")]) == 0
     shutil.move(old, new)
 
-    resume = ["train", "--resume", str(new / "run"), "--steps", "24"]
-    assert main(resume) == 2 and f"{new}/mine.py:slow" in capsys.readouterr().err
-    assert main([*resume, "--trust-code"]) == 0
+    assert main(["train", "--resume", str(new / "run"), "--steps", "24"]) == 0
     assert str(old) not in (new / "run/config.toml").read_text()
     capsys.readouterr()
-    assert main(["evaluate", str(new / "run"), "--episodes", "1", "--json", "--trust-code"]) == 0
+    assert main(["evaluate", str(new / "run"), "--episodes", "1", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["return"] == 4.5
 
 

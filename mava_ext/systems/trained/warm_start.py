@@ -62,8 +62,7 @@ def report_start(folder: Path, run: str, report: Report) -> None:
         with writing(folder):
             write_text(folder / "init_from.json", json.dumps(report, indent=2) + "\n")
     for group, parts in report.items():
-        log.log(
-            logging.WARNING if parts["afresh"] else logging.INFO,
+        log.info(
             "Group %r starts from %s. Kept: %s. Made afresh: %s.",
             group,
             run,
