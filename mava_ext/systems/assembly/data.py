@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mava_ext.adders.recorder import cut_sequences
 from mava_ext.datasets import load_rows
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
@@ -32,10 +31,12 @@ def full_replay(system: System, policy: Params, steps: TeamBatch) -> Replay:
     rows = steps
     if system.has_memory or any(system.blank_step().notes):
         rows = _as_if_played(system, policy, rows)
-    if system.windows.length > 1:
-        rows, _ = cut_sequences(rows, system.windows)
-        if not len(rows.state):
-            raise UsageError(f"The data is shorter than one sequence of {system.windows.length}.")
+    if (length := system.windows.length) > 1:
+        if (last := len(rows.state) - length) < 0:
+            raise UsageError(f"The data is shorter than one sequence of {length}.")
+        # The last sequence ends with the data, so that no step is left over.
+        starts = np.append(np.arange(0, last, system.windows.period), last)
+        rows = jax.tree.map(lambda x: x[starts[:, None] + np.arange(length)], rows)
     check_data_fits(rows)
     return Replay(jax.device_put(rows), jnp.int32(0), jnp.int32(len(rows.state)))
 
