@@ -4,6 +4,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -21,6 +22,10 @@ def _xla_knows(flag):
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 if "XLA_FLAGS" not in os.environ:
     os.environ["XLA_FLAGS"] = _QUICK_EMITTERS if _xla_knows(_QUICK_EMITTERS) else ""
+# Runs are signed with a key in the user's data folder. Processes that tests start share this one.
+if "MAVA_EXT_TEST_DATA" not in os.environ:
+    _DATA = tempfile.TemporaryDirectory(prefix="mava-ext-tests-")
+    os.environ["MAVA_EXT_TEST_DATA"] = os.environ["XDG_DATA_HOME"] = _DATA.name
 
 
 def pytest_configure():

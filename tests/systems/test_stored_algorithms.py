@@ -28,9 +28,8 @@ SLOWLY = {
 }
 
 
-def assert_acts_as_stored(run):
-    team = mava_ext.load(run)
-    actor = team.actor()
+def assert_acts_as_stored(run, step="last"):
+    actor = mava_ext.load(run, step).actor()
     for example in json.loads((run / "examples.json").read_text()):
         actions = actor.act(example["observations"], skills=example["skill"])
         assert actions.keys() == example["actions"].keys()
@@ -70,14 +69,15 @@ def test_it_resumes_with_its_weights_and_replay(name, tmp_path, monkeypatch):
     before, options = mava_ext.load(run), {"progress": False, "trust_code": True}
     updates, steps, changes = before.metrics[-1]["updates"], STEPS + 24, SLOWLY
 
-    if any(run.glob("checkpoints/*/replay.safetensors")):
-        # Nothing is learned while warming up, so the new checkpoint must act like the old one.
-        mava_ext.resume(run, STEPS + 2, warmup_steps=STEPS + 2, **options)
-        assert_acts_as_stored(run)
-        # Ten new steps cannot fill 16 rows, so only a run that has its saved replay learns.
-        steps, changes = STEPS + 10, SLOWLY | {"warmup_steps": 16, "replay.min_size": 16}
+    has_replay = any(run.glob("checkpoints/*/replay.safetensors"))
+    if has_replay:
+        # Twelve new steps cannot fill 16 rows, so only a run that has its saved replay learns.
+        steps, pause = STEPS + 12, {"warmup_steps": STEPS + 6, "train_every": 4}
+        changes = SLOWLY | pause | {"replay.min_size": 16, "checkpoint": {"every": 4, "keep": 9}}
 
     mava_ext.resume(run, steps, **options, **changes)
+    if has_replay:  # Nothing was learned in the pause, so this must act like the old checkpoint.
+        assert_acts_as_stored(run, STEPS + 4)
     after = mava_ext.load(run, trust_code=True)
     assert after.step == after.metrics[-1]["step"] == steps
     if run.name != "random":

@@ -16,6 +16,10 @@ from tests.systems import tiny_runs as tiny
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
+def stop(event):
+    event.stop()
+
+
 @pytest.fixture(params=range(1, FORMAT + 1))
 def stored(request, tmp_path):
     return shutil.copytree(FIXTURES / f"format_{request.param}", tmp_path / "stored")
@@ -43,8 +47,9 @@ def test_it_resumes_with_its_state_and_replay_though_settings_were_added_since(s
     version = json.loads((run / "run.json").read_text())["format"]
     state, replay = (migrate(tiny.arrays(run, name=name), version) for name in ("state", "replay"))
 
-    # Warming up keeps the learners as they are, and spares compiling their updates.
-    mava_ext.resume(run, 36, progress=False, warmup_steps=36)
+    # Stopping within the warm-up keeps the learners as they are, and spares compiling updates.
+    pause = {"warmup_steps": 60, "train_every": 4, "log_every": 4, "callbacks": [stop]}
+    mava_ext.resume(run, 100, progress=False, trust_code=True, **pause)
     assert tiny.steps(run) == [36] and not tiny.differing(state, tiny.arrays(run))
     after = tiny.arrays(run, name="replay")
     assert all(np.array_equal(replay[name][4:], after[name][:4]) for name in replay)
