@@ -1,18 +1,52 @@
 """The protocol for an environment written in JAX."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.team import TeamSpec
+from mava_ext.specs.trees import Nest, map_leaves
 
 ByAgent = Mapping[AgentId, Any]
 EnvState = Any
 """Any pytree of arrays."""
+
+
+class Stacked(Mapping[AgentId, Any]):
+    """Stands for a dict by agent, and holds arrays that have a row for each agent.
+
+    A large team compiles much sooner with these. `jit` and `vmap` turn one into a plain dict.
+    """
+
+    def __init__(self, agents: Iterable[AgentId], rows: Nest) -> None:
+        """`rows` is an array, or a dict or tuple of arrays, whose first axis follows `agents`."""
+        self.agents, self.rows = tuple(agents), rows
+        self._places = {agent: place for place, agent in enumerate(self.agents)}
+
+    def __getitem__(self, agent: AgentId) -> Any:
+        place = self._places[agent]
+        return map_leaves(lambda array: None if array is None else array[place], self.rows)
+
+    def __contains__(self, agent: object) -> bool:
+        return agent in self._places
+
+    def __iter__(self) -> Iterator[AgentId]:
+        return iter(self.agents)
+
+    def __len__(self) -> int:
+        return len(self.agents)
+
+
+jax.tree_util.register_pytree_node(
+    Stacked,
+    lambda stacked: (list(stacked.values()), stacked.agents),
+    lambda agents, values: dict(zip(agents, values, strict=True)),  # type: ignore[arg-type,return-value]
+)
 
 
 class JaxStep(NamedTuple):
@@ -41,6 +75,8 @@ class JaxEnv(abc.ABC):
     """The library truncates every episode after this many steps."""
     traced: tuple[str, ...] = ()
     """Array attributes that the host passes as arguments, so new values need no compilation."""
+    stacked_actions: bool = False
+    """Whether the library gives `step` its actions as `Stacked`. All action specs must be equal."""
 
     @abc.abstractmethod
     def reset(self, key: Array) -> tuple[EnvState, ByAgent]:

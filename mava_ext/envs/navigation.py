@@ -11,10 +11,11 @@ from dm_env import specs
 
 from mava_ext._settings import Count, NonNegative, Number, Positive, Settings, Whole
 from mava_ext.envs.compiled.parallel import JaxParallelEnv
-from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep
+from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep, Stacked
 from mava_ext.envs.sketch import Sketch
 from mava_ext.errors import UsageError, suggest
-from mava_ext.specs.team import AgentSpec, TeamSpec
+from mava_ext.specs.team import AgentSpec, TeamSpec, check_team_size
+from mava_ext.specs.trees import Nest
 
 Box = tuple[Number, Number, Number, Number]
 """Left, bottom, right, top."""
@@ -80,11 +81,13 @@ class Navigation(JaxEnv):
     """
 
     traced = ("_boxes",)
+    stacked_actions = True
 
     def __init__(
         self, agents: int = 3, obstacles: Sequence[Sequence[float]] = (), **settings: Any
     ) -> None:
         config = _validate({"agents": agents, "obstacles": obstacles, **settings})
+        check_team_size(config.agents)
         # Obstacles are kept in `_boxes` alone.
         self._config = config.model_copy(update={"obstacles": (), "layout": None})
         self.episode_limit = config.episode_limit
@@ -126,7 +129,10 @@ class Navigation(JaxEnv):
 
     def step(self, key: jax.Array, state: NavigationState, actions: ByAgent) -> JaxStep:
         config = self._config
-        chosen = jnp.stack([actions[agent] for agent in self.spec.agents])
+        if isinstance(actions, Stacked):
+            chosen = actions.rows
+        else:
+            chosen = jnp.stack([actions[agent] for agent in self.spec.agents])
         velocity = jnp.asarray(_COMPASS)[chosen] if config.discrete else jnp.clip(chosen, -1, 1)
         velocity /= jnp.maximum(jnp.linalg.norm(velocity, axis=-1, keepdims=True), 1)
         target = jnp.clip(state.position + config.speed * velocity, -self.size, self.size)
@@ -146,7 +152,7 @@ class Navigation(JaxEnv):
         return jnp.concatenate([state.position, state.goal], axis=-1).ravel()
 
     def infos(self, state: NavigationState) -> ByAgent:
-        return {a: {"is_success": flag} for a, flag in self._by_agent(state.arrived).items()}
+        return self._by_agent({"is_success": state.arrived})
 
     def render(self, state: NavigationState) -> np.ndarray:
         sketch = Sketch(self.size)
@@ -165,13 +171,10 @@ class Navigation(JaxEnv):
         return jnp.maximum(distance - self._config.goal_radius, 0)
 
     def _observe(self, state: NavigationState) -> ByAgent:
-        return {
-            agent: {"position": state.position[i], "goal": state.goal[i]}
-            for i, agent in enumerate(self.spec.agents)
-        }
+        return self._by_agent({"position": state.position, "goal": state.goal})
 
-    def _by_agent(self, values: jax.Array) -> ByAgent:
-        return {agent: values[i] for i, agent in enumerate(self.spec.agents)}
+    def _by_agent(self, rows: Nest) -> ByAgent:
+        return Stacked(self.spec.agents, rows)
 
     def _check_room(self, boxes: tuple[Box, ...]) -> None:
         noise = self._config.noise

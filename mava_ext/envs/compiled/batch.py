@@ -1,26 +1,26 @@
 """Many copies of a `JaxEnv` as pure functions from actions to frames, for the compiled loop."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mava_ext.envs.compiled.arrays import stack
 from mava_ext.envs.compiled.episode import (
     EpisodeState,
     JaxEpisode,
     Signals,
     check_count,
-    flat_mask,
+    finite_where,
     nest_like,
 )
-from mava_ext.envs.jax_env import JaxEnv
+from mava_ext.envs.jax_env import JaxEnv, Stacked
 from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Action, Array, Observation, select
-from mava_ext.specs.codec import GroupCodec, TeamCodec
+from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.frames import Frame, View
-from mava_ext.specs.ids import AgentId
 from mava_ext.specs.trees import Leaf, Nest, leaves
 
 
@@ -43,18 +43,18 @@ class JaxBatch:
         self, env: JaxEnv, codec: TeamCodec, count: int, episode_limit: int | None = None
     ) -> None:
         """`episode_limit` can shorten the environment's own episodes, not lengthen them."""
-        self._episode = JaxEpisode(env, episode_limit, with_state=codec.state is not None)
+        JaxEpisode(env)  # Refuses an environment that has no spec to compare.
         if differences := codec.spec.differences(env.spec):
             raise UsageError(f"The environment does not fit the team: {'; '.join(differences)}.")
         if codec.state and env.spec.state is None:
             raise UsageError(
                 "The team's critics read a global state, which this environment lacks."
             )
+        groups = [group.keys for group in codec.groups]
+        self._episode = JaxEpisode(env, episode_limit, codec.state is not None, groups)
         self.env, self.codec = env, codec
         self.count = check_count(count, "The number of environments")
         self.episode_limit = self._episode.limit
-        order = {key: index for index, key in enumerate(env.spec.keys.values())}
-        self._members = [[order[key] for key in group.keys] for group in codec.groups]
 
     @property
     def measure_names(self) -> list[str]:
@@ -100,12 +100,11 @@ class JaxBatch:
     def _step_one(
         self, key: jax.Array, state: BatchState, actions: Sequence[Action]
     ) -> tuple[BatchState, Frame]:
-        by_index: dict[int, list[Array]] = {}
-        for group, members, action in zip(self.codec.groups, self._members, actions, strict=True):
-            decoded = [leaf.spec for leaf in leaves(group.actions.decode(action, jnp))]
-            by_index |= {index: [part[i] for part in decoded] for i, index in enumerate(members)}
-        in_order = [by_index[index] for index in range(len(by_index))]
-        episode, signals = self._episode.step(key, state.episode, in_order)
+        decoded = [
+            [leaf.spec for leaf in leaves(group.actions.decode(action, jnp))]
+            for group, action in zip(self.codec.groups, actions, strict=True)
+        ]
+        episode, signals = self._episode.step(key, state.episode, decoded)
         moves = state.moves + state.episode.alive
         measures = {
             name: jnp.where(state.episode.alive, values, state.measures[name])
@@ -119,11 +118,10 @@ class JaxBatch:
         discount = (~signals.terminated).astype(np.float32)
         fields = (alive, signals.done, signals.rewards, discount, state.score, state.moves)
         views = []
-        for group, members in zip(self.codec.groups, self._members, strict=True):
-            acting, done, *rest = (_take(field, members) for field in fields)
-            observation = self._observe(group, members, signals, acting, done)
-            view = View(observation, acting, done, *rest)
-            views.append(self._with_described(view, group, members, state, signals))
+        for g, members in enumerate(self._episode.groups):
+            acting, done, *rest = map(members.take, fields)
+            view = View(self._observe(g, signals, acting, done), acting, done, *rest)
+            views.append(self._with_described(view, g, state, signals))
         if self.codec.state is None:
             vector, images = jnp.zeros(0, np.float32), ()
         else:
@@ -132,48 +130,48 @@ class JaxBatch:
         measures = {name: _finite_mean(values) for name, values in state.measures.items()}
         shaping = None
         if (bonuses := self._episode.shaping(state.episode.inner)) is not None:
-            bonuses = jnp.where(alive | signals.done, bonuses, 0)
-            shaping = tuple(_take(bonuses, members) for members in self._members)
+            bonuses = jnp.where(alive | signals.done, finite_where(signals.diverged, bonuses), 0)
+            shaping = tuple(members.take(bonuses) for members in self._episode.groups)
         return Frame(tuple(views), vector, ~alive.any(), measures or None, shaping, images)
 
-    def _observe(
-        self, group: GroupCodec, members: list[int], signals: Signals, acting: Array, done: Array
-    ) -> Observation:
-        rows = [
-            self._values(group, agent, signals.observations[index], signals.masks[index])
-            for agent, index in zip(group.agents, members, strict=True)
-        ]
-        *seen, flags = (jnp.stack(column) for column in zip(*rows, strict=True))
+    def _observe(self, g: int, signals: Signals, acting: Array, done: Array) -> Observation:
+        group, members = self.codec.groups[g], self._episode.groups[g]
+        nest = nest_like(members.spec.observations, signals.observations[g], lambda x, _: x)
+        flags, size = signals.masks[g], group.actions.mask_size
+        if size and (path := group.observations.mask_path):
+            flags = members.flat_masks(nest[path[0]], f"observation.{path[0]}")
+        if flags is None:
+            flags = jnp.ones((len(acting), size), bool)
+        seen = [leaf.pick(nest) for leaf in group.observations.leaves]
         # What is said of the dead may be anything, NaN included.
         seen = [select(acting | done, value, jnp.zeros_like(value), jnp) for value in seen]
         return group.encode([*seen, flags | ~acting[:, None]], jnp)
 
-    def _with_described(
-        self, view: View, group: GroupCodec, members: list[int], state: BatchState, signals: Signals
-    ) -> View:
-        if group.describer is None:
+    def _with_described(self, view: View, g: int, state: BatchState, signals: Signals) -> View:
+        describer, members = self.codec.groups[g].describer, self._episode.groups[g]
+        if describer is None:
             return view
-        rows, infos = [], self._episode.infos(state.episode.inner)
-        for agent, index in zip(group.agents, members, strict=True):
-            spec = self.codec.spec.agents[agent].observations
-            observation = nest_like(spec, signals.observations[index], lambda value, _: value)
-            try:
-                rows.append(group.describer(observation, infos[index], jnp))
-            except UsageError as error:
-                raise UsageError(f"Agent {self.codec.spec.keys[agent]!r}: {error}.") from error
-        return view._replace(described=select(view.acting | view.done, jnp.stack(rows), 0, jnp))
 
-    def _values(
-        self, group: GroupCodec, agent: AgentId, observation: list[Array], mask: Array | None
-    ) -> list[Array]:
-        """What `GroupCodec.encode` takes, for one agent."""
-        spec, size = self.codec.spec.agents[agent].observations, group.actions.mask_size
-        if size and (path := group.observations.mask_path):
-            given = nest_like(spec, observation, lambda value, _: value)[path[0]]
-            label = f"Agent {self.codec.spec.keys[agent]!r}: observation.{path[0]}"
-            mask = flat_mask(given, self.codec.spec.agents[agent].actions, label)
-        flags = jnp.ones(size, bool) if mask is None else mask
-        return [*_pick(group.observations.leaves, spec, observation), flags]
+        def describe(values: list[Array], info: Any, member: int = 0) -> Array:
+            observation = nest_like(members.spec.observations, values, lambda value, _: value)
+            try:
+                return describer(observation, info, jnp)
+            except UsageError as error:
+                raise UsageError(f"{members.label(str(error), member)}.") from error
+
+        seen, infos = signals.observations[g], self._episode.infos(state.episode.inner)
+        if isinstance(infos, Stacked) or not infos:
+            rows = members.rows(infos, "info") if isinstance(infos, Stacked) else {}
+            described = jax.vmap(describe, axis_size=len(members.agents))(seen, rows)
+        else:
+            described = stack(
+                [
+                    describe([values[i] for values in seen], infos.get(agent, {}), i)
+                    for i, agent in enumerate(members.agents)
+                ]
+            )
+        described = finite_where(members.take(signals.diverged), described)
+        return view._replace(described=select(view.acting | view.done, described, 0, jnp))
 
 
 def _pick(wanted: Sequence[Leaf], spec: Nest, values: Sequence[Array]) -> list[Array]:
@@ -183,10 +181,3 @@ def _pick(wanted: Sequence[Leaf], spec: Nest, values: Sequence[Array]) -> list[A
 
 def _finite_mean(values: Array) -> Array:
     return jnp.mean(values, where=jnp.isfinite(values))
-
-
-def _take(values: Array, members: list[int]) -> Array:
-    """A group is usually a run of agents, and a slice is cheaper than a gather."""
-    if members == list(range(members[0], members[-1] + 1)):
-        return values[members[0] : members[-1] + 1]
-    return values[np.array(members)]

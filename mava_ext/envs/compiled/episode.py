@@ -1,8 +1,9 @@
 """One copy of a `JaxEnv`, checked and cast, with the lives of its agents and its time limit.
 
-Agents are in the spec's order, along an axis A or in tuples: JAX would sort the keys of a dict.
+Agents lie along an axis: A for the team, in the spec's order, or N for one group.
 """
 
+import itertools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -14,12 +15,16 @@ import numpy as np
 from dm_env import specs
 from jax.typing import ArrayLike, DTypeLike
 
-from mava_ext.envs.infos import measures_in, shaping_in
-from mava_ext.envs.jax_env import ByAgent, EnvState, JaxEnv, JaxStep
+from mava_ext.envs.compiled.arrays import checked, flat_mask, jax_dtype, read, stack
+from mava_ext.envs.infos import SHAPING_KEY, measures_in, shaping_in
+from mava_ext.envs.jax_env import ByAgent, EnvState, JaxEnv, JaxStep, Stacked
 from mava_ext.errors import UsageError
+from mava_ext.specs.actions import mask_size
+from mava_ext.specs.arrays import select
+from mava_ext.specs.forms import MASK
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.team import TeamSpec
-from mava_ext.specs.trees import Leaf, Nest, leaves, map_leaves
+from mava_ext.specs.trees import Nest, describe, leaves, map_leaves
 
 
 class EpisodeState(NamedTuple):
@@ -31,18 +36,120 @@ class EpisodeState(NamedTuple):
 class Signals(NamedTuple):
     """What the environment says at one moment."""
 
-    observations: tuple[list[jax.Array], ...]  # the leaves of each agent's observation
-    masks: tuple[jax.Array | None, ...]  # flat flags, from `action_masks`
+    observations: tuple[list[jax.Array], ...]  # the leaves [N, ...] of each group's observations
+    masks: tuple[jax.Array | None, ...]  # flat flags [N, size], for each group that has any
+    masked: np.ndarray  # bool [A]: the agent has a mask there
     state: list[jax.Array]  # the leaves of the global state, if asked for
     rewards: jax.Array  # float32 [A]; 0 for agents that were gone already
     done: jax.Array  # bool [A]: its life has just ended
     terminated: jax.Array  # bool [A]: and nothing follows
+    diverged: jax.Array  # bool [A]: and its observation was NaN or infinite
+
+
+class Members:
+    """Some of a team's agents. Observations and masks can be read only if their specs are equal.
+
+    Every operation on one agent's values is compiled apart, so values are stacked before anything
+    is done with them. Those that come as `Stacked` need no work for each agent at all.
+    """
+
+    def __init__(self, spec: TeamSpec, places: Sequence[int]) -> None:
+        """`places` are their positions in the team."""
+        self._team, self._keys, self.places = tuple(spec.agents), spec.keys, list(places)
+        self.agents = [self._team[place] for place in places]
+        self.spec = spec.agents[self.agents[0]]
+
+    def take(self, values: Any) -> Any:
+        """From [A, ...] to [N, ...]. A group is usually a run, and a slice is cheaper to take."""
+        first, last = self.places[0], self.places[-1]
+        if self.places == list(range(first, last + 1)):
+            return values[first : last + 1]
+        return values[np.array(self.places)]
+
+    def rows(self, values: Stacked, field: str) -> Nest:
+        """These agents' rows of every array."""
+        if values.agents != self._team:
+            raise UsageError(f"A Stacked {field} must list every agent, in the spec's order.")
+
+        def taken(array: Any) -> jax.Array:
+            if jnp.shape(array)[:1] != (len(self._team),):
+                raise UsageError(
+                    f"A Stacked {field} needs a row for each of the {len(self._team)} agents, but "
+                    f"holds an array of shape {jnp.shape(array)}."
+                )
+            return self.take(jnp.asarray(array))
+
+        return map_leaves(lambda array: None if array is None else taken(array), values.rows)
+
+    def read(self, values: object, spec: Nest, field: str) -> list[jax.Array]:
+        """[N, ...] for each leaf of `spec`."""
+        if isinstance(values, Stacked):
+            return read(spec, self.rows(values, field), self.label(field), (len(self.agents),))
+        each = [checked(spec, *self._entry(values, i, field)) for i in range(len(self.agents))]
+        return [
+            jax.lax.convert_element_type(stack(column), jax_dtype(leaf.spec))
+            for leaf, column in zip(leaves(spec), zip(*each, strict=True), strict=True)
+        ]
+
+    def scalars(self, values: object, field: str, dtype: DTypeLike) -> jax.Array:
+        """[N], from a dict by agent or from one value for everyone."""
+        spec = specs.Array((), dtype)
+        if isinstance(values, Mapping):
+            return self.read(values, spec, field)[0]
+        return jnp.broadcast_to(read(spec, values, f"The team's {field}")[0], len(self.agents))
+
+    def masks(self, masks: ByAgent, field: str = "action_mask") -> jax.Array | None:
+        """Flat flags [N, size], or None if none of these agents has a mask."""
+        if isinstance(masks, Stacked):
+            return self.flat_masks(self.rows(masks, field), field)
+        given = [masks.get(agent) for agent in self.agents]
+        if all(mask is None for mask in given):
+            return None
+        shapes = {getattr(mask, "shape", None) for mask in given}
+        if len(shapes) == 1 and None not in shapes:
+            return self.flat_masks(stack(given), field)
+        size = mask_size(self.spec.actions)
+        return stack(
+            [
+                np.ones(size, bool)
+                if mask is None
+                else flat_mask(mask, self.spec.actions, self.label(field, i))
+                for i, mask in enumerate(given)
+            ]
+        )
+
+    def flat_masks(self, masks: Nest, field: str) -> jax.Array:
+        """Flat flags [N, size], from a mask whose arrays have a row for each agent."""
+
+        def flatten(parts: list[Any]) -> jax.Array:
+            remaining = iter(parts)
+            mask = map_leaves(lambda _: next(remaining), masks)
+            return flat_mask(mask, self.spec.actions, self.label(field))
+
+        return jax.vmap(flatten, axis_size=len(self.agents))([x.spec for x in leaves(masks)])
+
+    def label(self, field: str, member: int = 0) -> str:
+        """The name of one member's field in an error message."""
+        return f"Agent {self._keys[self.agents[member]]!r}: {field}"
+
+    def _entry(self, values: object, member: int, field: str) -> tuple[Any, str]:
+        agent, label = self.agents[member], self.label(field, member)
+        if not isinstance(values, Mapping) or agent not in values:
+            raise UsageError(f"{label} is missing. Return a dict with every agent, alive or not.")
+        return values[agent], label
 
 
 class JaxEpisode:
     """Pure `reset` and `step` whose outputs have the spec's shapes and dtypes, or a UsageError."""
 
-    def __init__(self, env: JaxEnv, limit: int | None = None, with_state: bool = True) -> None:
+    def __init__(
+        self,
+        env: JaxEnv,
+        limit: int | None = None,
+        with_state: bool = True,
+        groups: Sequence[Sequence[str]] | None = None,
+    ) -> None:
+        """`groups` holds the keys of each group's agents. By default they are the spec's."""
         name = type(env).__name__
         if not isinstance(env, JaxEnv):
             raise UsageError(f"{name} must derive from mava_ext.envs.jax_env.JaxEnv.")
@@ -54,41 +161,56 @@ class JaxEpisode:
         self.limit = min(longest, longest if limit is None else check_count(limit, "episode_limit"))
         self.env, self.spec = env, env.spec
         self._with_state = with_state and env.spec.state is not None
+        keys = env.spec.keys
+        groups = groups or [[keys[agent] for agent in ids] for ids in env.spec.groups.values()]
+        places = {key: place for place, key in enumerate(keys.values())}
+        self.groups = [Members(env.spec, [places[key] for key in group]) for group in groups]
+        self._team = Members(env.spec, range(len(keys)))
+        if env.stacked_actions and len({describe(g.spec.actions) for g in self.groups}) > 1:
+            raise UsageError(f"{name}.stacked_actions needs the same action spec for every agent.")
 
     def reset(self, key: jax.Array) -> tuple[EpisodeState, Signals]:
         inner, observations = self._reset(key)
         inner = jax.tree.map(_cast, inner, self._inner_types)
-        nobody = jnp.zeros(len(self.spec.agents), bool)
-        seen = self._observe(inner, observations)
-        signals = Signals(*seen, nobody.astype(np.float32), nobody, nobody)
-        return EpisodeState(inner, ~nobody, jnp.zeros((), np.int32)), signals
+        everybody = jnp.ones(len(self.spec.agents), bool)
+        signals = self._observe(inner, observations)
+        return EpisodeState(inner, everybody, jnp.zeros((), np.int32)), signals
 
     def step(
         self, key: jax.Array, state: EpisodeState, actions: Sequence[Sequence[ArrayLike]]
     ) -> tuple[EpisodeState, Signals]:
-        """`actions` holds the leaves of each agent's action."""
-        step = self._step(key, state.inner, actions)
+        """`actions` holds the leaves [N, ...] of each group's actions."""
+        step, team = self._step(key, state.inner, actions), self._team
         inner = jax.tree.map(_cast, step.state, self._inner_types)
         time = state.time + 1
-        terminated = state.alive & self._scalars(step.terminated, "terminated", bool)
-        truncated = self._scalars(step.truncated, "truncated", bool) | (time >= self.limit)
+        terminated = state.alive & team.scalars(step.terminated, "terminated", bool)
+        truncated = team.scalars(step.truncated, "truncated", bool) | (time >= self.limit)
         done = terminated | (state.alive & truncated)
-        rewards = jnp.where(state.alive, self._scalars(step.rewards, "reward", np.float32), 0)
-        signals = Signals(*self._observe(inner, step.observations), rewards, done, terminated)
-        return EpisodeState(inner, state.alive & ~done, time), signals
+        rewards = jnp.where(state.alive, team.scalars(step.rewards, "reward", np.float32), 0)
+        signals = self._observe(inner, step.observations)
+        signals = signals._replace(rewards=rewards, done=done, terminated=terminated)
+        after = EpisodeState(inner, state.alive & ~done, time)
+        return after, self._without_divergence(signals, state.alive)
 
     def measures(self, inner: EnvState) -> dict[str, jax.Array]:
         """float32 [A] by name: the numbers in each agent's info, and NaN where it has none."""
-        found = [measures_in(info) for info in self.infos(inner)]
-        names = dict.fromkeys(name for numbers in found for name in numbers)
-        return {name: _stack([numbers.get(name, np.nan) for numbers in found]) for name in names}
+        if isinstance(infos := self.infos(inner), Stacked):
+            found = jax.vmap(measures_in, axis_size=len(infos))(self._team.rows(infos, "info"))
+            return {name: x.reshape(len(infos)).astype(np.float32) for name, x in found.items()}
+        each = [measures_in(infos.get(agent, {})) for agent in self.spec.agents]
+        names = dict.fromkeys(name for numbers in each for name in numbers)
+        return {name: _as_numbers([own.get(name, np.nan) for own in each]) for name in names}
 
     def shaping(self, inner: EnvState) -> jax.Array | None:
         """float32 [A], if the environment gives any."""
-        found = list(map(shaping_in, self.infos(inner), self.spec.agents))
+        if isinstance(infos := self.infos(inner), Stacked):
+            if SHAPING_KEY not in infos.rows:
+                return None
+            return self._team.scalars(Stacked(infos, infos.rows[SHAPING_KEY]), SHAPING_KEY, "f4")
+        found = [shaping_in(infos.get(agent, {}), agent) for agent in self.spec.agents]
         if all(bonus is None for bonus in found):
             return None
-        return _stack([0.0 if bonus is None else bonus for bonus in found])
+        return _as_numbers([0.0 if bonus is None else bonus for bonus in found])
 
     @cached_property
     def measure_names(self) -> list[str]:
@@ -96,28 +218,41 @@ class JaxEpisode:
 
     @cached_property
     def idle_actions(self) -> list[list[np.ndarray]]:
-        """For each agent, the leaves of an action in its space."""
+        """For each group, the leaves [N, ...] of actions in its space."""
         return [
             [
-                np.clip(0, *leaf.bounds()).astype(jax_dtype(leaf.spec)).reshape(leaf.spec.shape)
-                for leaf in leaves(agent_spec.actions)
+                np.tile(np.clip(0, *leaf.bounds()), len(group.agents))
+                .astype(jax_dtype(leaf.spec))
+                .reshape(len(group.agents), *leaf.spec.shape)
+                for leaf in leaves(group.spec.actions)
             ]
-            for agent_spec in self.spec.agents.values()
+            for group in self.groups
         ]
 
     def masked_agents(self) -> list[AgentId]:
         """The agents that have masks outside their observations."""
-        masks = jax.eval_shape(lambda: self._masks(self._reset(jax.random.key(0))[0]))
-        return [a for a, mask in zip(self.spec.agents, masks, strict=True) if mask is not None]
+        found: list[AgentId] = []
 
-    def infos(self, inner: EnvState) -> list[Mapping[str, Any]]:
-        """Each agent's info."""
+        def look() -> None:
+            masks = self._masks(self._reset(jax.random.key(0))[0])
+            found.extend(itertools.compress(self.spec.agents, self._has_mask(masks)))
+
+        jax.eval_shape(look)
+        return [agent for agent in found if mask_size(self.spec.agents[agent].actions)]
+
+    def infos(self, inner: EnvState) -> ByAgent:
+        """A dict for any of the agents."""
         infos = self.env.infos(inner)
-        if not isinstance(infos, Mapping) or not all(
-            agent in self.spec.agents and isinstance(info, Mapping) for agent, info in infos.items()
-        ):
+        if isinstance(infos, Stacked):
+            fits = isinstance(infos.rows, Mapping)
+        else:
+            fits = isinstance(infos, Mapping) and all(
+                agent in self.spec.agents and isinstance(info, Mapping)
+                for agent, info in infos.items()
+            )
+        if not fits:
             raise UsageError("The environment's infos must return a dict of dicts, by agent id.")
-        return [infos.get(agent, {}) for agent in self.spec.agents]
+        return infos
 
     def _reset(self, key: jax.Array) -> tuple[EnvState, ByAgent]:
         result = self.env.reset(key)
@@ -128,16 +263,25 @@ class JaxEpisode:
     def _step(
         self, key: jax.Array, inner: EnvState, actions: Sequence[Sequence[ArrayLike]]
     ) -> JaxStep:
-        by_agent = {
-            agent: nest_like(
-                agent_spec.actions, values, lambda v, spec: jnp.asarray(v, jax_dtype(spec))
-            )
-            for (agent, agent_spec), values in zip(self.spec.agents.items(), actions, strict=True)
-        }
-        result = self.env.step(key, inner, by_agent)
+        result = self.env.step(key, inner, self._by_agent(actions))
         if not isinstance(result, tuple) or len(result) != len(JaxStep._fields):
             raise UsageError(f"The environment's step must return ({', '.join(JaxStep._fields)}).")
         return JaxStep(*result)
+
+    def _by_agent(self, actions: Sequence[Sequence[ArrayLike]]) -> ByAgent:
+        stacks = [
+            nest_like(group.spec.actions, values, lambda x, spec: jnp.asarray(x, jax_dtype(spec)))
+            for group, values in zip(self.groups, actions, strict=True)
+        ]
+        if self.env.stacked_actions:
+            order = np.argsort([place for group in self.groups for place in group.places])
+            columns = zip(*([leaf.spec for leaf in leaves(nest)] for nest in stacks), strict=True)
+            joined = [x[0] if len(x) == 1 else jnp.concatenate(x)[order] for x in columns]
+            return Stacked(self.spec.agents, nest_like(stacks[0], joined, lambda x, _: x))
+        found: dict[AgentId, Any] = {}
+        for group, rows in zip(self.groups, stacks, strict=True):
+            found.update(Stacked(group.agents, rows))
+        return {agent: found[agent] for agent in self.spec.agents}
 
     @cached_property
     def _inner_types(self) -> Any:
@@ -159,58 +303,58 @@ class JaxEpisode:
 
         return jax.eval_shape(widened)
 
-    def _observe(
-        self, inner: EnvState, observations: ByAgent
-    ) -> tuple[tuple[list[jax.Array], ...], tuple[jax.Array | None, ...], list[jax.Array]]:
-        """The first three fields of `Signals`: observations, masks and the global state."""
+    def _observe(self, inner: EnvState, observations: ByAgent) -> Signals:
+        """The signals of a moment, as if nothing were earned and no life ended."""
         seen = tuple(
-            _read(agent_spec.observations, *self._entry(observations, agent, "observation"))
-            for agent, agent_spec in self.spec.agents.items()
+            group.read(observations, group.spec.observations, "observation")
+            for group in self.groups
         )
-        flags = self._masks(inner)
-        if not self._with_state:
-            return seen, flags, []
-        return seen, flags, _read(self.spec.state, self.env.global_state(inner), "global_state")
+        masks = self._masks(inner)
+        flags = tuple(group.masks(masks) for group in self.groups)
+        state = []
+        if self._with_state:
+            state = read(self.spec.state, self.env.global_state(inner), "global_state")
+        nobody = jnp.zeros(len(self.spec.agents), bool)
+        masked = self._has_mask(masks)
+        return Signals(seen, flags, masked, state, nobody.astype(np.float32), *[nobody] * 3)
 
-    def _masks(self, inner: EnvState) -> tuple[jax.Array | None, ...]:
+    def _without_divergence(self, signals: Signals, alive: jax.Array) -> Signals:
+        """A termination with a NaN observation ends a life, and no target needs what it gave."""
+        diverged, seen = jnp.zeros_like(alive), []
+        for group, arrays in zip(self.groups, signals.observations, strict=True):
+            lost = group.take(signals.terminated) & _not_finite(arrays, len(group.agents))
+            seen.append([finite_where(lost, array) for array in arrays])
+            diverged = diverged.at[np.array(group.places)].set(lost)
+        no_future = (signals.terminated == alive).all()
+        return signals._replace(
+            observations=tuple(seen),
+            state=[finite_where(no_future, array) for array in signals.state],
+            rewards=finite_where(diverged, signals.rewards),
+            diverged=diverged,
+        )
+
+    def _masks(self, inner: EnvState) -> ByAgent:
+        """Those of `action_masks`, or else any in the infos."""
         masks = self.env.action_masks(inner)
         if not isinstance(masks, Mapping) or any(agent not in self.spec.agents for agent in masks):
             raise UsageError("The environment's action_masks must return a dict by agent id.")
-        infos = zip(self.spec.agents, self.infos(inner), strict=True)
-        masks = {agent: info.get("action_mask") for agent, info in infos} | dict(masks)
-        return tuple(self._mask(masks, agent) for agent in self.spec.agents)
+        infos = self.infos(inner)
+        if isinstance(infos, Stacked):
+            in_infos: ByAgent = Stacked(infos, infos.rows[MASK]) if MASK in infos.rows else {}
+        else:
+            in_infos = {agent: info[MASK] for agent, info in infos.items() if MASK in info}
+        return {**in_infos, **masks} if in_infos and masks else masks or in_infos
 
-    def _mask(self, masks: ByAgent, agent: AgentId) -> jax.Array | None:
-        if masks.get(agent) is None:
-            return None
-        mask, label = self._entry(masks, agent, "action_mask")
-        return flat_mask(mask, self.spec.agents[agent].actions, label)
-
-    def _scalars(self, values: object, field: str, dtype: DTypeLike) -> jax.Array:
-        """[A], from a dict by agent or from one value for everyone."""
-        if not isinstance(values, Mapping):
-            shared = _array(values, (), dtype, f"The team's {field}")
-            return jnp.broadcast_to(shared, len(self.spec.agents))
-        entries = (self._entry(values, agent, field) for agent in self.spec.agents)
-        return jnp.stack([_array(value, (), dtype, label) for value, label in entries])
-
-    def _entry(self, values: object, agent: AgentId, field: str) -> tuple[Any, str]:
-        """One agent's value, and its name for error messages."""
-        label = f"Agent {self.spec.keys[agent]!r}: {field}"
-        if not isinstance(values, Mapping) or agent not in values:
-            raise UsageError(f"{label} is missing. Return a dict with every agent, alive or not.")
-        return values[agent], label
+    def _has_mask(self, masks: ByAgent) -> np.ndarray:
+        if isinstance(masks, Stacked):
+            return np.ones(len(masks), bool)
+        return np.array([masks.get(agent) is not None for agent in self.spec.agents])
 
 
 def check_count(value: object, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
         raise UsageError(f"{name} must be a whole number, at least 1, not {value!r}.")
     return int(value)
-
-
-def jax_dtype(spec: specs.Array) -> DTypeLike:
-    """The spec's dtype, in 32 bits unless JAX is told otherwise."""
-    return jax.dtypes.canonicalize_dtype(spec.dtype)
 
 
 def nest_like(
@@ -221,64 +365,25 @@ def nest_like(
     return map_leaves(lambda leaf: convert(next(remaining), leaf), spec)
 
 
-def flat_mask(mask: Nest, action: Nest, label: str) -> jax.Array:
-    """A mask, flat or nested like the `action` spec, as each choice's flags end to end.
-
-    The order is the action's, since JAX sorts the keys of a dict. None allows everything.
-    """
-    choices = [leaf for leaf in leaves(action) if leaf.spec.dtype.kind != "f"]
-    sizes = [int(np.sum(1.0 + leaf.bounds()[1] - leaf.bounds()[0])) for leaf in choices]
-    is_flat = hasattr(mask, "shape") or (
-        isinstance(mask, tuple | list) and all(map(np.isscalar, mask))
-    )
-    if is_flat:
-        return _flags(mask, sum(sizes), label)
-    parts = [jnp.zeros(0, bool)]
-    for leaf, size in zip(choices, sizes, strict=True):
-        name = f"{label}.{leaf.name}" if leaf.name else label
-        parts.append(_flags(_part(leaf, mask, name), size, name))
-    return jnp.concatenate(parts)
+def _as_numbers(numbers: Sequence[ArrayLike]) -> jax.Array:
+    arrays = [x if isinstance(x, jax.Array) else np.asarray(x, np.float32) for x in numbers]
+    return stack([x.reshape(()) if x.ndim else x for x in arrays]).astype(np.float32)
 
 
-def _flags(mask: Nest, size: int, label: str) -> jax.Array:
-    if mask is None:
-        return jnp.ones(size, bool)
-    flags = jnp.concatenate([jnp.ravel(jnp.asarray(leaf.spec)) != 0 for leaf in leaves(mask)])
-    if flags.size != size:
-        raise UsageError(f"{label} has {flags.size} entries, not {size}.")
-    return flags
+def _not_finite(arrays: Sequence[jax.Array], count: int) -> jax.Array:
+    """bool [count]: the rows in which any of the arrays is NaN or infinite."""
+    found = jnp.zeros(count, bool)
+    for array in arrays:
+        if array.dtype.kind == "f":
+            found |= ~jnp.isfinite(array).all(axis=tuple(range(1, array.ndim)))
+    return found
 
 
-def _part(leaf: Leaf, nest: Nest, label: str) -> Any:
-    try:
-        return leaf.pick(nest)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise UsageError(f"{label} is missing.") from error
-
-
-def _read(spec: Nest, nest: Nest, field: str) -> list[jax.Array]:
-    values = []
-    for leaf in leaves(spec):
-        label = f"{field}.{leaf.name}" if leaf.name else field
-        value = _part(leaf, nest, label)
-        values.append(_array(value, leaf.spec.shape, jax_dtype(leaf.spec), label))
-    return values
-
-
-def _array(value: Any, shape: tuple[int, ...], dtype: DTypeLike, label: str) -> jax.Array:
-    try:
-        if value is None:
-            raise TypeError
-        array = jnp.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"{label} is a {type(value).__name__}, not an array.") from error
-    if array.shape != shape:
-        raise UsageError(f"{label} has shape {array.shape}, but should have {shape}.")
-    return jax.lax.convert_element_type(array, dtype)
-
-
-def _stack(numbers: Sequence[ArrayLike]) -> jax.Array:
-    return jnp.stack([jnp.asarray(number, np.float32).reshape(()) for number in numbers])
+def finite_where(condition: jax.Array, array: jax.Array) -> jax.Array:
+    """`array` with 0 for each NaN or infinity, in the rows where the condition holds."""
+    if array.dtype.kind != "f":
+        return array
+    return select(condition, jnp.where(jnp.isfinite(array), array, 0), array, jnp)
 
 
 def _check_arrays(state: EnvState) -> None:

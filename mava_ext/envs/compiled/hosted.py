@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import hashlib
+import itertools
 import pickle
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from dm_env import specs
 from mava_ext._jax import host_device
 from mava_ext.envs.base import TeamEnv, TimeStep
 from mava_ext.envs.compiled.episode import EpisodeState, JaxEpisode, Signals, nest_like
-from mava_ext.envs.jax_env import JaxEnv
+from mava_ext.envs.jax_env import JaxEnv, Stacked
 from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.ids import AgentId
@@ -35,10 +36,13 @@ class HostedJaxEnv(TeamEnv):
         episode = JaxEpisode(env)
         self.env, self.spec, self.episode_limit = env, env.spec, episode.limit
         self._program = _shared(_Program(env))
-        self._idle = episode.idle_actions
-        self._action_leaves = [
-            list(leaves(agent_spec.actions)) for agent_spec in env.spec.agents.values()
-        ]
+        self._groups, self._idle = episode.groups, episode.idle_actions
+        self._action_leaves = [list(leaves(group.spec.actions)) for group in self._groups]
+        self._places = {
+            agent: (g, i)
+            for g, group in enumerate(self._groups)
+            for i, agent in enumerate(group.agents)
+        }
         self._cpu = host_device()
         self._traced = jax.device_put([getattr(env, name) for name in env.traced], self._cpu)
         self._carry: Any = None
@@ -53,10 +57,9 @@ class HostedJaxEnv(TeamEnv):
     def step(self, actions: Mapping[AgentId, Nest]) -> TimeStep:
         if not self._alive.any():
             raise UsageError("No episode is running: call reset first.")
-        values = [
-            self._read_action(actions, agent, index) if self._alive[index] else self._idle[index]
-            for index, agent in enumerate(self.spec.agents)
-        ]
+        values = [[idle.copy() for idle in group] for group in self._idle]
+        for agent in itertools.compress(self.spec.agents, self._alive):
+            self._read_action(actions, agent, values)
         return self._timestep(*self._program.step(self._traced, self._carry, values))
 
     def spec_with_masks(self) -> TeamSpec:
@@ -73,14 +76,13 @@ class HostedJaxEnv(TeamEnv):
             return None
         return self.env.render(jax.device_get(self._carry[1].inner))
 
-    def _read_action(self, actions: Mapping[AgentId, Nest], agent: AgentId, index: int) -> Any:
+    def _read_action(self, actions: Mapping[AgentId, Nest], agent: AgentId, values: Nest) -> None:
+        g, i = self._places[agent]
         try:
             if agent not in actions:
                 raise UsageError("action is missing")
-            return [
-                read_leaf(leaf, actions[agent], "action").astype(idle.dtype)
-                for leaf, idle in zip(self._action_leaves[index], self._idle[index], strict=True)
-            ]
+            for leaf, room in zip(self._action_leaves[g], values[g], strict=True):
+                room[i] = read_leaf(leaf, actions[agent], "action")
         except UsageError as error:
             raise UsageError(f"Agent {self.spec.keys[agent]!r}: {error}.") from None
 
@@ -88,6 +90,8 @@ class HostedJaxEnv(TeamEnv):
         self._carry = carry
         self._alive, signals, agent_infos = packed.unpack()
         self._state = signals.state
+        if isinstance(agent_infos, dict):
+            agent_infos = list(Stacked(self.spec.agents, agent_infos).values())
         acting, finished, observations, rewards, discounts, infos = [], [], {}, {}, {}, {}
         for i, (agent, agent_spec) in enumerate(self.spec.agents.items()):
             if self._alive[i]:
@@ -96,13 +100,14 @@ class HostedJaxEnv(TeamEnv):
                 finished.append(agent)
             else:
                 continue
-            seen, mask = signals.observations[i], signals.masks[i]
+            g, member = self._places[agent]
+            seen = [values[member] for values in signals.observations[g]]
             observations[agent] = nest_like(agent_spec.observations, seen, _as_specified)
             rewards[agent] = float(signals.rewards[i])
             discounts[agent] = 0.0 if signals.terminated[i] else 1.0
             infos[agent] = agent_infos[i]
-            if mask is not None:
-                infos[agent]["action_mask"] = mask.astype(np.int8)
+            if signals.masked[i]:
+                infos[agent]["action_mask"] = signals.masks[g][member].astype(np.int8)
         return TimeStep(acting, finished, observations, rewards, discounts, infos)
 
 
@@ -170,7 +175,11 @@ def _outputs(
     env: JaxEnv, key: jax.Array, state: EpisodeState, signals: Signals
 ) -> tuple[Any, _PackedTree]:
     infos = env.infos(state.inner)
-    in_order = [dict(infos.get(agent, {})) for agent in env.spec.agents]
+    in_order: Any
+    if isinstance(infos, Stacked):
+        in_order = dict(infos.rows)
+    else:
+        in_order = [dict(infos.get(agent, {})) for agent in env.spec.agents]
     return (jax.random.key_data(key), state), _PackedTree.pack((state.alive, signals, in_order))
 
 
