@@ -6,7 +6,7 @@ from typing import Literal
 import optax
 
 from mava_ext.learners.networks import Networks
-from mava_ext.learners.optimisers import Optimiser, OptimiserFactory
+from mava_ext.learners.optimisers import Optimiser, OptimiserFactory, scheduled
 from mava_ext.learners.stored import StoredSkills
 
 
@@ -22,7 +22,7 @@ class Setup:
     max_grad_norm: float = 0.0
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     updates: int = 1
-    """The updates that the whole run makes; with rollouts, those of a skill model."""
+    """About how many updates the whole run makes, if it learns from replay or a dataset."""
     steps_per_env: int = 1
     """The steps that each copy of the environment takes in the whole run."""
     stored_skills: StoredSkills | None = None
@@ -31,17 +31,17 @@ class Setup:
     """True under `preset=reference`: losses then keep their published form."""
 
     def optimiser(self, learning_rate: float, steps: int | None = None) -> Optimiser:
-        """The run's optimiser, with its clipping, and its schedule spread over `steps`.
+        """The run's optimiser, with its clipping and its schedule.
 
-        By default, `steps` is one for each of the run's updates.
+        In a learner's `update`, the schedule follows the share of the run's steps that have been
+        taken. Anywhere else, as in pre-training, it is spread over the optimiser's own first
+        `steps`, which are by default `updates`.
         """
-        steps = max(steps or self.updates, 1)
-        rates: dict[str, optax.ScalarOrSchedule] = {
-            "constant": learning_rate,
-            "linear": optax.linear_schedule(learning_rate, 0.0, steps),
-            "cosine": optax.cosine_decay_schedule(learning_rate, steps),
-        }
-        optimiser = self.make_optimiser(rates[self.schedule])
+        if self.schedule == "constant":
+            optimiser = self.make_optimiser(learning_rate)
+        else:
+            steps = max(steps or self.updates, 1)
+            optimiser = scheduled(self.make_optimiser, learning_rate, self.schedule, steps)
         if self.max_grad_norm:
             return optax.chain(optax.clip_by_global_norm(self.max_grad_norm), optimiser)
         return optimiser

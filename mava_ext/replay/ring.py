@@ -49,7 +49,7 @@ class Replay(NamedTuple):
 
     @property
     def capacity(self) -> int:
-        return len(jax.tree.leaves(self.rows)[0])
+        return jax.tree.leaves(self.rows)[0].shape[0]
 
     def holds(self, count: int) -> Array:
         """Whether it can give so many rows."""
@@ -92,10 +92,15 @@ class Replay(NamedTuple):
     def at(self, places: Array) -> Rows:
         return jax.tree.map(lambda ring: ring.at[places].get(mode="promise_in_bounds"), self.rows)
 
-    def contents(self) -> Rows:
-        """The stored rows as NumPy arrays, oldest first."""
-        places = (int(self.cursor) - int(self.size) + np.arange(int(self.size))) % self.capacity
-        return jax.tree.map(lambda ring: np.asarray(ring)[places], self.rows)
+    def with_size(self, size: int, cursor: int = 0) -> "Replay":
+        """The ring as if it had been given `size` rows. If they fill it, the oldest is `cursor`."""
+        cursor = cursor % self.capacity if size == self.capacity else size
+        return self._replace(cursor=jnp.int32(cursor), size=jnp.int32(size))
+
+    def places(self) -> tuple[np.ndarray, ...]:
+        """Outside `jit`: the indices of the stored rows, oldest first."""
+        places = np.arange(int(self.cursor) - int(self.size), int(self.cursor), dtype=np.int32)
+        return (np.mod(places, self.capacity, out=places),)
 
 
 @functools.partial(jax.jit, static_argnums=0)

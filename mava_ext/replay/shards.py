@@ -43,32 +43,28 @@ class Shards(Replay):
     def without_oldest(self, count: int) -> "Shards":
         return self._replace(size=self.size - self._share(count))
 
-    def contents(self) -> Rows:
+    def with_size(self, size: int, cursor: int = 0) -> "Shards":
+        """The newest row goes to the last ring, as `places` expects."""
+        sizes: Any = ((size + np.arange(self.rings)) // self.rings).astype(np.int32)
+        return self._replace(cursor=sizes % (self.capacity // self.rings), size=sizes)
+
+    def places(self) -> tuple[np.ndarray, ...]:
         """The rings' rows take turns, counting back from each one's newest."""
-        rows, cursors, sizes = jax.device_get((self.rows, self.cursor, self.size))
+        cursors, sizes = jax.device_get((self.cursor, self.size))
         ages, rings = np.nonzero(np.arange(sizes.max())[:, None] < sizes[::-1])
         ages, rings = ages[::-1], self.rings - 1 - rings[::-1]
         places = (cursors[rings] - 1 - ages) % (self.capacity // self.rings)
-        return jax.tree.map(lambda x: x[rings, places], rows)
+        return rings.astype(np.int32), places.astype(np.int32)
 
     def _share(self, count: Array | int) -> Array | int:
         return -(-count // self.rings)
 
 
-def deal(rows: Rows, capacity: int, rings: int) -> Shards:
-    """Shards of NumPy arrays that hold the newest of `rows`, which come oldest first."""
-    count, each = len(jax.tree.leaves(rows)[0]), -(-capacity // rings)
-    kept = np.arange(max(0, count - each * rings), count)
-    # The newest row goes to the last ring, as `contents` expects.
-    owners, places = (kept - count) % rings, np.arange(len(kept)) // rings
-
-    def place(x: np.ndarray) -> np.ndarray:
-        dealt = np.zeros((rings, each, *x.shape[1:]), x.dtype)
-        dealt[owners, places] = x[kept]
-        return dealt
-
-    sizes: Any = np.bincount(owners, minlength=rings).astype(np.int32)
-    return Shards(jax.tree.map(place, rows), sizes % each, sizes)
+def empty_shards(row: Rows, capacity: int, rings: int) -> Shards:
+    """Shards of NumPy arrays, for rows like `row`, whose leaves have no leading axis."""
+    lead = rings, -(-capacity // rings)
+    counts: Any = [np.zeros(rings, np.int32) for _ in ("cursor", "size")]
+    return Shards(jax.tree.map(lambda x: np.zeros((*lead, *x.shape), x.dtype), row), *counts)
 
 
 def _as_batch(rows: Rows, count: int) -> Rows:

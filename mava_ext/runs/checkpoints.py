@@ -18,13 +18,16 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from mava_ext.errors import UsageError
+from mava_ext.replay.snapshots import Snapshot
+from mava_ext.runs.arrays import checksum, named, nested
 from mava_ext.runs.migrations import migrate
+from mava_ext.runs.replay_file import ReplayFile, write_replay
 from mava_ext.runs.storage import FORMAT, NewerFormat, check_format, sync, write_text, writing
 from mava_ext.specs.trees import Nest
 
 log = logging.getLogger("mava_ext")
 
-_HEADER = "checkpoint.json"
+_HEADER, _REPLAY = "checkpoint.json", "replay.safetensors"
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, SafetensorError)
 
 
@@ -45,28 +48,10 @@ class Counters:
         return zlib.crc32(f"{self.steps} {self.episodes} {self.updates}".encode())
 
 
-def _named(nest: Nest) -> dict[str, Any]:
-    """Leaves by path, such as `learners/0/actor/params/policy_0/w`, in JAX's order."""
-
-    def label(entry: Any) -> str:
-        return next(str(getattr(entry, a)) for a in ("key", "name", "idx") if hasattr(entry, a))
-
-    pairs, _ = jax.tree_util.tree_flatten_with_path(nest)
-    return {"/".join(map(label, path)): leaf for path, leaf in pairs}
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 22):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
-
-
 class Checkpoint:
-    """One whole checkpoint. Opening a damaged one raises."""
+    """One whole checkpoint. Opening a damaged one raises. Its replay is no part of that."""
 
-    def __init__(self, path: Path, with_replay: bool = True) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
         header = json.loads((path / _HEADER).read_text(encoding="utf-8"))
         check_format(header, path)
@@ -77,44 +62,31 @@ class Checkpoint:
         if header.get("counters_crc32", self.counters.checksum) != self.counters.checksum:
             raise ValueError(f"the counters in {_HEADER} do not match their checksum")
         self.notes: dict[str, Any] = dict(header.get("notes", {}))
-        if not with_replay:
-            self._checksums.pop("replay", None)
-        for name, checksum in self._checksums.items():
-            if _checksum(self._file(name)) != checksum:
+        self._checksums.pop("replay", None)  # Formats 1 and 2 list it.
+        for name, expected in self._checksums.items():
+            if checksum(self._file(name)) != expected:
                 raise ValueError(f"{self._file(name).name} does not match its checksum")
         # Read now: a run that is still training may prune this folder at any moment.
         self._state = load_file(self._file("state"))
         self.env_statistics: dict[str, np.ndarray] = {}
         """What the environment's wrappers had learned, such as a running mean, by name."""
-        if self.holds("environment"):
+        if "environment" in self._checksums:
             self.env_statistics = load_file(self._file("environment"))
-
-    def holds(self, name: str) -> bool:
-        return name in self._checksums
 
     def read(self, name: str, template: Nest, rows: bool = False) -> Any:
         """Saved arrays in the shape of `template`; with `rows`, under one more leading axis."""
         saved = self._state if name == "state" else load_file(self._file(name))
-        saved = migrate(saved, self._format)
-        expected = _named(template)
-        if "key" in saved and "key" in expected:  # JAX's generators have keys of several lengths.
-            saved = saved | {"key": np.resize(saved["key"], expected["key"].shape)}
-        shapes = {key: value.shape[rows:] for key, value in saved.items()}
-        for key in (*expected, *saved):
-            wanted = expected[key].shape if key in expected else "nothing"
-            if shapes.get(key, "nothing") != wanted:
-                raise UsageError(
-                    f"{self.path} does not fit config.toml and spec.json: for {key} it holds "
-                    f"{shapes.get(key, 'nothing')}, where they need {wanted}."
-                )
-        return jax.tree.unflatten(jax.tree.structure(template), [saved[key] for key in expected])
+        return nested(migrate(saved, self._format), template, self.path, rows)
 
     def _file(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"
 
 
 class Checkpoints:
-    """A run's checkpoints. Each appears, and disappears, in one rename."""
+    """A run's checkpoints. Each appears, and disappears, in one rename.
+
+    There is one file of replay, which moves on to each new checkpoint.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -134,23 +106,55 @@ class Checkpoints:
                 self._remove(counters.steps)
                 partial.rename(self._folder(counters.steps))
                 sync(self.path)
+                self._move_replay(counters.steps)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
         # Any later step is a damaged checkpoint that resuming passed over; it must not count.
         for step in [step for step in self.steps() if step <= counters.steps][:-keep]:
             self._remove(step)
 
-    def newest(self, with_replay: bool = True) -> Checkpoint:
-        """The newest whole checkpoint. Checking its replay can mean reading gigabytes."""
+    def save_replay(self, step: int, replay: Snapshot, **notes: Any) -> None:
+        """Replaces the replay in the checkpoint of `step`. If that fails, the old one stays."""
+        partial, file = self.path / ".replay", self._folder(step) / _REPLAY
+        if not replay.size:
+            return self.remove_replay()
+        try:
+            with writing(file, "it is saved with the next checkpoint"):
+                write_replay(partial, replay, {"step": step, **notes})
+                partial.replace(file)
+                sync(file.parent)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def replay(self, row: Nest) -> tuple[Snapshot, dict[str, Any]] | None:
+        """The newest whole replay, whose rows are like `row`, and its notes. It reads them all."""
+        for file in self._replay_files():
+            header = {}
+            with contextlib.suppress(*_DAMAGE):
+                header = dict(json.loads((file.parent / _HEADER).read_bytes()))
+            try:
+                saved = ReplayFile(file, header)
+                return saved.snapshot(row), saved.notes
+            except (UsageError, *_DAMAGE) as error:
+                log.warning("%s is damaged (%s). The weights do not depend on it.", file, error)
+        return None
+
+    def remove_replay(self) -> None:
+        with writing(self.path):
+            for file in self._replay_files():
+                file.unlink()
+
+    def newest(self, with_replay: bool = False) -> Checkpoint:
+        """The newest whole checkpoint."""
         problems = []
         for step in reversed(steps := self.steps()):
             try:
-                checkpoint = Checkpoint(self._folder(step), with_replay)
+                checkpoint = Checkpoint(self._folder(step))
             except NewerFormat:
                 raise
             except _DAMAGE as error:
                 if self.steps() != steps:
-                    return self.newest(with_replay)
+                    return self.newest()
                 problems.append(f"{self._folder(step)} is damaged ({error}).")
                 continue
             for problem in problems:
@@ -159,9 +163,9 @@ class Checkpoints:
         raise UsageError(" ".join([f"{self.path.parent} has no whole checkpoint.", *problems]))
 
     def at(self, step: int) -> Checkpoint:
-        """The checkpoint of one step, without its replay."""
+        """The checkpoint of one step."""
         try:
-            return Checkpoint(self._folder(step), with_replay=False)
+            return Checkpoint(self._folder(step))
         except NewerFormat:
             raise
         except _DAMAGE as error:
@@ -175,9 +179,9 @@ class Checkpoints:
         arrays = {name: nest for name, nest in arrays.items() if jax.tree.leaves(nest)}
         for name, nest in arrays.items():
             file = folder / f"{name}.safetensors"
-            save_file({key: np.asarray(x, order="C") for key, x in _named(nest).items()}, file)
+            save_file({key: np.asarray(x, order="C") for key, x in named(nest).items()}, file)
             sync(file)
-            checksums[name] = _checksum(file)
+            checksums[name] = checksum(file)
         header = {"format": FORMAT, "counters": dataclasses.asdict(counters), "crc32": checksums}
         header |= {"counters_crc32": counters.checksum, "notes": notes}
         write_text(folder / _HEADER, json.dumps(header, indent=2) + "\n")
@@ -185,6 +189,19 @@ class Checkpoints:
         for name in arrays:
             shutil.copymode(folder / _HEADER, folder / f"{name}.safetensors")
         sync(folder)
+
+    def _replay_files(self) -> list[Path]:
+        """Newest first. A run of format 1 or 2 may have one in each checkpoint."""
+        files = (self._folder(step) / _REPLAY for step in reversed(self.steps()))
+        return [file for file in files if file.exists()]
+
+    def _move_replay(self, step: int) -> None:
+        kept = self._folder(step) / _REPLAY
+        for file in self._replay_files():
+            if not kept.exists():
+                file.rename(kept)
+            elif file != kept:
+                file.unlink()
 
     def _remove(self, step: int) -> None:
         doomed = self.path / ".removed"

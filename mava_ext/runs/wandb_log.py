@@ -1,6 +1,7 @@
 """A copy of a run's metrics in Weights & Biases."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from mava_ext._extras import require
 from mava_ext._settings import Settings
 from mava_ext._text import command
 from mava_ext.errors import UsageError
+from mava_ext.runs.metrics import read_metrics
 from mava_ext.runs.storage import write_text, writing
 
 
@@ -35,20 +37,26 @@ def import_wandb(config: WandbConfig) -> ModuleType:
 
 
 class WandbLog:
-    """Takes each line of metrics. A resumed run goes on under the same id."""
+    """Takes each line of metrics. A resumed run goes on under the same id.
+
+    Syncing an offline folder replaces the history under its id. So each new folder starts with all
+    the lines so far, and takes the place of the earlier ones.
+    """
 
     def __init__(self, config: WandbConfig, run: Path, settings: Mapping[str, Any]) -> None:
         wandb, id_file = import_wandb(config), run / "wandb_id.txt"
         if not id_file.exists():
             with writing(id_file):
                 write_text(id_file, uuid.uuid4().hex[:16])
+        identity = id_file.read_text(encoding="utf-8").strip()
+        earlier = [path for path in run.glob("wandb/offline-run-*") if path.name.endswith(identity)]
         try:
             self._run = wandb.init(
                 project=config.project,
                 entity=config.entity or None,
                 group=config.group or None,
                 name=run.resolve().name,
-                id=id_file.read_text(encoding="utf-8").strip(),
+                id=identity,
                 dir=run,
                 config=dict(settings),
                 mode="offline" if config.offline else None,
@@ -63,6 +71,14 @@ class WandbLog:
             ) from error
         # Its own step may never go back, as ours does when a run resumes from a checkpoint.
         self._run.define_metric("*", step_metric="step")
+        uploaded = self._run.summary.get("step", -1) if self._run.resumed else -1
+        for line in read_metrics(run):
+            if line["step"] > uploaded:
+                self._run.log(line)
+        for folder in () if self._run.disabled else earlier:
+            # Folders are named by the second, so this run may have been given the same one.
+            if not Path(self._run.dir).resolve().is_relative_to(folder.resolve()):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def __call__(self, step: int, line: Mapping[str, float]) -> None:
         self._run.log({"step": step, **line})

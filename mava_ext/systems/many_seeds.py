@@ -1,10 +1,11 @@
 """One run for each of several seeds. On a JAX environment they are one mapped program."""
 
 import contextlib
+import functools
 import logging
 import os
 from collections.abc import Mapping, Sequence, Sized
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ import numpy as np
 from mava_ext._jax import top_level_jit
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
-from mava_ext.replay.ring import Replay
+from mava_ext.replay import snapshots
 from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
 from mava_ext.runs.seeds import SeedsFolder
 from mava_ext.systems import starting, training
@@ -131,7 +132,7 @@ def resume_seeds_with(
         seed: training.prepare_resumed(folder.run(seed), settings, allow_open_ports, trust_code)
         for seed in [seed for seed in seeds if seed in started] or started[:1]
     }
-    first_seed, (_, config, _) = next(iter(resumed.items()))
+    config = next(iter(resumed.values())).config
     env = settings.get("env") or config.env or None
 
     def prepare(seed: int) -> training.Prepared:
@@ -140,13 +141,13 @@ def resume_seeds_with(
         request = read_request(None, config.model_dump() | {"env": env, "seed": seed}, trust_code)
         return training.prepare_new(request, folder.run(seed), allow_open_ports)
 
-    # Seeds share one program if they differ in nothing else, stand at one step, and hold no replay.
+    # Seeds share one program if they differ in nothing else, and stand at one step.
     together = False
     if set(seeds) <= set(started) and all(_alike(run.config, config) for run in resumed.values()):
-        newest = (RunFolder(folder.run(seed)).checkpoints.newest() for seed in seeds)
-        (steps, has_replay), *others = {(x.counters.steps, x.holds("replay")) for x in newest}
-        if env is not None and not (others or has_replay) and steps < config.steps:
-            system = System(config, RunFolder(folder.run(first_seed)).read_spec())
+        saved = [RunFolder(folder.run(seed)) for seed in seeds]
+        steps, *others = {run.checkpoints.newest().counters.steps for run in saved}
+        if env is not None and not others and steps < config.steps:
+            system = System(config, saved[0].read_spec())
             together = _can_train_together(system, env_source(config, env), len(seeds))
     return _train_all(folder, list(map(prepare, seeds)), together, progress, callbacks)
 
@@ -223,12 +224,18 @@ class _ManySeeds:
 
         stack = jax.jit(lambda trees: jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees))
         self._state, self._shown = stack([(each.state, each.demonstrations) for each in trainers])
-        # The replays are all empty, so one stands for all, and the others can go first.
-        empty = model.replay
-        for trainer in trainers:
+        # The seeds' own rows are freed before room is made for all, and are then read again.
+        empty, rings = model.replay, stack([each.replay._replace(rows=None) for each in trainers])
+        for i, trainer in enumerate(trainers):
             trainer.replay, trainer.demonstrations = empty, None
+            trainer.snapshot_elsewhere = functools.partial(self._snapshot, i)
         keys = np.stack([compiled.loop_key(run) for run in runs])
-        self._loop = top_level_jit(jax.vmap(rounds.start, (0, None)), "least")(keys, empty)
+        loop = top_level_jit(jax.vmap(rounds.start, (0, None)), "least")(keys, empty)
+        replay = rings._replace(rows=loop.replay.rows)
+        for i, run in enumerate(runs):
+            if run.saved_replay:
+                replay = snapshots.refilled(replay, run.saved_replay, i)
+        self._loop = loop._replace(replay=replay)
 
         mapped = jax.vmap(rounds.run, (None, 0, 0, 0, 0), axis_name=SEEDS)
         self._run = top_level_jit(mapped, first.system.config.compile_effort, donate_argnums=2)
@@ -240,20 +247,12 @@ class _ManySeeds:
         self._state, self._loop = now.state, now.loop
         for i, state in enumerate(self._unstack(now.state)):
             self._trainers[i].state = state
-            self._trainers[i].replay = cast(Replay, _SeedReplay(now.loop.replay, i))
         sums, steps, rounds = jax.device_get((now.totals, now.steps, now.rounds))
         each = [_of_seed(sums, i) for i in range(len(totals))]
         return compiled.CallResult(each, steps.tolist(), rounds[0])
 
-
-class _SeedReplay(NamedTuple):
-    """What a checkpoint needs of one seed's replay. It is copied out only when one is saved."""
-
-    stacked: Replay
-    seed: int
-
-    def contents(self) -> Any:
-        return _of_seed(self.stacked, self.seed).contents()
+    def _snapshot(self, seed: int) -> snapshots.Snapshot:
+        return snapshots.snapshot(self._loop.replay, seed)
 
 
 def _of_seed(tree: Any, index: int) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -14,12 +15,12 @@ from mava_ext.datasets.formats import open_dataset
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.replay.ring import Replay
-from mava_ext.replay.shards import deal
+from mava_ext.replay.shards import empty_shards
+from mava_ext.replay.snapshots import Snapshot
 from mava_ext.runs.checkpoints import Counters
 from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
 from mava_ext.runs.metrics import read_metrics
 from mava_ext.runs.wandb_log import import_wandb
-from mava_ext.specs.batches import TeamBatch
 from mava_ext.specs.team import TeamSpec
 from mava_ext.systems.assembly import demonstrations, memory
 from mava_ext.systems.assembly.data import dataset_steps, full_replay
@@ -27,6 +28,7 @@ from mava_ext.systems.assembly.describing import check_compiles, with_feature_si
 from mava_ext.systems.assembly.saved import saved_state, saved_system
 from mava_ext.systems.assembly.seeds import derive_key, derive_seeds
 from mava_ext.systems.assembly.system import System, grouped
+from mava_ext.systems.assembly.timeline import read_timeline, write_timeline
 from mava_ext.systems.assembly.trainer import Trainer
 from mava_ext.systems.assembly.updates import Updates, initial_state
 from mava_ext.systems.config import placement
@@ -44,8 +46,9 @@ from mava_ext.systems.config.resolution import changed, flatten
 from mava_ext.systems.config.settings import Config
 from mava_ext.systems.evaluation.episodes import Player
 from mava_ext.systems.loops import compiled
-from mava_ext.systems.running.diagnosis import forewarn
+from mava_ext.systems.running import continuing
 from mava_ext.systems.running.run import Start
+from mava_ext.systems.running.waits import WAITS, check_learns, forewarn, is_trial
 from mava_ext.systems.trained.borrowing import Borrowed, borrow
 from mava_ext.systems.trained.earlier_runs import with_measured_targets
 from mava_ext.systems.trained.warm_start import report_start
@@ -86,6 +89,8 @@ def assemble(request: Request) -> Assembled:
     check_compiles(system, source)
     capacity = _capacity(system, source, episode_limit)
     compiled.check(system, source, episode_limit)
+    if not is_trial(system, origins):
+        check_learns(system)
     return Assembled(system, borrowed, capacity, episode_limit)
 
 
@@ -120,7 +125,10 @@ def begin(request: Request, out: str | os.PathLike | None) -> Iterator[Start]:
         text, arrays = to_toml(system.config.model_dump()), {"state": jax.device_get(trainer.state)}
         folder.create(text, system.spec, arrays, copies)
         report_start(folder.path, config.init_from, kept)
-        yield Start(folder, trainer, Counters(), source, player, first_metrics)
+        trial = is_trial(system, request.origins)
+        yield Start(
+            folder, trainer, Counters(), source, player, first_metrics, False, episode_limit, trial
+        )
 
 
 def run_name(config: Config) -> str:
@@ -145,18 +153,16 @@ def reopen(
         system, checkpoint = System(config, spec), folder.checkpoints.newest()
         capacity = _capacity(system, source, episode_limit)
         compiled.check(system, source, episode_limit)
-        rows = None
-        if checkpoint.holds("replay"):
-            rows = checkpoint.read("replay", system.blank_row, rows=True)
-        replay = _replay(system, source, capacity, rows)
+        replay = _replay(system, source, capacity)
         trainer = Trainer(system, jax.device_put(saved_state(system, checkpoint)), replay)
         trainer.env_statistics = checkpoint.env_statistics
         _load_data(trainer, episode_limit, fresh=False)
         with _player(system, source) as player:
-            counters, keeps_score = checkpoint.counters, False
+            counters, keeps_score, rows = checkpoint.counters, False, None
+            # Nothing tells any longer which of the saved settings were the user's own.
+            trial = is_trial(system, dict.fromkeys(_differences(saved.config, config), "flag"))
             if counters.steps < config.steps:
-                folder.write_config(to_toml(config.model_dump()))
-                _mention_refill(trainer, config.steps - counters.steps)
+                rows = _go_on(folder, trainer, saved.config, counters, trial)
             else:
                 log.warning(
                     "%s has all its steps, and is left as it is. Raise --steps to go on.", run
@@ -167,18 +173,48 @@ def reopen(
                     for line in read_metrics(folder.path)
                 )
                 keeps_score = scored or any(_differences(saved.config, config))
-            yield Start(folder, trainer, counters, source, player, (), keeps_score)
+            yield Start(
+                folder,
+                trainer,
+                counters,
+                source,
+                player,
+                (),
+                keeps_score,
+                episode_limit,
+                trial,
+                rows,
+            )
 
 
-def _mention_refill(trainer: Trainer, steps_left: int) -> None:
-    system = trainer.system
-    empty = system.needs.data == "replay" and not trainer.rows
-    if empty and steps_left <= system.schedule.warmup_steps:
-        log.info(
-            "Replay was not saved, so these %s steps only refill it: learning goes on after "
-            "warmup_steps (%s).",
-            *(f"{count:,}" for count in (steps_left, system.schedule.warmup_steps)),
-        )
+def _go_on(
+    folder: RunFolder, trainer: Trainer, before: Config, counters: Counters, trial: bool
+) -> Snapshot | None:
+    """Takes up the run's replay and timeline, and records its new config. Returns that replay."""
+    system, config, step = trainer.system, trainer.system.config, counters.steps
+    rows = continuing.saved_replay(folder, system, before, step)
+    held = min(rows.size, trainer.replay.capacity) if rows else 0
+    # A run that has learned, and was stopped just before its end, must still be able to finish.
+    new_waits = any(name.endswith(WAITS) for name in _differences(before, config))
+    if new_waits or not (counters.updates or trial):
+        check_learns(system, step, held)
+    timeline = read_timeline(folder.path, before)
+    trainer.timeline = timeline.resumed(step, before, config)
+    trainer.rounds = math.ceil(counters.updates / system.schedule.updates)
+
+    if rows is None:
+        folder.checkpoints.remove_replay()
+    elif placement.uses_reverb(config):
+        trainer.rows = held
+    else:
+        trainer.restore(rows)
+    # In this order, a kill between the two writes leaves a timeline that the next resume adjusts.
+    write_timeline(folder.path, trainer.timeline, config)
+    folder.write_config(to_toml(config.model_dump()))
+    continuing.mention_wait(system, before, step, held)
+    if step and trainer.timeline.steps != timeline.steps:
+        continuing.mention_timeline(folder, system, trainer.timeline, step)
+    return rows
 
 
 def _differences(before: Config, after: Config) -> Iterator[str]:
@@ -255,17 +291,10 @@ def _capacity(system: System, source: EnvSource | None, episode_limit: int | Non
     return memory.replay_capacity(system, episode_limit, compiled.rings(system, source))
 
 
-def _replay(
-    system: System, source: EnvSource | None, capacity: int, rows: TeamBatch | None = None
-) -> Replay:
-    """An empty replay, or one that holds `rows`."""
+def _replay(system: System, source: EnvSource | None, capacity: int) -> Replay:
     if (rings := compiled.rings(system, source)) > 1:
-        if rows is None:
-            rows = jax.tree.map(lambda x: x[None][:0], system.blank_row)
-        return deal(rows, capacity, rings)
-    if rows is None:
-        return Replay.create(system.blank_row, capacity)
-    return Replay.holding(rows, capacity)
+        return empty_shards(system.blank_row, capacity, rings)
+    return Replay.create(system.blank_row, capacity)
 
 
 def _load_data(trainer: Trainer, episode_limit: int | None, fresh: bool) -> list[dict[str, float]]:

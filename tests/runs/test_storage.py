@@ -7,10 +7,15 @@ import subprocess
 import sys
 
 import numpy as np
+import psutil
 import pytest
+from safetensors.numpy import load_file
 
 import mava_ext
 from mava_ext import TrainingError, UsageError, make_spec
+from mava_ext.replay import snapshots
+from mava_ext.replay.ring import Replay
+from mava_ext.replay.snapshots import Snapshot
 from mava_ext.runs.checkpoints import Checkpoints, Counters
 from mava_ext.runs.folder import RunFolder, fresh_path
 from mava_ext.runs.metrics import MetricsLog, read_metrics
@@ -20,7 +25,20 @@ from tests.disks import files_no_larger_than
 
 
 def numbered(step, size=4):
-    return {name: {"x": np.full(size, step, np.float32)} for name in ("state", "replay")}
+    return {"state": {"x": np.full(size, step, np.float32)}}
+
+
+ROW = {"seen": np.zeros(1024, np.float32), "none": np.zeros(0, np.int32), "valid": np.bool_(0)}
+
+
+def counting(size):
+    """A replay whose rows are numbered, and are made only when they are read."""
+
+    def read(start, stop):
+        numbers = np.arange(start, stop)
+        return {k: np.add.outer(numbers, x).astype(x.dtype) for k, x in ROW.items()}
+
+    return Snapshot(size, 4097, read)
 
 
 @pytest.fixture
@@ -28,6 +46,7 @@ def checkpoints(tmp_path):
     checkpoints = Checkpoints(tmp_path / "checkpoints")
     for step in (1, 2, 3):
         checkpoints.save(Counters(step), numbered(step), keep=2)
+        checkpoints.save_replay(step, counting(step))
     return checkpoints
 
 
@@ -47,14 +66,51 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("name", ["checkpoint.json", "state.safetensors", "replay.safetensors"])
+@pytest.mark.parametrize("name", ["checkpoint.json", "state.safetensors"])
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(checkpoints, name, damage, caplog):
     DAMAGE[damage](checkpoints.path / "step_0000000003" / name)
     assert checkpoints.newest().counters.steps == 2
     assert "step_0000000003 is damaged" in caplog.text
-    acting = checkpoints.newest(with_replay=False)
-    assert acting.counters.steps == (3 if name.startswith("replay") else 2)
+    assert checkpoints.replay(ROW)[0].size == 3
+
+
+@pytest.mark.parametrize("damage", ["missing", "empty", "cut", "zeros"])
+def test_damaged_replay_costs_no_weights(checkpoints, damage, caplog):
+    DAMAGE[damage](checkpoints.path / "step_0000000003" / "replay.safetensors")
+    assert checkpoints.newest().counters.steps == 3 and not caplog.text
+    assert checkpoints.replay(ROW) is None
+    assert ("replay.safetensors is damaged" in caplog.text) == (damage != "missing")
+
+
+def test_replay_moves_on_to_each_checkpoint_and_outlasts_a_failed_write(checkpoints):
+    checkpoints.save(Counters(4), numbered(4), keep=1)
+    with pytest.raises(TrainingError, match="File too large"), files_no_larger_than(10**6):
+        checkpoints.save_replay(4, counting(1000))
+    (file,) = checkpoints.path.rglob("*replay*")
+    assert file.parent.name == "step_0000000004"
+    assert load_file(file)["seen"][:, -1].tolist() == [0, 1, 2]
+
+
+def test_replay_is_saved_and_restored_without_a_second_copy(checkpoints, monkeypatch):
+    monkeypatch.setattr(snapshots, "BLOCK_BYTES", 2**21)
+    size, process, peaks = 25_000, psutil.Process(), []  # 100 MB
+
+    def watched(saved):
+        def read(start, stop):
+            rows = saved.read(start, stop)
+            peaks.append(process.memory_info().rss)
+            return rows
+
+        return saved._replace(read=read)
+
+    ring = snapshots.restored(Replay.create(ROW, size), counting(size))
+    snapshots.snapshot(ring).read(0, 1)  # Compiling takes memory too.
+    held = process.memory_info().rss
+    checkpoints.save_replay(3, watched(snapshots.snapshot(ring)))
+    ring = snapshots.restored(ring, watched(checkpoints.replay(ROW)[0].newest(size - 7)))
+    assert len(peaks) > 90 and max(peaks) - held < 30e6
+    assert np.array_equal(np.asarray(ring.rows["seen"])[: size - 7, -1], np.arange(7, size))
 
 
 def test_with_none_whole_each_is_named(checkpoints):

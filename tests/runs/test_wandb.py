@@ -49,9 +49,9 @@ def test_every_line_reaches_one_run_across_a_resume(tmp_path):
     assert wandb.run is None
     wandb.teardown()
 
-    found = [
-        record for file in sorted(run.glob("wandb/*-run-*/*.wandb")) for record in records(file)
-    ]
+    # Syncing a folder replaces the history under its id, so there must be one, and it whole.
+    (file,) = run.glob("wandb/*-run-*/*.wandb")
+    found = list(records(file))
     lines = [values(record.history.item) for record in found if record.HasField("history")]
     lines = [{name: x for name, x in line.items() if name[0] != "_"} for line in lines]
     assert lines == read_metrics(run)
@@ -59,7 +59,7 @@ def test_every_line_reaches_one_run_across_a_resume(tmp_path):
     headers = [record.run for record in found if record.HasField("run")]
     (identity,) = {(h.run_id, h.project, h.run_group, h.display_name) for h in headers}
     assert identity[1:] == ("toys", "small", "run")
-    assert values(headers[0].config.update)["steps"] == 200
+    assert values(headers[0].config.update)["steps"] == 240
 
 
 @pytest.mark.skipif(importlib.util.find_spec("wandb") is not None, reason="wandb is installed")

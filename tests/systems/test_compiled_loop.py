@@ -16,6 +16,7 @@ from mava_ext.replay.ring import Replay
 from mava_ext.runs.folder import RunFolder
 from mava_ext.systems.assembly import memory
 from mava_ext.systems.assembly.system import System
+from mava_ext.systems.assembly.timeline import Timeline
 from mava_ext.systems.assembly.trainer import Trainer
 from mava_ext.systems.assembly.updates import initial_state
 from mava_ext.systems.config.request import read_request
@@ -118,7 +119,7 @@ def test_ctrl_c_saves_and_a_resumed_run_refills_replay_unless_it_was_kept(tmp_pa
     [
         {"algo": "diayn-smerl", "smerl.target": 1.0, "central_critic": True},
         {"algo": "random", "train_every": 4},
-        {"algo": "diayn-smerl", "smerl.target": 1.0, "warmup_steps": 300, **SEQUENCES},
+        {"algo": "diayn-smerl", "smerl.target": 1.0, "warmup_steps": 192, **SEQUENCES},
     ],
     ids=["whole episodes", "windows", "sequences"],
 )
@@ -170,7 +171,8 @@ def test_other_learners_fit_the_program(algo):
     def call(key):
         state, replay = initial_state(system, key), Replay.create(system.blank_row, 16)
         shown = replay if algo == "aquadem" else None
-        plan = Limits(8, 8, 0, 0, 0, np.ones(2, np.int32), 0)
+        timeline = Timeline.of(config).as_float32()
+        plan = Limits(8, 8, 0, 0, np.ones(2, np.int32), 0, np.zeros(2, np.int32), timeline)
         totals = rounds.blank_totals(state, replay, shown)
         return state, rounds.run(plan, state, rounds.start(key, replay), totals, shown)
 

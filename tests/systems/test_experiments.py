@@ -12,7 +12,7 @@ from mava_ext.systems.assembly.system import System
 from mava_ext.systems.config.files import read_toml
 from mava_ext.systems.config.request import read_request
 from mava_ext.systems.config.resolution import flatten, nest
-from mava_ext.systems.running.diagnosis import forewarn
+from mava_ext.systems.running.waits import forewarn
 from tests.extras import needs
 
 FOLDER = Path(__file__).parents[2] / "systems"

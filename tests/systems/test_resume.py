@@ -69,21 +69,21 @@ def optimiser_steps(run):
 def test_two_runs_with_one_seed_are_identical(unbroken, shorter):
     for step in (0, 16, 88):
         assert not tiny.differing(tiny.arrays(unbroken, step), tiny.arrays(shorter, step))
-    for step in (16, 88):  # The first holds only the warm-up.
-        first, second = (tiny.arrays(run, step, "replay") for run in (unbroken, shorter))
-        assert not tiny.differing(first, second)
+    longer, other = (tiny.arrays(run, name="replay") for run in (unbroken, shorter))
+    assert all(np.array_equal(other[name][8:], longer[name][:-8]) for name in other)
     assert tiny.differing(tiny.arrays(shorter, 16), tiny.arrays(shorter, 88))
 
 
 def test_seeds_episodes_and_copies_of_the_environment_all_differ(shorter, tmp_path):
-    tiny.train(tmp_path, seed=1, num_envs=2, steps=64, warmup_steps=64)
-    seen = [tiny.arrays(run, 64, "replay") for run in (shorter, tmp_path)]
+    tiny.train(tmp_path, seed=1, num_envs=2, steps=64)
+    seen = [tiny.arrays(run, name="replay") for run in (shorter, tmp_path)]
     seen = np.concatenate([rows["groups/0/observations/vector"] for rows in seen])
     assert len(np.unique(seen)) == seen.size == 2 * 64 * 2
     assert tiny.differing(tiny.arrays(shorter, 0), tiny.arrays(tmp_path, 0))
 
 
 def test_a_new_process_learns_exactly_as_if_the_run_had_never_stopped(unbroken, run):
+    before = tiny.arrays(run, name="replay")
     subprocess.run(resuming(run, 96), cwd=tiny.ROOT, check=True)
 
     # The next round's updates depend on all that was saved, and on nothing collected since.
@@ -95,7 +95,8 @@ def test_a_new_process_learns_exactly_as_if_the_run_had_never_stopped(unbroken, 
         assert tiny.counters(run)[name] == tiny.counters(unbroken)[name]
     assert [line["step"] for line in read_metrics(run)] == list(range(8, 97, 8))
 
-    before, after = (tiny.arrays(run, step, "replay") for step in (88, 96))
+    after = tiny.arrays(run, name="replay")
+    assert [file.parent for file in run.rglob("replay*")] == [tiny.checkpoint(run, 96)]
     assert all(np.array_equal(before[name][8:], after[name][:-8]) for name in before)
     seen = after["groups/0/observations/vector"]
     assert len(np.unique(seen)) == seen.size, "episodes were played again"
@@ -226,7 +227,24 @@ def test_a_damaged_checkpoint_is_passed_over_and_then_replaced(run, shorter, cap
     file.write_bytes(file.read_bytes()[:-1] + b"?")
     mava_ext.resume(run, progress=False)
     assert "step_0000000088 is damaged" in caplog.text and "Using step 80" in caplog.text
-    assert not tiny.differing(tiny.arrays(run, 88), tiny.arrays(shorter, 88))
+    # It goes on with the replay of the damaged checkpoint, so there is no second warm-up.
+    assert tiny.counters(run)["updates"] == tiny.counters(shorter)["updates"]
+    assert optimiser_steps(run) == optimiser_steps(shorter)
+    assert Checkpoint(tiny.checkpoint(run, 88)).counters.steps == 88
+
+
+def test_damaged_replay_costs_no_weights_and_a_short_extension_still_learns(run, shorter, caplog):
+    file = tiny.checkpoint(run, 88) / "replay.safetensors"
+    file.write_bytes(file.read_bytes()[:-1] + b"?")
+    mava_ext.resume(run, 104, progress=False)
+    assert "replay.safetensors is damaged" in caplog.text and "Using step" not in caplog.text
+    assert not tiny.differing(tiny.arrays(run, 96), tiny.arrays(shorter, 88))
+    assert tiny.counters(run)["updates"] == tiny.counters(shorter)["updates"] + 2
+
+
+def test_rows_of_another_task_are_not_learned_from(run):
+    mava_ext.resume(run, 104, progress=False, env_args={"calm": 1000})
+    assert len(tiny.arrays(run, name="replay")["state"]) == 104 - 88
 
 
 @pytest.mark.parametrize("name", ["run.json", "checkpoints/step_0000000088/checkpoint.json"])
@@ -252,6 +270,7 @@ def test_a_damaged_description_is_named(run, name, text):
         ({"env": "tests.toys:Arriving", "env_args": {}}, "'a' is missing; agent 'c' is new"),
         ({"network": {"hidden": [16]}}, "cannot change network.hidden"),
         ({"algo": "dqn"}, "cannot change algo"),
+        ({"warmup_steps": 200}, "cannot learn: it ends at step 200, and updates wait for warmup"),
     ],
 )
 def test_a_change_that_does_not_fit_is_reported_and_touches_nothing(run, change, message):
@@ -283,9 +302,10 @@ def test_a_dataset_given_on_resume_is_found_again_from_any_folder(tmp_path, monk
 
 
 def test_a_resumed_run_keeps_the_newest_rows_in_a_smaller_replay(run):
-    changes = {"replay": {"size": 20}, "sac": {"learning_rate": 1e-5}, "warmup_steps": 96}
+    changes = {"replay": {"size": 20}, "sac": {"learning_rate": 1e-5}}
+    before = tiny.arrays(run, name="replay")
     team = mava_ext.resume(run, 96, progress=False, **changes)
-    before, after = (tiny.arrays(run, step, "replay") for step in (88, 96))
+    after = tiny.arrays(run, name="replay")
     assert all(np.array_equal(before[name][-12:], after[name][:-8]) for name in before)
     assert mava_ext.load(run).config == team.config and team.config.sac.learning_rate == 1e-5
 

@@ -11,10 +11,12 @@ from mava_ext.systems.assembly.actor import Actor
 from mava_ext.systems.assembly.outcomes import Outcomes
 from mava_ext.systems.assembly.shaping import Shaping
 from mava_ext.systems.assembly.system import System
+from mava_ext.systems.assembly.timeline import Timeline
 
 
 class Collector:
-    def __init__(self, system: System, actor: Actor) -> None:
+    def __init__(self, system: System, actor: Actor, timeline: Timeline) -> None:
+        self._fade = timeline.shaping
         self._system, self._actor, self._shaping = system, actor, Shaping(system.config)
         self._recorder = Recorder(system.windows, system.config.num_envs, memory.host_bytes())
         self._outcomes = Outcomes.none(system.codec)
@@ -27,7 +29,8 @@ class Collector:
         active = np.arange(self._system.config.num_envs) < end - at
         mode: Mode = "random" if at < self._system.schedule.random_steps else "explore"
         step = self._actor.step(policy, mode, active)
-        self._recorder.add(self._shaping.apply(step, self._shaping.fade_steps - at), active)
+        left = float(self._fade(at)) if step.outcome.shaping is not None else 0.0
+        self._recorder.add(self._shaping.apply(step, left), active)
         self._outcomes = self._outcomes.add(step.outcome, active)
         return at + int(active.sum())
 

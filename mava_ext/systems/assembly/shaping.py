@@ -5,21 +5,14 @@ from mava_ext.specs.batches import TeamStep
 from mava_ext.specs.frames import Frame
 from mava_ext.systems.config.settings import Config
 
-# The compiled loop counts steps in 32 bits.
-_LONGEST_FADE = 2**30
-
 
 class Shaping:
     def __init__(self, config: Config) -> None:
         self._config, self._clip = config.shaping, config.reward_clip
-        self.fade_steps = max(1, round(min(config.shaping.fade * config.steps, _LONGEST_FADE)))
-        """The step at which a weight that fades reaches 0."""
 
-    def apply(self, step: TeamStep, steps_left: Array | int) -> TeamStep:
-        """The step as adders take it, when it is `steps_left` steps before `fade_steps`."""
-        weight: Array | float | None = self._config.initial_weight or None
-        if weight and self._config.fade:
-            weight = weight * (steps_left > 0) * (steps_left / self.fade_steps)
+    def apply(self, step: TeamStep, left: Array | float) -> TeamStep:
+        """The step as adders take it, when the share `left` of the weight has not yet faded."""
+        weight = self._config.initial_weight * left if self._config.initial_weight else None
         outcome = self._clipped(step.outcome).for_learning(weight, self._config.shared)
         return step._replace(frame=step.frame.for_learning(), outcome=outcome)
 

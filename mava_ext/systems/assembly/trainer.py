@@ -11,6 +11,7 @@ from mava_ext.adders.recorder import take_rows
 from mava_ext.envs.base import Statistics
 from mava_ext.learners.base import Params
 from mava_ext.learners.team import TeamMetrics
+from mava_ext.replay import snapshots
 from mava_ext.replay.ring import Replay
 from mava_ext.replay.shards import Shards
 from mava_ext.replay.sources import Drawn, Prioritised
@@ -18,7 +19,8 @@ from mava_ext.specs.batches import TeamBatch
 from mava_ext.systems.assembly.seeds import derive_key
 from mava_ext.systems.assembly.sharding import Devices
 from mava_ext.systems.assembly.system import System
-from mava_ext.systems.assembly.updates import TrainState, Updates, initial_state
+from mava_ext.systems.assembly.timeline import Timeline
+from mava_ext.systems.assembly.updates import Position, TrainState, Updates, initial_state
 
 _SMALLEST_CHUNK = 64
 
@@ -43,7 +45,10 @@ class Trainer:
         self.rows = int(np.sum(jax.device_get(replay.size)))
         """The rows that replay has been given and can still offer, counted here on the host."""
         self.rounds = 0
-        """The rounds that have learned since this trainer was made."""
+        """The rounds that have learned."""
+        self.timeline = Timeline.of(system.config)
+        self.snapshot_elsewhere: Callable[[], snapshots.Snapshot] | None = None
+        """Set where the run's rows are not all in `replay`."""
         steps = max(_SMALLEST_CHUNK, 2 * system.schedule.ticks * system.config.num_envs)
         self._chunk = -(-steps // system.windows.period)
         self._insert = jax.jit(Replay.insert, donate_argnums=0)
@@ -69,6 +74,18 @@ class Trainer:
         place = devices.to_each if isinstance(self.replay, Shards) else devices.to_all
         self.replay = place(self.replay)
 
+    def snapshot(self) -> snapshots.Snapshot:
+        """The run's replay as it is now, for a checkpoint."""
+        if self.snapshot_elsewhere:
+            return self.snapshot_elsewhere()
+        return snapshots.snapshot(self.replay)
+
+    def restore(self, saved: snapshots.Snapshot) -> None:
+        """Fills an empty replay with the newest of the saved rows."""
+        self.replay = snapshots.restored(self.replay, saved)
+        self.rows = min(saved.size, self.replay.capacity)
+        self.spread()
+
     def insert(self, rows: TeamBatch | None) -> None:
         """Adds any number of rows, in chunks of one size so that nothing compiles again."""
         total = 0 if rows is None else len(rows.state)
@@ -84,16 +101,19 @@ class Trainer:
         """Traces a round. The result compiles it, which another thread can do during warm-up."""
         self.spread()
         inputs = self.state, self.replay, self.demonstrations, np.int32(1), None
-        return self._round.lower(*inputs).compile
+        return self._round.lower(*inputs, self._position(0)).compile
 
-    def learn(self, count: int, drawn: Drawn | None = None) -> TeamMetrics:
-        """Makes a round of `count` updates, and returns the means of their metrics when done."""
+    def learn(self, count: int, drawn: Drawn | None = None, step: int = 0) -> TeamMetrics:
+        """Makes a round of `count` updates at the run's `step`. Returns their mean metrics."""
         self.spread()
         inputs = self.state, self.replay, self.demonstrations, np.int32(count), drawn
-        state, replay, sums = self._round(*inputs)
+        state, replay, sums = self._round(*inputs, self._position(step))
         metrics = jax.tree.map(lambda total: total / count, jax.device_get(sums))
         self.state, self.replay = state, replay._replace(rows=self.replay.rows)
         self.rounds += 1
         if self.system.needs.data == "rollouts":
             self.rows = int(np.sum(jax.device_get(replay.size)))
         return metrics
+
+    def _position(self, step: int) -> Position:
+        return Position(np.float32(step), self.timeline.as_float32().progress)  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Array, Key, Metrics, PyTree
+from mava_ext.learners.optimisers import UNSET, with_progress
 from mava_ext.learners.team import TeamMetrics, TeamState
 from mava_ext.learners.trees import merge_axes
 from mava_ext.replay.ring import Replay
@@ -22,6 +23,7 @@ from mava_ext.replay.sources import (
 from mava_ext.specs.batches import TeamBatch
 from mava_ext.systems.assembly.sharding import Devices
 from mava_ext.systems.assembly.system import System
+from mava_ext.systems.assembly.timeline import Curve
 from mava_ext.systems.config.placement import uses_reverb
 
 # A row that is predicted perfectly can still be drawn.
@@ -34,6 +36,13 @@ class TrainState(NamedTuple):
     learners: TeamState
     key: Key
     mixer: PyTree = ()
+
+
+class Position(NamedTuple):
+    """Where in its run a round of updates starts."""
+
+    step: Array  # float32
+    progress: Curve
 
 
 def initial_state(system: System, key: Key) -> TrainState:
@@ -72,6 +81,7 @@ class Updates:
         demonstrations: Replay | None,
         count: Array,
         drawn: Drawn | None = None,
+        position: Position | None = None,
     ) -> tuple[TrainState, Replay, TeamMetrics]:
         """`count` updates, and the sums of their metrics. `drawn` holds what Reverb gave.
 
@@ -81,14 +91,27 @@ class Updates:
             drawn = self.source.start(replay, jax.random.fold_in(state.key, 1 << 16))
 
         def step(number: Array, carry: tuple[TrainState, TeamMetrics]) -> PyTree:
-            state, metrics = self._step(carry[0], replay, demonstrations, drawn, number)
+            state = carry[0]
+            if position is not None:
+                state = with_progress(state, self._progress(position, number, count))
+            state, metrics = self._step(state, replay, demonstrations, drawn, number)
             return state, jax.tree.map(jnp.add, carry[1], metrics)
 
         _, shapes = jax.eval_shape(self._step, state, replay, demonstrations, drawn, jnp.int32(0))
         zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
         state, sums = jax.lax.fori_loop(jnp.int32(0), jnp.int32(count), step, (state, zeros))
         replay = self.source.finish(replay, drawn, lambda rows: self.td_errors(state, replay, rows))
-        return state, replay._replace(rows=None), sums
+        return with_progress(state, UNSET), replay._replace(rows=None), sums
+
+    def _progress(self, position: Position, number: Array, count: Array) -> Array:
+        """A round's updates are spread over its steps; a rollout's, over those that made it."""
+        system, (start, progress) = self._system, position
+        length = count if system.offline else float(system.schedule.ticks * system.config.num_envs)
+        if system.needs.data == "rollouts":
+            start = start - length
+        return progress(
+            start + (number + 0.5) / count * (progress.steps[-1] - start).clip(0, length)
+        )
 
     def update(
         self, state: TrainState, key: Key, rows: TeamBatch, recent: TeamBatch | None = None

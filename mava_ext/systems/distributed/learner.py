@@ -81,7 +81,8 @@ class LearnerNode:
             self._monitor.evaluate_elsewhere = self._evaluate
 
     def _actor_constructor(self, source: EnvSource, index: int, restart: int) -> tuple[object, ...]:
-        return ActorNode, self._node_config(source, index, restart), self._store.table
+        node_config = self._node_config(source, index, restart)
+        return ActorNode, node_config, self._store.table, self._run.trainer.timeline
 
     def _node_config(self, source: EnvSource, *stream: int) -> NodeConfig:
         return NodeConfig(self._config, self._run.system.spec, source, (self._first_step, *stream))
@@ -110,14 +111,19 @@ class LearnerNode:
         # The last step ends the run, so it is not announced while updates are owed.
         if limiter.collected < self._config.steps or limiter.finished or monitor.interrupted:
             monitor.advance(limiter.collected)
-        self._run.warn_if_stalled()
+            if monitor.overdue:
+                monitor.save()
+        self._run.check_episodes_end()
 
     def _learn(self) -> None:
         self._store.flush()
         # A rollout's rows can still be waiting for their episodes to end.
         if self._run.ready_at(self._limiter.collected):
             count = self._run.trainer.next_updates
-            self._monitor.add_updates(count, self._store.learn(count))
+            # As in one process, a rollout is learned from at the step that completes it.
+            rollout = self._rollouts * self._run.system.schedule.ticks * self._config.num_envs
+            metrics = self._store.learn(count, self._limiter.learned + rollout)
+            self._monitor.add_updates(count, metrics)
 
     def _receive(self, seconds: float) -> bool:
         """Takes the nodes' replies. False once the run is stopping, which may end them first."""

@@ -18,6 +18,7 @@ from mava_ext.systems.assembly.collector import Collector
 from mava_ext.systems.assembly.outcomes import Outcomes
 from mava_ext.systems.assembly.seeds import derive_key, derive_seeds
 from mava_ext.systems.assembly.system import System
+from mava_ext.systems.assembly.timeline import Timeline
 from mava_ext.systems.config.settings import Config
 from mava_ext.systems.distributed.policies import PolicyClient, PolicyUpdate
 from mava_ext.systems.evaluation.episodes import Player
@@ -63,7 +64,9 @@ class ActorNode:
     """Steps `num_envs` environments, and turns their steps into rows of replay."""
 
     @on_host()
-    def __init__(self, node_config: NodeConfig, table: ReverbTable | None) -> None:
+    def __init__(
+        self, node_config: NodeConfig, table: ReverbTable | None, timeline: Timeline
+    ) -> None:
         config, spec, source, stream = node_config
         system = System(config, spec)
         seeds = derive_seeds(config.num_envs, config.seed, "environments", *stream)
@@ -77,7 +80,7 @@ class ActorNode:
             stack.callback(envs.close)
             self._envs = envs
             actor = Actor(system, envs, derive_key(config.seed, "actor", *stream))
-            self._collector = Collector(system, actor)
+            self._collector = Collector(system, actor, timeline)
             if table:
                 # The learner knows more about a stall, so it should be the first to report one.
                 timeout = config.timeouts.start + config.timeouts.stall

@@ -24,6 +24,11 @@ class RateLimiter:
         return self._unlearned >= self._round
 
     @property
+    def learned(self) -> int:
+        """The step at which the oldest round that is owed began."""
+        return self.collected - self._unlearned
+
+    @property
     def finished(self) -> bool:
         return self.collected >= self._total and not self.owes_round
 

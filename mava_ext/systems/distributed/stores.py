@@ -12,12 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_ext.adders import reverb
-from mava_ext.adders.recorder import join_rows
+from mava_ext.adders.recorder import join_rows, take_rows
 from mava_ext.adders.store import DEFAULT_TABLE, Sample
 from mava_ext.errors import TrainingError
 from mava_ext.learners.team import TeamMetrics
+from mava_ext.replay.disk import DiskRing
 from mava_ext.replay.ring import Replay
+from mava_ext.replay.snapshots import Snapshot
 from mava_ext.replay.sources import RECENT_EPISODES, Drawn
+from mava_ext.runs.storage import writing
 from mava_ext.specs.batches import TeamBatch
 from mava_ext.systems.distributed.handles import NodeGroup, Stalled, Stopwatch
 from mava_ext.systems.distributed.nodes import Experience, ReverbTable
@@ -60,9 +63,9 @@ class LocalReplay:
         """Waits a moment for a round's batches. If it returns True, `learn` can go ahead."""
         return True
 
-    def learn(self, count: int) -> TeamMetrics:
+    def learn(self, count: int, step: int) -> TeamMetrics:
         self._sampled += count * self._schedule.batch_rows
-        return self._trainer.learn(count)
+        return self._trainer.learn(count, step=step)
 
     def counters(self) -> str:
         return f"{self._trainer.rows:,} rows inserted, {self._sampled:,} sampled"
@@ -72,8 +75,10 @@ class LocalReplay:
 
 
 class ReverbReplay(LocalReplay):
-    """The learner's ring keeps only what a table cannot give: the newest rows, for DADS and SMERL,
-    or all of them if checkpoints hold replay."""
+    """The learner's ring keeps only what a table cannot give: the newest rows, for DADS and SMERL.
+
+    Checkpoints take their replay from a copy of all rows on the disk.
+    """
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
@@ -89,6 +94,7 @@ class ReverbReplay(LocalReplay):
         self._client: Any = None
         self._sample: Sample | None = None
         self._reprioritising: futures.Future | None = None
+        self._copy: DiskRing | None = None
         self._in_table = 0
 
     def open(self, nodes: NodeGroup, receive: Callable[[float], bool]) -> None:
@@ -104,12 +110,16 @@ class ReverbReplay(LocalReplay):
                 return
         self._client = reverb.connect(addresses[0])
 
-        saved = trainer.replay.contents()
-        self._restore(saved)
         kept = min(capacity, self._rows_to_keep(capacity))
         if kept < capacity:
-            trainer.replay = Replay.holding(saved, max(kept, 1))
-        self.table = ReverbTable(addresses[0], packer, copy_to_learner=kept > 0)
+            trainer.replay = Replay.create(self._run.system.blank_row, max(kept, 1))
+        if config.checkpoint.replay:
+            with writing(self._run.path):
+                self._copy = DiskRing(self._run.path, self._run.system.blank_row, capacity)
+            trainer.snapshot_elsewhere = self._copy.snapshot
+        if self._run.saved_replay:
+            self._restore(self._run.saved_replay.newest(capacity))
+        self.table = ReverbTable(addresses[0], packer, copy_to_learner=bool(kept or self._copy))
         self._sender = NodeClient(
             lambda method, arguments: getattr(self._sampler, method)(*arguments)
         )
@@ -132,6 +142,7 @@ class ReverbReplay(LocalReplay):
 
     def add(self, experience: Experience) -> None:
         super().add(experience)
+        self._keep_copy(experience.rows)
         self._in_table += experience.in_reverb
 
     def flush(self) -> None:
@@ -149,7 +160,7 @@ class ReverbReplay(LocalReplay):
             raise Stalled(f"Sampling from Reverb has stalled for {limit:g} s (timeouts.stall)")
         return self._sample is not None
 
-    def learn(self, count: int) -> TeamMetrics:
+    def learn(self, count: int, step: int) -> TeamMetrics:
         trainer, sample, self._sample = self._trainer, self._sample, None
         assert sample is not None
         # Shuffling spreads each item's rows over the round's updates.
@@ -157,7 +168,7 @@ class ReverbReplay(LocalReplay):
         order = self._rng.permutation(len(sample.keys))[: math.prod(shape)].reshape(shape)
         batches = jax.tree.map(lambda x: x[order], sample.data)
         metrics = trainer.learn(
-            count, Drawn(batches, jnp.asarray(sample.probabilities[order], jnp.float32))
+            count, Drawn(batches, jnp.asarray(sample.probabilities[order], jnp.float32)), step
         )
         if self._prioritised:
             errors = np.asarray(self._errors(trainer.state, trainer.replay, batches))
@@ -183,19 +194,24 @@ class ReverbReplay(LocalReplay):
     def close(self) -> None:
         self._closing.close()
 
-    def _restore(self, rows: TeamBatch) -> None:
+    def _restore(self, saved: Snapshot) -> None:
+        self._trainer.restore(saved)
         timeout = self._config.timeouts.stall
         with reverb.RowWriter(self._client, self._packer, timeout=timeout) as writer:
-            for start in range(0, len(rows.state), _ROWS_RESTORED_AT_ONCE):
-                count = min(_ROWS_RESTORED_AT_ONCE, len(rows.state) - start)
-                places = start + self._rng.permutation(count)
-                writer.write(jax.tree.map(functools.partial(np.take, indices=places, axis=0), rows))
+            for _, rows in saved.blocks():
+                self._keep_copy(rows)
+                for start in range(0, len(rows.state), _ROWS_RESTORED_AT_ONCE):
+                    count = min(_ROWS_RESTORED_AT_ONCE, len(rows.state) - start)
+                    writer.write(take_rows(rows, start + self._rng.permutation(count)))
         self._trainer.rows = self._in_table = writer.rows_sent
+
+    def _keep_copy(self, rows: TeamBatch | None) -> None:
+        if self._copy and rows is not None:
+            with writing(self._run.path):
+                self._copy.insert(rows)
 
     def _rows_to_keep(self, capacity: int) -> int:
         system, config, period = self._run.system, self._config, self._run.system.windows.period
-        if config.checkpoint.replay:
-            return capacity
         if not any(needs.episode_returns for needs in system.group_needs):
             return math.ceil(config.replay.recent / period) * system.needs.recent_rows
         assert self._run.source is not None

@@ -13,11 +13,10 @@ from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.systems.assembly import memory
 from mava_ext.systems.assembly.seeds import derive_key
-from mava_ext.systems.assembly.shaping import Shaping
 from mava_ext.systems.assembly.sharding import Devices, ring_count
 from mava_ext.systems.assembly.system import System
 from mava_ext.systems.config.placement import has_actors
-from mava_ext.systems.loops.rounds import Limits, Rounds, Totals
+from mava_ext.systems.loops.rounds import STEP_BASE, Limits, Rounds, Totals
 from mava_ext.systems.running.run import Run
 
 # Nothing can interrupt a call, so each should take about this long.
@@ -108,13 +107,16 @@ def drive(runs: Sequence[Run], program: Program) -> None:
     """
     first, totals = runs[0], [program.blank] * len(runs)
     config, pace = first.system.config, np.ones(2, np.int32)
-    schedule, faded, learned = first.system.schedule, Shaping(config).fade_steps, 0
+    schedule, timeline = first.system.schedule, first.trainer.timeline.as_float32()
+    learned = first.trainer.rounds % schedule.updates.denominator
+    learning_starts = max(run.learning_starts for run in runs)
     while all(run.monitor.running for run in runs):
         start, due = first.monitor.steps, first.monitor.next_due
-        marks = (due, config.steps, schedule.random_steps, first.learning_starts, faded)
-        stop, end, warm, learn, fade = (np.int32(np.clip(x - start, 0, _MOST_STEPS)) for x in marks)
+        marks = (due, config.steps, schedule.random_steps, learning_starts)
+        stop, end, warm, learn = (np.int32(np.clip(x - start, 0, _MOST_STEPS)) for x in marks)
         stop = np.minimum(stop, np.int32(_MOST_STEPS // 2))
-        limits = Limits(stop, end, warm, learn, fade, pace, np.int32(learned))
+        digits = np.array(divmod(start, STEP_BASE), np.int32)
+        limits = Limits(stop, end, warm, learn, pace, np.int32(learned), digits, timeline)
 
         started = time.perf_counter()
         totals, steps, rounds = program(limits, totals)
@@ -129,8 +131,16 @@ def drive(runs: Sequence[Run], program: Program) -> None:
                 if stopping or reached >= due:
                     _report(runs[i], totals[i], reached)
                     totals[i] = program.blank
+                    runs[i].check_episodes_end()
                 else:
+                    counts = int(totals[i].outcomes.episodes), int(totals[i].updates)
+                    runs[i].monitor.unreported = counts
                     runs[i].monitor.advance(reached)
+        # Seeds that save at one step can resume as one program.
+        if any(run.monitor.overdue for run in runs):
+            for run in runs:
+                with _naming_seed(run, len(runs) > 1):
+                    run.monitor.save()
     for run, unreported in zip(runs, totals, strict=True):
         if unreported is not program.blank:
             _report(run, unreported, run.monitor.steps)
@@ -144,6 +154,7 @@ def _next_pace(pace: np.ndarray, rounds: np.ndarray, seconds: float) -> np.ndarr
 
 def _report(run: Run, totals: Totals, steps: int) -> None:
     monitor, updates = run.monitor, int(totals.updates)
+    monitor.unreported = 0, 0
     monitor.add_outcomes(totals.outcomes)
     if updates:
         metrics = jax.tree.map(lambda x: x.astype(float) / updates, totals.metrics)

@@ -22,11 +22,13 @@ def run(run: Run) -> None:
         if system.learning and config.steps > run.learning_starts:
             learner.submit(trainer.compile_round())
         actor = Actor(system, envs, derive_key(config.seed, "actor", monitor.steps))
-        collector = Collector(system, actor)
+        collector = Collector(system, actor, trainer.timeline)
         while monitor.running:
             # The policy is always that of the round before, so timing cannot change a result.
             policy, count = trainer.policy, trainer.next_updates
-            learning = learner.submit(trainer.learn, count) if run.ready_at(monitor.steps) else None
+            learning = None
+            if run.ready_at(monitor.steps):
+                learning = learner.submit(trainer.learn, count, step=monitor.steps)
             try:
                 if learning and system.needs.data == "rollouts":
                     learning.result()  # A rollout must come from the newest policy.
@@ -39,10 +41,13 @@ def run(run: Run) -> None:
             rows, outcomes = collector.take()
             trainer.insert(rows)
             monitor.add_outcomes(outcomes)
-            if steps >= monitor.next_due or monitor.interrupted:
+            overdue = monitor.overdue
+            if steps >= monitor.next_due or monitor.interrupted or overdue:
                 trainer.env_statistics |= envs.statistics()
             monitor.advance(steps)
-            run.warn_if_stalled()
+            if overdue:
+                monitor.save()
+            run.check_episodes_end()
 
 
 def _collect(run: Run, collector: Collector, policy: Params) -> int:

@@ -7,5 +7,7 @@ def run(run: Run) -> None:
     config, monitor = run.system.config, run.monitor
     while monitor.running:
         count = min(config.train_every, config.steps - monitor.steps)
-        monitor.add_updates(count, run.trainer.learn(count))
+        monitor.add_updates(count, run.trainer.learn(count, step=monitor.steps))
         monitor.advance(monitor.steps + count)
+        if monitor.overdue:
+            monitor.save()

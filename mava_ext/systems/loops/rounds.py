@@ -29,10 +29,13 @@ from mava_ext.systems.assembly.outcomes import Outcomes
 from mava_ext.systems.assembly.shaping import Shaping
 from mava_ext.systems.assembly.sharding import Devices, ring_count
 from mava_ext.systems.assembly.system import System
-from mava_ext.systems.assembly.updates import TrainState, Updates
+from mava_ext.systems.assembly.timeline import Timeline
+from mava_ext.systems.assembly.updates import Position, TrainState, Updates
 
 SEEDS = "seeds"
 """The name of the axis along which many seeds are mapped."""
+STEP_BASE = 2**20
+"""A run's step may not fit 32 bits, so it is passed as two digits in this base."""
 
 
 class LoopState(NamedTuple):
@@ -69,9 +72,15 @@ class Limits(NamedTuple):
     end: Array  # the run ends here, even within a round
     warm: Array  # actions are random before this
     learn: Array  # learning waits for this
-    faded: Array  # shaping has faded here
     rounds: Array  # int32 [2]: it returns after so many rounds without learning, or with it
     learned: Array  # the rounds that learned before this call
+    start: Array  # int32 [2]: the run's step at the start of the call, in `STEP_BASE`
+    timeline: Timeline
+
+    def run_step(self, taken: Array) -> Array:
+        """The run's step as a float32, which is rounded alike wherever the call started."""
+        carried, rest = jnp.divmod(self.start[1] + taken, STEP_BASE)
+        return (self.start[0] + carried).astype(np.float32) * STEP_BASE + rest.astype(np.float32)
 
 
 class Progress(NamedTuple):
@@ -105,7 +114,8 @@ class Rounds:
         return self._placed(LoopState(key, envs, frame, skills, memory, staging, replay))
 
     def blank_totals(self, state: TrainState, replay: Replay, shown: Replay | None) -> Totals:
-        shapes = jax.eval_shape(self._learn, state, replay, shown, np.int32(1))[2]
+        position = Position(np.float32(0), Timeline.of(self._system.config).as_float32().progress)  # type: ignore[arg-type]
+        shapes = jax.eval_shape(self._learn, state, replay, shown, np.int32(1), None, position)[2]
         metrics = jax.tree.map(lambda x: np.zeros(x.shape, np.float32), shapes)
         outcomes = Outcomes.none(self._system.codec, self._envs.measure_names)
         return Totals(np.int32(0), metrics, outcomes, Fault.none())
@@ -133,7 +143,9 @@ class Rounds:
             state, totals, replay = now.state, now.totals, now.loop.replay
             if self._learns:
                 count = self._system.schedule.updates_in(limits.learned + now.rounds[1])
-                learn = functools.partial(self._learn_if, ready, count, replay.rows, shown)
+                position = Position(limits.run_step(begun), limits.timeline.progress)
+                given = ready, count, position, replay.rows, shown
+                learn = functools.partial(self._learn_if, *given)
                 before = state, totals, replay._replace(rows=None)
                 state, totals, ring = jax.lax.fori_loop(0, learning, learn, before)
                 replay = ring._replace(rows=replay.rows)
@@ -154,13 +166,16 @@ class Rounds:
         self,
         ready: Array,
         count: Array,
+        position: Position,
         rows: TeamBatch,
         shown: Replay | None,
         _: Array,
         before: tuple[TrainState, Totals, Replay],
     ) -> tuple[TrainState, Totals, Replay]:
         state, totals, ring = before
-        state, ring, sums = self._learn(state, ring._replace(rows=rows), shown, count)
+        state, ring, sums = self._learn(
+            state, ring._replace(rows=rows), shown, count, None, position
+        )
         sums = jax.tree.map(jnp.add, totals.metrics, sums)
         after = state, totals._replace(updates=totals.updates + count, metrics=sums), ring
         # One seed's replay can fill before another's.
@@ -196,7 +211,7 @@ class Rounds:
 
         # Nothing past the run's end counts, and nothing from a fault on.
         active = taken + jnp.arange(count) < limits.end
-        shaped = self._shaping.apply(step, limits.faded - taken)
+        shaped = self._shaping.apply(step, limits.timeline.shaping(limits.run_step(taken)))
         fault = either(totals.fault.found, totals.fault, Fault.find(shaped, active))
         active &= ~fault.found
         staging, replay = self._record(loop.staging, loop.replay, shaped, active)

@@ -13,34 +13,11 @@ _SHUT = 0.02
 _NO_SKILL_REWARD = 0.02
 
 
-def forewarn(system: System, origins: Mapping[str, str]) -> Iterator[str]:
-    """What the settings alone show: a run that spends most of its steps waiting to learn."""
-    config = system.config
-    if system.needs.data != "replay":
-        return
-    waits = {"warmup_steps": config.warmup_steps, "replay.min_size": config.replay.min_size}
-    name = max(waits, key=waits.__getitem__)
-    if 2 * waits[name] > config.steps:
-        learning = config.steps - waits[name]
-        yield (
-            f"{f'Only {learning:,}' if learning > 0 else 'None'} of this run's {config.steps:,} "
-            f"steps will learn: {name} is {waits[name]:,} ({origins.get(name, 'default')}). "
-            f"Raise steps, or lower {name}."
-        )
-
-
 def diagnose(
     system: System, updates: int, latest: Mapping[str, float], scores: Mapping[str, Any] | None
 ) -> Iterator[str]:
     """`latest` holds the recent value of each metric; `scores` is the final evaluation."""
-    if not any(group.learns for group in system.groups):
-        return
     if not updates:
-        waits = " and for episodes to end (see episode_limit)" * system.windows.whole_episodes
-        needed = f"warmup_steps ({system.config.warmup_steps:,}), for replay.min_size rows"
-        if system.needs.data == "rollouts":
-            needed = f"a rollout of {system.windows.length} steps in each of num_envs environments"
-        yield f"Nothing was learned: updates wait for {needed}{waits}. Raise steps, or lower those."
         return
     verdict = (scores or {}).get("verdict", {})
     judged = verdict.get("accuracy") is not None

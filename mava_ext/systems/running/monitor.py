@@ -35,6 +35,8 @@ from mava_ext.systems.running.evaluator import Evaluator
 from mava_ext.systems.running.health import Health
 from mava_ext.systems.running.interrupts import Interrupts
 from mava_ext.systems.running.recovery import how_to_resume
+from mava_ext.systems.running.saving import Saver
+from mava_ext.systems.running.waits import why_nothing_was_learned
 from mava_ext.systems.trained.team import Team
 
 log = logging.getLogger("mava_ext")
@@ -51,7 +53,8 @@ class _Line(NamedTuple):
 
 
 class Monitor:
-    """A loop reports episodes and updates, then calls `advance`, for as long as `running` holds.
+    """A loop reports episodes and updates, then calls `advance`, for as long as `running` holds. It
+    calls `save` whenever `overdue` does.
 
     As a context, it ends with a last evaluation and checkpoint, whatever stopped the loop.
     """
@@ -75,21 +78,26 @@ class Monitor:
             counters.episodes,
             counters.updates,
         )
+        self.unreported = 0, 0
+        """The episodes and updates that the state holds, and that the loop has yet to report."""
+        self.is_trial = False
+        """If set, ending without an update is no error."""
         self.keeps_score = False
         """If set, the closing evaluation is returned but not logged."""
         self.evaluate_elsewhere: Callable[[int], Future] | None = None
         """If set, it starts each evaluation but the last, and later gives its scores or None."""
         self._unwritten: collections.deque[_Line] = collections.deque()
         self._best = BestKeeper(folder, config, counters.steps)
+        self._saver = Saver(trainer, folder.checkpoints, counters.steps)
         self._shares: dict[str, np.ndarray] = {}
         self._peaks: dict[str, float] = {}
         self._started = time.monotonic() - counters.seconds
         self._saved_at = self._logged_at = self.steps
         self._bar, self._note = ProgressBar(self.steps, config.steps, show_progress), ""
         self._callbacks, self._ended, self._wandb = callbacks, False, None
+        self._metrics = MetricsLog(folder.path, counters.steps)
         if config.wandb.project:
             self._wandb = WandbLog(config.wandb, folder.path, config.model_dump())
-        self._metrics = MetricsLog(folder.path, counters.steps)
         self._health = Health(trainer, read_metrics(folder.path))
         self._evaluator = Evaluator(trainer, player, interrupts, self._health)
         # For each metric and group: a sum and a weight for each agent, since the last line.
@@ -111,6 +119,11 @@ class Monitor:
     @property
     def running(self) -> bool:
         return self.steps < self._config.steps and not (self.interrupted or self._ended)
+
+    @property
+    def overdue(self) -> bool:
+        """Whether the clock asks for a checkpoint."""
+        return self._saver.overdue
 
     @property
     def next_due(self) -> int:
@@ -190,18 +203,20 @@ class Monitor:
         return lambda: Team(self._system, jax.device_get(learners), *rest)
 
     def save(self) -> None:
-        state, replay = jax.device_get(self._trainer.state), self._trainer.replay
+        """Writes a checkpoint, unless this step has one."""
+        if self.steps == self._saved_at:
+            return
+        state = jax.device_get(self._trainer.state)
         for group, learned in zip(self._system.codec.groups, state.learners, strict=False):
             if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(learned)):
                 raise self._diverged(f"A parameter of {', '.join(map(repr, group.keys))}")
         arrays = {"state": state, "environment": self._trainer.env_statistics}
-        if self._config.checkpoint.replay and not self._system.offline:
-            arrays["replay"] = replay.contents()
-        self._folder.checkpoints.save(self._counters(), arrays, self._config.checkpoint.keep)
+        self._saver.save(self._counters(), arrays)
         self._saved_at = self.steps
 
     def _counters(self) -> Counters:
-        return Counters(self.steps, self.episodes, self.updates, time.monotonic() - self._started)
+        episodes, updates = self.episodes + self.unreported[0], self.updates + self.unreported[1]
+        return Counters(self.steps, episodes, updates, time.monotonic() - self._started)
 
     def __enter__(self) -> "Monitor":
         self._bar.start()
@@ -214,16 +229,17 @@ class Monitor:
             self._bar.stop()
             if kind is None:
                 self._finish()
-            elif issubclass(kind, Exception) and self.steps > self._saved_at:
+            elif issubclass(kind, Exception):
                 # The first failure is the one to report; `save` refuses a state with a NaN.
                 with contextlib.suppress(Exception):
                     self.save()
+                    self._saver.save_replay(self.steps)
 
     def _finish(self) -> None:
         if self.steps > self._logged_at:
             self.log({})
-        if self.steps > self._saved_at:
-            self.save()
+        self.save()
+        self._saver.save_replay(self.steps)
         if self._interrupts.received:
             log.warning(
                 "Stopped and saved at step %s (%s). To go on: %s",
@@ -232,6 +248,11 @@ class Monitor:
                 how_to_resume(self._config, self._folder.path),
             )
             return
+        if self._system.learning and not (self.updates or self._ended):
+            problem = why_nothing_was_learned(self._system, self.episodes)
+            if not self.is_trial:
+                raise TrainingError(problem)
+            log.warning(problem)
         latest = {name: float(np.mean(values)) for name, values in self._latest.items()}
         if self._player:
             scores = self._evaluator.closing(self.steps, self.updates > 0, latest)

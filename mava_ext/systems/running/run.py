@@ -1,24 +1,25 @@
 """A run that is ready to start, and one that is under way."""
 
 import contextlib
-import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mava_ext.envs.sources.source import EnvSource
+from mava_ext.errors import TrainingError
+from mava_ext.replay.snapshots import Snapshot
 from mava_ext.runs.checkpoints import Counters
 from mava_ext.runs.folder import RunFolder
 from mava_ext.systems.assembly.trainer import Trainer
+from mava_ext.systems.config.placement import actor_count
 from mava_ext.systems.evaluation.episodes import Player
 from mava_ext.systems.running.callbacks import Callback
 from mava_ext.systems.running.interrupts import Interrupts
 from mava_ext.systems.running.monitor import Monitor
+from mava_ext.systems.running.waits import learning_starts
 from mava_ext.systems.trained.team import Team
 
-log = logging.getLogger("mava_ext")
-
-# How long each environment may go without finishing an episode before that is pointed out.
+# The steps after which an episode with no time limit within the run counts as endless.
 _PATIENCE = 10_000
 
 
@@ -35,6 +36,11 @@ class Start(NamedTuple):
     """Lines of metrics from whatever was learned before the first step."""
     keeps_score: bool = False
     """Whether the run has finished, and its closing evaluation must stay as it is."""
+    episode_limit: int | None = None
+    is_trial: bool = False
+    """Whether the run is a tiny try of the code, which may end without having learned."""
+    saved_replay: Snapshot | None = None
+    """The rows with which a resumed run goes on. The trainer has them, unless Reverb is to."""
 
 
 OpenRun = Callable[[], contextlib.AbstractContextManager[Start]]
@@ -69,13 +75,14 @@ class Run:
         self.monitor.keeps_score = start.keeps_score
         for line in start.first_metrics:
             self.monitor.log(line)
+        self.monitor.is_trial = start.is_trial
         config, steps = self.system.config, self.monitor.steps
-        # A run that resumes without its replay collects as much again as it did to warm up.
-        self.learning_starts = (
-            0 if self.trainer.rows else steps
-        ) + self.system.schedule.warmup_steps
-        patience = min(_PATIENCE * config.num_envs, config.steps / 2)
-        self._rows_due = steps + patience if self.system.windows.whole_episodes else math.inf
+        self.saved_replay = start.saved_replay
+        self.learning_starts = learning_starts(self.system, steps, self.trainer.rows)
+        copies = config.num_envs * actor_count(config)
+        ends_in_time = steps + copies * (start.episode_limit or math.inf) < config.steps
+        waits = self.system.windows.whole_episodes and self.system.learning and not ends_in_time
+        self._episode_due = steps + copies * _PATIENCE if waits else math.inf
 
     def team(self) -> Team:
         """The team as training left it, with its closing evaluation."""
@@ -89,16 +96,12 @@ class Run:
         assert self.source is not None
         return self.source.with_statistics(self.trainer.env_statistics, frozen=False)
 
-    def warn_if_stalled(self) -> None:
-        """Says once that replay is starved, if rows wait for episodes that do not end."""
-        starved = not (self.trainer.rows or self.trainer.rounds)
-        if self.monitor.steps >= self._rows_due and starved:
-            self._rows_due = math.inf
-            log.warning(
-                "Learning has stalled: after %s steps, replay holds 0 rows and %s updates were "
-                "made. This run stores an episode once it ends, and none has. Set episode_limit.",
-                f"{self.monitor.steps:,}",
-                f"{self.monitor.updates:,}",
+    def check_episodes_end(self) -> None:
+        """Stops a run whose rows wait for episodes that do not end."""
+        if self.monitor.steps >= self._episode_due and not self.monitor.episodes:
+            raise TrainingError(
+                "This run cannot learn: it learns from episodes once they end, and each has gone "
+                f"on for {_PATIENCE:,} steps. Set episode_limit to the length that they may have."
             )
 
     def ready_at(self, steps: int) -> bool:

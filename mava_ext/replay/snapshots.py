@@ -1,0 +1,124 @@
+"""Moves replay between a device and a file in blocks, so that no second copy is ever held."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from mava_ext.replay.ring import Priorities, Replay, Rows
+
+BLOCK_BYTES = 1 << 24
+
+Places = tuple[np.ndarray, ...]
+"""Indexes the leading axes of a replay's rows, with one entry for each stored row."""
+
+
+class Snapshot(NamedTuple):
+    """Rows of replay, oldest first, wherever they are kept."""
+
+    size: int
+    row_bytes: int
+    read: Callable[[int, int], Rows]
+    """From a start and a stop, at most a block apart, to those rows as NumPy arrays."""
+    priorities: Priorities | None = None
+    """With a value for each row."""
+    cursor: int = 0
+    """Where the oldest row of a full ring was, which decides the rows that priorities draw."""
+
+    def blocks(self) -> Iterator[tuple[slice, Rows]]:
+        length = _block_length(self.row_bytes)
+        for start in range(0, self.size, length):
+            stop = min(start + length, self.size)
+            yield slice(start, stop), self.read(start, stop)
+
+    def newest(self, count: int) -> "Snapshot":
+        skipped, priorities = max(0, self.size - count), self.priorities
+        return self._replace(
+            size=self.size - skipped,
+            read=lambda start, stop: self.read(start + skipped, stop + skipped),
+            priorities=priorities and priorities._replace(values=priorities.values[skipped:]),
+        )
+
+
+def snapshot(replay: Replay, seed: int | None = None) -> Snapshot:
+    """The rows that `replay` holds. With `seed`, every leaf has an axis of seeds in front."""
+    rows = replay.rows
+    if seed is not None:
+        replay = _of_seed(replay, seed)
+    places, priorities = replay.places(), jax.device_get(replay.priorities)
+    if priorities is not None:
+        priorities = priorities._replace(values=priorities.values[places])
+    row_bytes, places = bytes_per_row(replay), _under_seed(places, seed)
+    length = min(_block_length(row_bytes), replay.capacity)
+
+    def read(start: int, stop: int) -> Rows:
+        wanted = tuple(p[start:stop] for p in places)
+        if sum(leaf.nbytes for leaf in jax.tree.leaves(rows)) <= BLOCK_BYTES:  # Nothing compiles.
+            return jax.tree.map(lambda x: np.asarray(x)[wanted], rows)
+        block = _gather(rows, _padded(wanted, length))
+        return jax.tree.map(lambda x: np.asarray(x)[: stop - start], block)
+
+    return Snapshot(len(places[0]), row_bytes, read, priorities, int(np.max(replay.cursor)))
+
+
+def restored(empty: Replay, saved: Snapshot) -> Replay:
+    """A replay with the newest of the saved rows. It uses up `empty`."""
+    saved = saved.newest(empty.capacity)
+    replay = empty.with_size(saved.size, saved.cursor)
+    if replay.priorities is not None:
+        kept = saved.priorities or Priorities(np.float32(1), np.float32(1))  # type: ignore[arg-type]
+        values = np.zeros(replay.capacity, np.float32)
+        values[replay.places()] = kept.values
+        replay = replay._replace(priorities=jax.device_put(kept._replace(values=values)))
+    return refilled(replay, saved)
+
+
+def refilled(replay: Replay, saved: Snapshot, seed: int | None = None) -> Replay:
+    """Writes the newest saved rows over those that `replay` counts as stored, and uses it up."""
+    own = replay if seed is None else _of_seed(replay, seed)
+    rows, places = replay.rows, _under_seed(own.places(), seed)
+    length = min(_block_length(saved.row_bytes), own.capacity)
+    for span, block in saved.newest(len(places[0])).blocks():
+        inputs = _padded((tuple(p[span] for p in places), block), length)
+        rows = jax.block_until_ready(_scatter(rows, *inputs))
+    return replay._replace(rows=rows)
+
+
+def bytes_per_row(replay: Replay) -> int:
+    leaves = jax.tree.leaves(replay.rows)
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) // replay.capacity
+
+
+def _block_length(row_bytes: int) -> int:
+    return max(1, BLOCK_BYTES // max(row_bytes, 1))
+
+
+def _of_seed(stacked: Replay, seed: int) -> Replay:
+    """One seed's replay, with only the shapes of its rows."""
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), stacked.rows)
+    rest = jax.tree.map(lambda x: np.asarray(x)[seed], stacked._replace(rows=None))
+    return rest._replace(rows=shapes)
+
+
+def _under_seed(places: Places, seed: int | None) -> Places:
+    return places if seed is None else (np.broadcast_to(np.int32(seed), len(places[0])), *places)
+
+
+def _padded(rows: Rows, length: int) -> Rows:
+    """Repeats the last row, so that one shape is compiled."""
+    if len(jax.tree.leaves(rows)[0]) == length:
+        return rows
+    return jax.tree.map(lambda x: x[np.minimum(np.arange(length), len(x) - 1)], rows)
+
+
+@jax.jit
+def _gather(rows: Rows, places: Places) -> Rows:
+    return jax.tree.map(lambda x: x[places], rows)
+
+
+def _set(rows: Rows, places: Places, block: Rows) -> Rows:
+    return jax.tree.map(lambda x, new: x.at[places].set(new), rows, block)
+
+
+_scatter = jax.jit(_set, donate_argnums=0)
