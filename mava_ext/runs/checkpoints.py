@@ -144,7 +144,7 @@ class Checkpoints:
             for file in self._replay_files():
                 file.unlink()
 
-    def newest(self, with_replay: bool = False) -> Checkpoint:
+    def newest(self) -> Checkpoint:
         """The newest whole checkpoint."""
         problems = []
         for step in reversed(steps := self.steps()):

@@ -22,10 +22,15 @@ from mava_ext.systems.assembly import memory
 from mava_ext.systems.assembly.compilation import COMPILATION_CACHE
 from mava_ext.systems.assembly.system import System
 from mava_ext.systems.config import placement
-from mava_ext.systems.config.files import read_toml, to_toml
+from mava_ext.systems.config.files import to_toml
 from mava_ext.systems.config.given_episodes import episodes_on_disk
 from mava_ext.systems.config.limits import check_limit
-from mava_ext.systems.config.request import env_source, read_request
+from mava_ext.systems.config.request import (
+    env_source,
+    names_same_code,
+    read_request,
+    stored_settings,
+)
 from mava_ext.systems.config.settings import Config
 from mava_ext.systems.loops import compiled
 from mava_ext.systems.loops.rounds import SEEDS, Limits, Rounds, Totals
@@ -92,7 +97,7 @@ def train_seeds_with(
     if listed.ndim != 1 or not 0 < len(listed) == len(set(listed.tolist())):
         raise UsageError(f"seeds should be a list of different numbers; it is {seeds!r}.")
     check_callbacks(callbacks)
-    with episodes_on_disk(file, settings) as settings:
+    with episodes_on_disk(file, settings, trust_code) as settings:
         chosen = listed.tolist()
         requests = [read_request(file, {**settings, "seed": seed}, trust_code) for seed in chosen]
         config, origins, source, _ = requests[0]
@@ -102,9 +107,12 @@ def train_seeds_with(
         folder = SeedsFolder(fresh_path(None, starting.run_name(config)) if out is None else out)
         if _was_cut_short(folder, chosen, system.config):
             log.info("Going on with the runs in %s.", folder.path)
-            again = {"env": source and source.env, "address": config.address}
+            again: dict[str, Any] = {"env": source and source.env, "address": config.address}
+            again["wandb"] = config.wandb.model_dump()
+            started = (RunFolder.open(folder.run(seed)) for seed in folder.started())
+            trusted = trust_code or all(names_same_code(run, system.config) for run in started)
             return resume_seeds_with(
-                folder.path, again, progress, allow_open_ports, callbacks, True
+                folder.path, again, progress, allow_open_ports, callbacks, trusted
             )
 
         paths = [folder.run(request.config.seed) for request in requests]
@@ -165,7 +173,7 @@ def _was_cut_short(folder: SeedsFolder, seeds: Sequence[int], config: Config) ->
     started = [seed for seed in folder.started() if seed in seeds]
     if not started or folder.unfinished() != list(seeds):
         return False
-    saved = read_toml(RunFolder(folder.run(started[0])).config_path)
+    saved = stored_settings(RunFolder(folder.run(started[0])))
     return to_toml(saved) == to_toml(config.model_dump() | {"seed": started[0]})
 
 

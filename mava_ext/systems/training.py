@@ -12,7 +12,7 @@ from mava_ext.systems import starting
 from mava_ext.systems.assembly.compilation import COMPILATION_CACHE
 from mava_ext.systems.config import placement
 from mava_ext.systems.config.given_episodes import episodes_on_disk
-from mava_ext.systems.config.request import Request, read_request, saved_config
+from mava_ext.systems.config.request import Request, config_to_resume, read_request
 from mava_ext.systems.config.resolution import flatten, nest
 from mava_ext.systems.config.settings import Config
 from mava_ext.systems.distributed import launchpad_launcher, ray_launcher, reverb_loop
@@ -51,7 +51,7 @@ def train(
         callbacks: Functions that are called with an `Event` for each line of metrics.
         progress: Whether to show a progress bar.
         allow_open_ports: Lets Reverb and Launchpad start. They listen on every interface.
-        trust_code: Whether earlier runs that the settings name may load their plug-ins.
+        trust_code: Whether the code that somebody else's run names may run.
         **settings: Any other setting, such as `n_step=3` or `skills={"count": 4}`. Here
             `dataset` may also be an iterator of episodes or of transitions.
 
@@ -85,7 +85,7 @@ def resume(
         callbacks: As for `train`.
         progress: As for `train`.
         allow_open_ports: As for `train`.
-        trust_code: Whether to run the code of plug-ins that the run names.
+        trust_code: As for `train`.
         **settings: Changes to the settings that a resumed run may change.
 
     Returns:
@@ -113,7 +113,7 @@ def train_with(
     trust_code: bool = False,
 ) -> Team:
     """`train`, for callers whose settings are data and may have any name."""
-    with episodes_on_disk(file, settings) as settings:
+    with episodes_on_disk(file, settings, trust_code) as settings:
         prepared = prepare_new(read_request(file, settings, trust_code), out, allow_open_ports)
         return launch(prepared, progress, callbacks)
 
@@ -153,7 +153,7 @@ def prepare_resumed(
     changes = dict(settings)
     env = changes.pop("env", None)
     folder = RunFolder.open(run)
-    saved = saved_config(folder, trust_code)
+    saved = config_to_resume(folder, settings, trust_code)
     if not (saved.env or saved.dataset):
         raise UsageError(f"{folder.config_path} is damaged: it names no env and no dataset.")
     asked, changes = dict(flatten(nest(changes))), placement.on_resume(saved, changes)

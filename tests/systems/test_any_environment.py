@@ -200,9 +200,9 @@ def test_a_central_critic_cannot_resume_with_another_global_state(lives):
         mava_ext.resume(lives, 200, env_args={"state": 3})
 
 
-def test_a_long_life_beside_a_short_one_is_reported_as_a_stall_and_then_learns(tmp_path, caplog):
+def test_a_long_life_beside_a_short_one_is_waited_for_in_silence(tmp_path, caplog):
     train_lives(tmp_path, steps=128, env_args={"longest": 100})
-    assert caplog.text.count("stalled: after 64 steps, replay holds 0 rows and 0 updates") == 1
+    assert "episode_limit" not in caplog.text
     assert tiny.counters(tmp_path)["updates"] == 6
 
 

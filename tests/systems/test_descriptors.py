@@ -17,7 +17,8 @@ from tests.systems.made_runs import WALKERS, make_run
 
 HERE = "tests.systems.test_descriptors"
 # The rows that reach replay are what is tested, so nothing is learned.
-COLLECT = {"algo": "diayn", "steps": 24, "warmup_steps": 24, "n_step": 2, "checkpoint.every": 0}
+COLLECT = {"algo": "diayn", "steps": 64, "warmup_steps": 24, "n_step": 2, "checkpoint.every": 0}
+COLLECT["callbacks"] = [tiny.stop_after_warm_up]
 
 
 class Clock(gym.Env):
@@ -213,7 +214,7 @@ def test_roles_that_cannot_be_dealt_are_refused(tmp_path, skills, message):
     ("env", "settings"),
     [
         pytest.param("mava_ext/navigation", {"episode_limit": 4}, marks=pytest.mark.slow),
-        ("classic/tictactoe", {"steps": 48, "warmup_steps": 48}),
+        ("classic/tictactoe", {"warmup_steps": 48}),
     ],
 )
 def test_rows_know_the_start_and_the_half_of_their_episode(tmp_path, env, settings):

@@ -170,12 +170,23 @@ def test_under_nohup_a_closed_terminal_is_no_reason_to_stop():
         ({}, "mava-ext train --resume 'my runs/a'"),
         ({"launcher": "launchpad"}, "'my runs/a' --allow-open-ports"),
         ({"launcher": "ray", "address": "head:6379"}, "'my runs/a' --address head:6379"),
-        ({"optimiser": "optax:sgd"}, "'my runs/a' --trust-code"),
         ({"env": "<python: Mine>"}, "mava_ext.resume('my runs/a', env=...)"),
     ],
 )
-def test_the_advice_for_resuming_has_all_that_the_run_needs(settings, advice):
+def test_the_advice_for_resuming_has_all_that_the_run_needs(
+    settings, advice, shorter, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Path("my runs").mkdir()
+    Path("my runs/a").symlink_to(shorter)
     assert how_to_resume(validate(Config, settings), Path("my runs/a")).endswith(advice)
+
+
+def test_the_advice_for_somebody_elses_run_trusts_its_code(run):
+    header = json.loads((run / "run.json").read_text())
+    del header["signature"]
+    (run / "run.json").write_text(json.dumps(header))
+    assert how_to_resume(Config(), run).endswith("--trust-code")
 
 
 def test_a_run_survives_kills_at_random_moments(run):

@@ -63,6 +63,12 @@ def train(out, env=NOISY, **changes):
     return mava_ext.train(env, out=out, progress=False, **merge(TINY, changes))
 
 
+def stop_after_warm_up(event):
+    """A callback for a run that should only collect rows."""
+    if event.step >= event.team.config.warmup_steps:
+        event.stop()
+
+
 def steps(run):
     """Those that have a checkpoint."""
     return RunFolder(run).checkpoints.steps()

@@ -3,18 +3,19 @@
 from pathlib import Path
 
 from mava_ext._text import command
+from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.seeds import seeds_folder_of
 from mava_ext.systems.config import placement
+from mava_ext.systems.config.request import needs_trust
 from mava_ext.systems.config.settings import Config
 
 
 def how_to_resume(config: Config, run: Path) -> str:
     """A command, or a Python call if the run needs an object, with all that it must be given."""
-    plugins = [plugin for group in config.possible_groups() for plugin in group.plugins_used]
     flags = {
         "allow_open_ports": placement.launcher(config) == "launchpad"
         or placement.uses_reverb(config),
-        "trust_code": not all(plugin.built_in for plugin in plugins),
+        "trust_code": needs_trust(RunFolder(run)),
     }
     needed, seeds = [name for name, is_needed in flags.items() if is_needed], seeds_folder_of(run)
     unnamed_env = config.env.startswith("<python")

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from mava_ext.errors import UsageError
 from mava_ext.systems.assembly.system import System
+from mava_ext.systems.config.presets import Default
 from mava_ext.systems.running.health import FEWEST_STEPS
 
 WAITS = (
@@ -26,8 +26,7 @@ class Wait(NamedTuple):
 def is_trial(system: System, origins: Mapping[str, str]) -> bool:
     """Whether a run only tries out the code: it is tiny, and its waits are not the user's own."""
     labels = (label for name, label in origins.items() if name.endswith(WAITS))
-    chosen = any(label == "flag" or Path(label).is_file() for label in labels)
-    return system.config.steps < FEWEST_STEPS and not chosen
+    return system.config.steps < FEWEST_STEPS and all(isinstance(x, Default) for x in labels)
 
 
 def learning_starts(system: System, step: int, rows: int) -> int:
