@@ -75,11 +75,12 @@ def test_what_is_no_data_is_refused_before_a_folder_is_made(items, message, tmp_
 def test_aquadem_keeps_its_demonstrations_and_logs_its_encoders_loss(tmp_path):
     sizes = {"candidates": 2, "shared_hidden": 4, "head_hidden": 4, "fit_batch_size": 4}
     aquadem = {"fit_steps": 200, "fit_evaluate_every": 20, "learning_rate": 0.01, **sizes}
-    settings = {"algo": "aquadem", "aquadem": aquadem, "steps": 8}
+    settings = {"algo": "aquadem", "aquadem": aquadem, "callbacks": [tiny.stop_after_warm_up]}
     team = tiny.train(tmp_path / "old", "Pendulum-v1", dataset=iter([EPISODE] * 2), **settings)
     assert team.config.dataset == (str(tmp_path / "old/dataset"),)
     losses = [x["candidate_loss"] for x in read_metrics(team.path) if "candidate_loss" in x]
     assert len(losses) == 10 and losses[-1] < losses[0]
 
     shutil.move(team.path, tmp_path / "new")
-    assert mava_ext.resume(tmp_path / "new", 16, progress=False).step == 16
+    again = {"warmup_steps": 24, "callbacks": settings["callbacks"], "progress": False}
+    assert mava_ext.resume(tmp_path / "new", **again).step == 24

@@ -77,8 +77,9 @@ class Cues(JaxEnv):
 
 def follows_cues(team):
     sights = [np.append(np.eye(3)[cue], (cue + 0.5) / 3) for cue in range(3)]
+    infos = {agent: {"action_mask": np.ones(3, bool)} for agent in AGENTS}
     return all(
-        team.act(dict.fromkeys(AGENTS, sight)) == dict.fromkeys(AGENTS, cue)
+        team.act(dict.fromkeys(AGENTS, sight), infos=infos) == dict.fromkeys(AGENTS, cue)
         for cue, sight in enumerate(sights)
     )
 

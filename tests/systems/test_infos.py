@@ -14,6 +14,7 @@ from tests.distributed.test_nodes import train as train_on_nodes
 from tests.envs.jax_toys import Lives
 from tests.systems import tiny_runs
 
+COLLECT = {"algo": "dqn", "n_step": 1, "callbacks": [tiny_runs.stop_after_warm_up]}
 MEASURES = {"lasted": 3.0, "won": 1.0, "stats.half": 2.0}
 
 
@@ -78,17 +79,15 @@ def test_measures_are_reported_and_shaping_fades_without_counting(env, tmp_path)
     assert "stats.half, greedy" in page
 
 
-@pytest.mark.parametrize(("shaping", "reward"), [({}, 1), ({"weight": 2, "fade": 0}, 61)])
-def test_shaping_is_off_unless_asked_for_and_can_stay(shaping, reward, tmp_path):
-    team = tiny_runs.train(
-        tmp_path / "run", Reporting, algo="dqn", n_step=1, steps=16, shaping=shaping
-    )
+@pytest.mark.parametrize(("shaping", "reward"), [({"weight": 0}, 1), ({"weight": 2, "fade": 0}, 61)])
+def test_shaping_can_be_off_and_can_stay(shaping, reward, tmp_path):
+    team = tiny_runs.train(tmp_path / "run", Reporting, shaping=shaping, **COLLECT)
     assert rewards_of_b(team.path).tolist() == [reward] * 4
 
 
 @pytest.mark.parametrize("env", [Reporting, JaxReporting])
 def test_a_clipped_reward_is_learned_from_and_never_reported(env, tmp_path):
-    settings = {"algo": "dqn", "n_step": 1, "steps": 16, "shaping": {"weight": 1, "fade": 0}}
+    settings = COLLECT | {"shaping": {"weight": 1, "fade": 0}}
     team = tiny_runs.train(tmp_path / "run", env, reward_clip=0.25, **settings)
     assert rewards_of_b(team.path).tolist() == [30.25] * 4
     assert {line["train_return"] for line in team.metrics if "train_return" in line} == {3}
