@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seat",
         action="append",
         metavar="AGENT",
-        help="an agent that the row's run plays (repeatable; default: the first half)",
+        help="an agent that the row's run plays (repeatable; default: the first side, or half)",
     )
     parser.add_argument("--each-skill", action="store_true", help="give each skill a row")
     parser.add_argument("--sample", action="store_true", help="sample actions, as in training")

@@ -1,4 +1,4 @@
-"""Show how an environment is read: its agents, groups, specs, masks and signatures."""
+"""Show how an environment is read: its agents, groups, sides, specs, masks and signatures."""
 
 import argparse
 from collections.abc import Mapping, Sequence
@@ -50,6 +50,7 @@ def run(args: argparse.Namespace) -> Output:
     state = "none" if report["state"] is None else describe(tree_from_json(report["state"]))
     facts = [
         f"{report['env']}: {report['reading']}",
+        *_side_lines(report),
         f"Global state: {state}",
         f"Bytes per joint transition: {report['bytes_per_transition']:,}",
     ]
@@ -69,6 +70,15 @@ def run(args: argparse.Namespace) -> Output:
         f"{report['bytes_per_replay_row']:,}"
     )
     return Group(agents, entries, signatures, stored, *facts)
+
+
+def _side_lines(report: Mapping[str, Any]) -> list[str]:
+    if report["sides"] is None or len(report["agents"]) == 1:
+        return []
+    if not report["sides"]:
+        return ["Sides: none found, so all play together (if they do not, set sides)"]
+    sides = (f"{name} ({', '.join(keys)})" for name, keys in report["sides"].items())
+    return [f"Sides: {' against '.join(sides)}"]
 
 
 def _names(keys: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Results as tables."""
+"""Results as tables. The console that prints them keeps every name as text, on one line."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,15 +15,14 @@ def table(*columns: str, caption: str | None = None) -> Table:
     return result
 
 
-def printable(text: str) -> str:
-    """Users' text, with what a terminal would obey written out as an escape sequence."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
 def number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:.2f}" if abs(value) >= 0.1 or value == 0 else f"{value:.2g}"
+
+
+def with_error(value: float, error: float | None) -> str:
+    return number(value) if error is None else f"{number(value)} ± {number(error)}"
 
 
 def percent(share: float | None) -> str:
@@ -49,18 +48,18 @@ def scores_table(scores: Mapping[str, Any], greedy: bool = True) -> Group:
     if any("r2" in each for each in by_agent):
         columns["skill R²"] = [*(number(each.get("r2")) for each in by_agent), ""]
     result = table("agent", *columns)
-    *rows, mean = zip([*map(printable, keys), "mean"], *columns.values(), strict=True)
+    *rows, mean = zip([*keys, "mean"], *columns.values(), strict=True)
     for row in rows:
         result.add_row(*row)
-    if len(rows) > 1:
+    if len(rows) > 1 and "sides" not in scores:
         result.add_row(*mean, style="bold")
 
     notes = [f"{scores['episodes']} {'greedy' if greedy else 'sampled'} episodes."]
-    if scores["stderr"] is not None:
+    if scores["stderr"] is not None and "sides" not in scores:
         notes.append(f"The mean return's standard error is {number(scores['stderr'])}.")
     if scores["cut"]:
         notes.append(f"{scores['cut']} did not end, and were cut.")
-    measures = [f"{printable(name)}: {number(x)}" for name, x in scores["metrics"].items()]
+    measures = [f"{name}: {number(x)}" for name, x in scores["metrics"].items()]
     if grid:
         notes.append(
             f"Cells have side {grid['cell_size']:g}, and hold {grid['states']:,.0f} states."
@@ -69,7 +68,20 @@ def scores_table(scores: Mapping[str, Any], greedy: bool = True) -> Group:
         notes.append(f"System Neural Diversity is {number(scores['snd'])}.")
     caveats = dict.fromkeys(each["note"] for each in by_agent if "note" in each)
     closing = verdict_lines(scores) if "verdict" in scores else caveats
-    return Group(result, " ".join(notes), *measures, *closing)
+    sides = [sides_table(scores["sides"])] if "sides" in scores else []
+    return Group(result, *sides, " ".join(notes), *measures, *closing)
+
+
+def sides_table(sides: Mapping[str, Any]) -> Table:
+    def shown(figures: Mapping[str, Any] | None) -> str:
+        return with_error(figures["return"], figures["stderr"]) if figures else "-"
+
+    matches = any("against_fixed" in side for side in sides.values())
+    result = table("side", "agents", "return", *["against fixed opponents"] * matches)
+    for name, side in sides.items():
+        fixed = [shown(side.get("against_fixed"))] * matches
+        result.add_row(name, ", ".join(side["agents"]), shown(side), *fixed)
+    return result
 
 
 def verdict_lines(scores: Mapping[str, Any]) -> list[str]:
@@ -92,22 +104,19 @@ def verdict_lines(scores: Mapping[str, Any]) -> list[str]:
         f"(threshold {number(max(verdict['thresholds'].values(), default=None))}, untrained "
         f"{number(control['return'])}).",
     ]
-    return ["", *lines, *(printable(x) for advice in verdict["advice"].values() for x in advice)]
+    return ["", *lines, *(x for advice in verdict["advice"].values() for x in advice)]
 
 
 def crossplay_table(result: Mapping[str, Any]) -> Group:
     """Columns are numbered as the rows are, since names can be long."""
     matrix = table("", "run", *map(str, range(len(result["names"]))))
     for r, name in enumerate(result["names"]):
-        cells = zip(result["returns"][r], result["stderr"][r], strict=True)
-        shown = (
-            number(x) if error is None else f"{number(x)} ± {number(error)}" for x, error in cells
-        )
-        matrix.add_row(str(r), printable(name), *shown)
+        matrix.add_row(str(r), name, *map(with_error, result["returns"][r], result["stderr"][r]))
+    whose = "Mean return of the row's side" if result["sides"] else "Mean return"
     rows, columns = (", ".join(result[side]) for side in ("row_agents", "column_agents"))
     return Group(
         matrix,
-        f"Mean return ± standard error, over {result['episodes']} episodes. "
+        f"{whose} ± standard error, over {result['episodes']} episodes. "
         f"The row's run plays {rows}, and the column's plays {columns}.",
         f"Self-play: {number(result['self_play'])}. Cross-play: {number(result['cross_play'])}.",
     )
@@ -117,5 +126,5 @@ def choice_table(choice: Mapping[str, Any]) -> Group:
     result = table("agent", "skill")
     for key, skill in choice["skills"].items():
         text = f"[{', '.join(map(number, skill))}]" if isinstance(skill, list) else str(skill)
-        result.add_row(printable(key), text)
+        result.add_row(key, text)
     return Group(result, f"Chosen in {choice['episodes']} episodes, and saved with the run.")

@@ -45,8 +45,9 @@ def cross_play(
     rows = (
         tag("tr", tag("td", f"{r}: {names[r]}"), [cell(r, c) for c in numbers]) for r in numbers
     )
+    whose = "The mean return of the row's side" if result["sides"] else "The team's mean return"
     note = (
-        f"The team's mean return ± its standard error, over {result['episodes']} greedy episodes. "
+        f"{whose} ± its standard error, over {result['episodes']} greedy episodes. "
         f"The row's run plays {', '.join(result['row_agents'])}, and the column's plays "
         f"{', '.join(result['column_agents'])}. Self-play averages {number(result['self_play'])}, "
         f"and cross-play {number(result['cross_play'])}."

@@ -9,10 +9,12 @@ import jax
 import numpy as np
 from dm_env import specs
 
+from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.learners.wrappers.aquadem import AQuaDem
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import ObservationCodec, ObservationConfig
+from mava_ext.specs.sides import checked_sides
 from mava_ext.specs.signatures import item_bytes, transition_signature
 from mava_ext.specs.team import TeamSpec
 from mava_ext.specs.trees import Nest, leaves, map_leaves, tree_to_json
@@ -20,6 +22,7 @@ from mava_ext.systems.assembly.system import System, grouped
 from mava_ext.systems.config.observations import fitted_to_observations
 from mava_ext.systems.config.request import read_request
 from mava_ext.systems.config.settings import Config
+from mava_ext.systems.evaluation.sides import sides_of_game
 
 Json = dict[str, Any]
 
@@ -30,6 +33,7 @@ def inspect(settings: Mapping[str, Any]) -> Json:
     assert source is not None
     spec = grouped(source.probe()[0], config)
     config = fitted_to_observations(config, origins, spec)
+    checked_sides(config.sides, spec)
     try:
         system = System(config, spec)
     except UsageError as error:
@@ -39,7 +43,7 @@ def inspect(settings: Mapping[str, Any]) -> Json:
         logging.getLogger("mava_ext").warning("Training would be refused. %s", error)
         system = None
 
-    spec = _discretised(spec, config)
+    sides, spec = _sides(config, spec, source), _discretised(spec, config)
     signatures, report = transition_signature(spec, per_agent=True), spec.to_json()
     for entry, agent in zip(report["agents"], spec.agents, strict=True):
         signature = signatures[entry["key"]]
@@ -50,11 +54,23 @@ def inspect(settings: Mapping[str, Any]) -> Json:
     return {"env": config.env, "algo": config.algo, "n_step": config.n_step, **report} | {
         "kind": spec.kind,
         "reading": _reading(spec),
+        "sides": sides,
         "groups": {name: _group(spec, name, config) for name in spec.groups},
         "bytes_per_transition": sum(entry["bytes_per_transition"] for entry in report["agents"]),
         "bytes_per_replay_row": system.row_bytes if system else None,
         "replay_row": _replay_row(system) if system else None,
     }
+
+
+def _sides(config: Config, spec: TeamSpec, source: EnvSource) -> Json | None:
+    """None for an environment that cannot be played yet, whose specs are still worth showing."""
+    if len(spec.agents) == 1:
+        return {}
+    try:
+        return {name: list(keys) for name, keys in sides_of_game(config, spec, source).items()}
+    except Exception as error:
+        logging.getLogger("mava_ext").warning("Random play failed, so sides are unknown. %s", error)
+        return None
 
 
 def _reading(spec: TeamSpec) -> str:

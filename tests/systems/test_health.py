@@ -14,6 +14,7 @@ from mava_ext.systems.evaluation.traces import Episode
 from mava_ext.systems.running.diagnosis import diagnose
 from tests.envs.jax_toys import Lives
 from tests.systems import tiny_runs
+from tests.systems.made_runs import make_run
 
 
 class Paying(tiny_runs.Noisy):
@@ -69,6 +70,68 @@ def test_a_run_with_no_reward_says_so_early_and_once(train, given, advice):
     _, (early, late) = train({"pay": 0} | given, steps=4096)
     assert "has seen no reward in 1,024 steps" in early and advice in early
     assert "no better than a random policy" in late
+
+
+def test_a_run_that_has_had_only_shaping_is_not_warned_early(train):
+    _, (late,) = train({"pay": 0, "shaping": 1}, shaping={"weight": 1})
+    assert "no better than a random policy" in late
+
+
+class Alternating(tiny_runs.Noisy):
+    """Blind agents earn 1 for action 0 after 1, or 1 after 0."""
+
+    def observation(self, agent):
+        return np.zeros(1, np.float32)
+
+    def reward(self, agent, action):
+        return float(self.t > 1 and {action, self.received[-2][agent]} == {0, 1})
+
+
+def test_a_policy_that_only_works_when_sampled_is_told_what_it_earns(tmp_path, caplog):
+    """A coin between 0 and 1 earns 1.5, uniform play 2/3, and any one action nothing."""
+
+    def coin(learners):
+        learners[0].actor.params["policy_0"]["b"][..., 2] = -50
+
+    env, rates = f"{__name__}:Alternating", {"sac.learning_rate": 1e-9, "warmup_steps": 900}
+    start = make_run(tmp_path / "start", env, "sac", coin)
+    settings = {"num_envs": 8, "env_workers": 0, "updates_per_step": 0.05, "evaluation.every": 0}
+    team = mava_ext.train(
+        env, steps=1024, out=tmp_path / "run", init_from=start, progress=False, **settings, **rates
+    )
+    (warning,) = (each for each in caplog.messages if "random" in each)
+    earned = team.metrics[-1]["sampled_return"]
+    assert earned == pytest.approx(1.5, abs=0.25) and "no better" not in warning
+    assert f"works when it samples its actions: it then earns {earned:.4g}, against 0 " in warning
+
+
+@pytest.mark.parametrize(
+    ("greedy", "sampled", "told"), [(1, 9, True), (8, 9, False), (0, 0, False)]
+)
+def test_sampling_is_reported_where_it_gives_most_of_the_lead(greedy, sampled, told):
+    rng = np.random.default_rng(0)
+
+    def play(mean, count):
+        blank = Episode(*[()] * len(Episode._fields))._replace(steps=10)
+        return [blank._replace(returns=(x,)) for x in rng.normal(mean, 1, (count, 1))]
+
+    comparison = compare_with_random(
+        play(greedy, 10),
+        [0],
+        lambda count, at_random: play(0 if at_random else greedy, count),
+        20_000,
+        sample=lambda count: play(sampled, count),
+        training_return=sampled,
+    )
+    assert comparison.sampled_return == (pytest.approx(sampled, abs=0.4) if told else None)
+
+
+def test_only_the_teams_own_episodes_are_reported_as_cut(caplog):
+    source = EnvSource(Paying)
+    system = System(Config(algo="random"), source.probe()[0])
+    with Player(system, source, 1, 0) as player:
+        (control,) = player.play(((),), 1, most_steps=2)
+    assert control.cut and caplog.messages == []
 
 
 def test_shaping_that_never_comes_is_pointed_out(train):

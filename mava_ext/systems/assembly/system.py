@@ -22,6 +22,7 @@ from mava_ext.specs.batches import Notes, TeamBatch, TeamStep
 from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.features import Features
 from mava_ext.specs.frames import View
+from mava_ext.specs.sides import checked_sides, seat_mask
 from mava_ext.specs.team import TeamSpec
 from mava_ext.systems.assembly import guests
 from mava_ext.systems.assembly.algorithms import learner_factory, make_gate, make_setup, skill_model
@@ -54,6 +55,8 @@ class System:
     def __init__(self, config: Config, spec: TeamSpec, with_partners: bool = True) -> None:
         """`with_partners` seats the partners that the config has, as training does."""
         self.config, self.spec = config, grouped(spec, config)
+        self.sides = checked_sides(config.sides, self.spec)
+        """The sides that the settings name."""
         self.groups = tuple(map(config.for_group, self.spec.groups))
         """Each group's settings."""
         self.learning = tuple(g for g, group in enumerate(self.groups) if group.learns)
@@ -218,7 +221,8 @@ class System:
         agents = sum(plans[g].size for g in self.learning)
         guests.check_partners(self.config, [self.groups[g] for g in self.learning], agents)
         pools = guests.partner_pools(partners.stored, self.codec, self._guest)
-        return PartneredLearner(plans, state_size, partners, pools, self.learning)
+        sides = [seat_mask(self.codec, keys) for keys in self.sides.values()]
+        return PartneredLearner(plans, state_size, partners, pools, self.learning, sides)
 
     def _plan(self, g: int) -> GroupPlan:
         group, codec, features = self.groups[g], self.codec.groups[g], self.features[g]

@@ -102,7 +102,7 @@ class Player:
         seeds = derive_seeds(min(copies, _MOST_HOST_COPIES), seed, "evaluation")
         self.envs = EnvBatch(source, self.codec, seeds, limit, render, keep_timesteps=record)
         """The copies, unless play is compiled."""
-        self._rollout = HostRollout(acting, self.envs, noise)
+        self._rollout = HostRollout(system, acting, self.envs, noise)
 
     def play(
         self,
@@ -116,6 +116,7 @@ class Player:
         scene: int | None = None,
         most_steps: int | None = None,
         at_random: bool = False,
+        random_seats: np.ndarray | None = None,
     ) -> list[Episode]:
         """Plays whole episodes.
 
@@ -129,12 +130,13 @@ class Player:
             scene: Calls with equal numbers start alike. By default every episode is new.
             most_steps: Episodes are stopped after so many steps, and marked as `cut`.
             at_random: Whether agents that learn take random legal actions, as in warm-up.
+            random_seats: bool [agents], group after group: those that take uniform legal actions,
+                whatever their policies choose.
         """
         keep_paths = keep_paths or self.system.has_skills
         played: list[Episode] = []
-        for batch in self.batches(
-            policy, episodes, greedy, skills, watch, keep_paths, scene, most_steps, at_random
-        ):
+        options = keep_paths, scene, most_steps, at_random, random_seats
+        for batch in self.batches(policy, episodes, greedy, skills, watch, *options):
             if not played and (needed := path_bytes(batch) * episodes / len(batch)) > free_bytes():
                 raise UsageError(
                     f"The paths of {episodes:,} episodes would take {needed / 1e9:,.1f} GB, and "
@@ -154,12 +156,15 @@ class Player:
         scene: int | None = None,
         most_steps: int | None = None,
         at_random: bool = False,
+        random_seats: np.ndarray | None = None,
     ) -> Iterator[list[Episode]]:
         """As `play`, giving each batch of episodes that were played side by side as it ends."""
         self._plays += 1
         skills = self.balanced_skills(episodes) if skills is None else skills
         mode: Mode = "random" if at_random else "greedy" if greedy else "explore"
-        count = self._rollout.count
+        count, sizes = self._rollout.count, [plan.size for plan in self.system.learner.plans]
+        random_seats = np.zeros(sum(sizes), bool) if random_seats is None else random_seats
+        by_group = tuple(np.split(random_seats, np.cumsum(sizes)[:-1]))
         # A batch is played to its end. Taking the first to finish would favour short episodes.
         for first in range(0, episodes, count):
             chosen = tuple(group[first : min(first + count, episodes)] for group in skills)
@@ -169,12 +174,15 @@ class Player:
                 key = derive_key(self._seed, "scene", scene, first)
                 seeds = derive_seeds(count, self._seed, "scene", scene, first)
             trace = Trace(self.system, chosen, keep_paths)
-            for stretch in _up_to(most_steps, self._rollout(policy, mode, chosen, key, seeds)):
+            stretches = self._rollout(policy, mode, chosen, key, seeds, by_group)
+            for stretch in _up_to(most_steps, stretches):
                 trace.add(stretch)
                 if watch:
                     watch(stretch)
             batch = trace.episodes(self._cut_at)
-            self._report_cuts(batch)
+            # A control that never ends its episode says nothing against the team.
+            if not (most_steps or at_random or random_seats.any()):
+                self._report_cuts(batch)
             yield batch
 
     def balanced_skills(self, episodes: int) -> tuple[np.ndarray, ...]:

@@ -7,10 +7,11 @@ import numpy as np
 
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.learners.base import Params
+from mava_ext.specs.sides import Sides
 from mava_ext.systems.assembly.system import System
 from mava_ext.systems.evaluation.diversity import DiversityMeter
 from mava_ext.systems.evaluation.episodes import Player
-from mava_ext.systems.evaluation.scores import CELL_SIZE, coverage, score
+from mava_ext.systems.evaluation.scores import CELL_SIZE, coverage, score, side_scores
 from mava_ext.systems.evaluation.traces import Episode
 from mava_ext.systems.evaluation.verdict import play_and_judge
 
@@ -25,6 +26,7 @@ def measure(
     greedy: bool = True,
     cell_size: float = CELL_SIZE,
     thresholds: Mapping[str, float] | None = None,
+    sides: Sides | None = None,
 ) -> tuple[dict[str, Any], list[Episode]]:
     """Plays fresh episodes. Returns what `Team.evaluate` reports, and the episodes themselves.
 
@@ -34,10 +36,12 @@ def measure(
         meter = DiversityMeter(system, seed)
         if system.has_skills and skills is None:
             scores, played = play_and_judge(
-                player, policy, episodes, greedy, thresholds or {}, meter.watch
+                player, policy, episodes, greedy, thresholds or {}, meter.watch, sides=sides
             )
         else:
             played = player.play(policy, episodes, greedy, skills, meter.watch, keep_paths=True)
             scores = score(system, played)
     more = {"coverage": coverage(system, played, cell_size), "snd": meter.measure(policy)}
+    if sides:
+        more["sides"] = side_scores(system, played, sides)
     return scores | more, played

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from types import ModuleType
 from typing import NamedTuple, Protocol
 
 import jax
@@ -20,7 +21,7 @@ from mava_ext.envs.jax_env import JaxEnv
 from mava_ext.learners.base import Key, Params, PyTree
 from mava_ext.learners.group import Mode
 from mava_ext.learners.team import TeamMemory
-from mava_ext.specs.arrays import Action, Array
+from mava_ext.specs.arrays import Action, Array, Layout, select
 from mava_ext.specs.batches import TeamStep
 from mava_ext.specs.frames import Frame
 from mava_ext.systems.assembly.system import System
@@ -32,6 +33,8 @@ _MOST_BYTES_IN_A_CALL = 2**26
 _KEPT_PROGRAMS = 8
 
 Skills = tuple[np.ndarray, ...]
+SeatMasks = tuple[np.ndarray, ...]
+"""bool [N] for each group."""
 Noise = Callable[[tuple[Action, ...], Frame], tuple[Action, ...]]
 """Changes the actions that were chosen in a frame."""
 
@@ -49,9 +52,18 @@ class Rollout(Protocol):
     """How many episodes it can play side by side."""
 
     def __call__(
-        self, policy: Params, mode: Mode, skills: Skills, key: Key, seeds: Sequence[int] | None
+        self,
+        policy: Params,
+        mode: Mode,
+        skills: Skills,
+        key: Key,
+        seeds: Sequence[int] | None,
+        random_seats: SeatMasks,
     ) -> Iterator[Stretch]:
-        """Plays an episode for each row of `skills`. Equal keys and `seeds` give equal starts."""
+        """Plays an episode for each row of `skills`. Equal keys and `seeds` give equal starts.
+
+        Agents in `random_seats` take uniform legal actions in place of those that they chose.
+        """
 
     def close(self) -> None: ...
 
@@ -59,12 +71,23 @@ class Rollout(Protocol):
 class HostRollout:
     """Steps any environment from Python. Each stretch is one frame."""
 
-    def __init__(self, acting: Acting, envs: EnvBatch, noise: Noise | None = None) -> None:
+    def __init__(
+        self, system: System, acting: Acting, envs: EnvBatch, noise: Noise | None = None
+    ) -> None:
+        self._layouts = [group.layout for group in system.codec.groups]
         self._acting, self._envs, self._noise, self.count = acting, envs, noise, envs.count
 
     def __call__(
-        self, policy: Params, mode: Mode, skills: Skills, key: Key, seeds: Sequence[int] | None
+        self,
+        policy: Params,
+        mode: Mode,
+        skills: Skills,
+        key: Key,
+        seeds: Sequence[int] | None,
+        random_seats: SeatMasks,
     ) -> Iterator[Stretch]:
+        rng, layouts = np.random.default_rng(np.asarray(key)), self._layouts
+        some_random, all_random = (test(np.concatenate(random_seats)) for test in (np.any, np.all))
         wanted, key = len(skills[0]), jax.device_put(key)
         padded, playing = _padded(skills, self.count), np.arange(self.count) < wanted
         frame, tick = self._envs.reset(seeds), 0
@@ -75,10 +98,14 @@ class HostRollout:
             playing, tick = playing & ~frame.over, tick + 1
             if not playing.any():
                 return
-            decision = self._acting.act(
-                policy, key, np.uint32(tick), frame.groups, padded, memory, mode
-            )
-            actions, memory = jax.tree.map(np.asarray, decision.actions), decision.memory
+            if not all_random:
+                decision = self._acting.act(
+                    policy, key, np.uint32(tick), frame.groups, padded, memory, mode
+                )
+                actions, memory = jax.tree.map(np.asarray, decision.actions), decision.memory
+            if some_random:
+                drawn = _random_actions(layouts, frame, rng.random, np)
+                actions = drawn if all_random else _replaced(random_seats, drawn, actions, np)
             if self._noise:
                 actions = self._noise(actions, frame)
             frame, _ = self._envs.step(actions, playing, restart=False)
@@ -98,7 +125,13 @@ class CompiledRollout:
         self._program = _program(setup)
 
     def __call__(
-        self, policy: Params, mode: Mode, skills: Skills, key: Key, seeds: Sequence[int] | None
+        self,
+        policy: Params,
+        mode: Mode,
+        skills: Skills,
+        key: Key,
+        seeds: Sequence[int] | None,
+        random_seats: SeatMasks,
     ) -> Iterator[Stretch]:
         wanted = len(skills[0])
 
@@ -111,9 +144,10 @@ class CompiledRollout:
         yield on_host(jax.tree.map(lambda x: np.asarray(x)[None], carry.frame), playing[None])
         # Random play shares the program of the play before it, which can be slow to compile.
         self._mode = self._mode if mode == "random" else mode
+        at_random = np.bool_(mode == "random")
         while np.asarray(carry.playing).any():
             carry, outputs = self._program.advance(
-                self._traced, policy, padded, carry, np.bool_(mode == "random"), self._mode
+                self._traced, policy, padded, carry, at_random, random_seats, self._mode
             )
             jax.device_get(carry.fault).check(self._codec)
             yield on_host(*outputs)
@@ -125,6 +159,34 @@ class CompiledRollout:
 def _padded(skills: Skills, count: int) -> Skills:
     """Copies with no episode to play repeat the last one's skills, so that shapes never change."""
     return tuple(group[np.minimum(np.arange(count), len(group) - 1)] for group in skills)
+
+
+def _random_actions(
+    layouts: Sequence[Layout], frame: Frame, uniform: Callable[[int], Array], xp: ModuleType
+) -> tuple[Action, ...]:
+    """Uniform legal actions, from one call of `uniform` for so many numbers in [0, 1)."""
+    masks = [view.observation.mask for view in frame.groups]
+    shapes = [(*mask.shape[:2], x.continuous) for x, mask in zip(layouts, masks, strict=True)]
+    shapes += [mask.shape for mask in masks]
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    parts = xp.split(uniform(int(ends[-1])), ends[:-1])
+    draws = [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+    return tuple(
+        Action(
+            (2 * draws[g] - 1).astype(np.float32),
+            xp.where(mask, draws[len(masks) + g], -1).argmax(axis=-1).astype(np.int32),
+        )
+        for g, mask in enumerate(masks)
+    )
+
+
+def _replaced(
+    seats: SeatMasks, new: Sequence[Action], old: Sequence[Action], xp: ModuleType
+) -> tuple[Action, ...]:
+    return tuple(
+        Action(*(select(mask[None], a, b, xp) for a, b in zip(one, other, strict=True)))
+        for mask, one, other in zip(seats, new, old, strict=True)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -174,9 +236,11 @@ class _Program:
         skills: Skills,
         carry: _Carry,
         at_random: Array,
+        random_seats: SeatMasks,
         mode: Mode,
     ) -> tuple[_Carry, tuple[Frame, Array]]:
         envs, acting = self._envs(traced), self._setup.acting
+        layouts = [group.layout for group in self._codec.groups]
 
         def step(carry: _Carry, _: None) -> tuple[_Carry, tuple[Frame, Array]]:
             key, act_key, step_key = jax.random.split(carry.key, 3)
@@ -187,6 +251,9 @@ class _Program:
                 return decision.actions, decision.memory
 
             actions, memory = jax.lax.cond(at_random, lambda: act("random"), lambda: act(mode))
+            uniform = functools.partial(jax.random.uniform, jax.random.fold_in(act_key, 1))
+            drawn = _random_actions(layouts, carry.frame, uniform, jnp)
+            actions = _replaced(random_seats, drawn, actions, jnp)
             state, outcome = envs.advance(step_key, carry.envs, actions)
             found = Fault.find(TeamStep(carry.frame, actions, skills, outcome), carry.playing)
             fault = jax.tree.map(

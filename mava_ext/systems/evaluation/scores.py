@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mava_ext.specs.sides import Sides, seat_mask
 from mava_ext.systems.assembly.system import System
 from mava_ext.systems.evaluation.skill_scores import mean, skill_scores, standard_error
 from mava_ext.systems.evaluation.traces import Episode
@@ -39,6 +40,17 @@ def score(
         "cut": sum(episode.cut for episode in episodes),
     }
     return result | {"skills": skills} if skills else result
+
+
+def side_scores(system: System, episodes: Sequence[Episode], sides: Sides) -> dict[str, Any]:
+    """Each side's `agents`, their mean `return`, and its `stderr` over the episodes."""
+    scores = {}
+    for name, keys in sides.items():
+        seats = seat_mask(system.codec, keys)
+        returns = [episode.return_of(seats) for episode in episodes]
+        figures = {"return": float(np.mean(returns)), "stderr": standard_error(returns)}
+        scores[name] = {"agents": list(keys), **figures}
+    return scores
 
 
 def mean_measures(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -30,7 +30,11 @@ class Episode(NamedTuple):
     @property
     def team_return(self) -> float:
         """The mean over the agents that played; 0 if none has yet."""
-        returns = np.concatenate(self.returns)[np.concatenate(self.moves) > 0]
+        return self.return_of(True)
+
+    def return_of(self, seats: np.ndarray | bool) -> float:
+        """The same for some agents: bool [agents], group after group."""
+        returns = np.concatenate(self.returns)[seats & (np.concatenate(self.moves) > 0)]
         return float(returns.mean(dtype=np.float64)) if len(returns) else 0.0
 
 

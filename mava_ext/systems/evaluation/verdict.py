@@ -15,10 +15,12 @@ from mava_ext.learners.base import Params, PyTree
 from mava_ext.learners.skills.smerl import SMERL
 from mava_ext.learners.wrappers.base import unwrap
 from mava_ext.learners.wrappers.skilled import Skilled
+from mava_ext.specs.sides import Sides
 from mava_ext.systems.assembly.system import System
 from mava_ext.systems.assembly.trainer import first_state
 from mava_ext.systems.config.settings import AgentConfig
 from mava_ext.systems.evaluation.episodes import Player
+from mava_ext.systems.evaluation.matches import Matches
 from mava_ext.systems.evaluation.scores import score
 from mava_ext.systems.evaluation.skill_scores import skill_scores, standard_error
 from mava_ext.systems.evaluation.traces import Episode, Stretch
@@ -87,6 +89,7 @@ def play_and_judge(
     least_returns: Mapping[str, float],
     watch: Watch | None = None,
     watch_controls: Watch | None = None,
+    sides: Sides | None = None,
 ) -> tuple[dict[str, Any], list[Episode]]:
     """Plays every skill, and then the controls. Returns `score`'s result with its `verdict`."""
     system, skills = player.system, player.balanced_skills(episodes)
@@ -113,11 +116,24 @@ def play_and_judge(
         """Lucky first weights can match a trained team's best actions, but not its samples."""
         return test(system, *pair) or (greedy and test(system, *sampled()))
 
+    @functools.cache
+    def a_side_earns_more() -> bool:
+        """Opposed sides cancel in the team's return, so each is tried against fixed opponents."""
+        matches = Matches(player, sides or {})
+        options: dict[str, Any] = {"skills": skills, "watch": watch_controls, "most_steps": steps}
+
+        def returns(side: str, policy: Params) -> np.ndarray:
+            episodes = matches.play(side, policy, count, greedy, scene=0, **options)
+            return np.array([episode.return_of(matches.seats[side]) for episode in episodes])
+
+        names = matches.sides_with([g for g, group in enumerate(system.groups) if group.has_skills])
+        return any(_is_ahead(returns(name, policy) - returns(name, untrained)) for name in names)
+
     alike = list(_not_distinct(system, pair[0]))
-    if not alike and not beats(_has_learned):
+    if not alike and not (beats(_has_learned) or a_side_earns_more()):
         alike = ["The skills differ no more than an untrained team's do. Raise steps."]
     poor = list(_not_competent(system, played, least_returns))
-    if not poor and not beats(_earns_more):
+    if not poor and not (beats(_earns_more) or a_side_earns_more()):
         poor = ["The team earns no more than an untrained one. Raise steps."]
     verdict: dict[str, Any] = {"distinct": not alike, "competent": not poor}
     verdict |= _figures(system, *pair, least_returns) | {
@@ -171,7 +187,10 @@ def _returns(system: System, episodes: Sequence[Episode]) -> np.ndarray:
 def _earns_more(system: System, team: _Showing, control: _Showing) -> bool:
     """Both played the same starts, so their returns are compared episode by episode."""
     theirs = _returns(system, control.episodes)
-    leads = _returns(system, team.episodes[: len(theirs)]) - theirs
+    return _is_ahead(_returns(system, team.episodes[: len(theirs)]) - theirs)
+
+
+def _is_ahead(leads: np.ndarray) -> bool:
     return bool(leads.mean() > 3 * (standard_error(leads) or 0.0))
 
 

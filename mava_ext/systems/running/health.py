@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
+from mava_ext.specs.sides import Sides
 from mava_ext.systems.assembly.trainer import Trainer
 from mava_ext.systems.config.settings import AgentConfig
 from mava_ext.systems.evaluation.chance import Comparison
@@ -33,6 +34,8 @@ class Health:
             if settings[g].keeps_to_task or not settings[g].has_skills
         ]
         """The groups that learn from the environment's rewards."""
+        self.unequal_returns: dict[str, float] = {}
+        """The agents' mean returns, by key, when they last differed. Empty if they never have."""
         self._said: set[str] = set()
         # For each metric, the largest size that it has had.
         self._peaks = {"largest_reward": _largest_in_data(trainer)}
@@ -47,18 +50,49 @@ class Health:
             "values": share >= _VALUES_FROM and self._past_bound(step, line),
             "reward": share >= _REWARD_BY and step >= FEWEST_STEPS and self._no_reward(step),
             "shaping": share >= _REWARD_BY and step >= FEWEST_STEPS and self._no_shaping(),
-            "unshared": line.get("unshared_rewards") and self._unshared(),
         }
         for kind, warning in found.items():
             if warning and kind not in self._said:
                 self._said.add(kind)
                 yield warning
 
-    def against_random(self, comparison: Comparison) -> Iterator[str]:
-        """Takes the team's closing comparison with random play."""
+    def note_returns(self, returns: Mapping[str, float | None]) -> None:
+        """Takes each agent's mean return over some episodes; None for one that did not play."""
+        played = {key: value for key, value in returns.items() if value is not None}
+        if played and not math.isclose(min(played.values()), max(played.values()), rel_tol=1e-5):
+            self.unequal_returns = played
+
+    def about_sides(self, sides: Sides) -> Iterator[str]:
+        """Takes the game's sides, once they are known."""
+        keys = {key for g in self._system.learning for key in self._system.codec.groups[g].keys}
+        names = [name for name, members in sides.items() if keys.intersection(members)]
+        if self._system.mixer and len(names) > 1:
+            yield (
+                f"mixer={self._config.mixer} makes all agents optimise the mean of their rewards, "
+                f"but the sides {' and '.join(names)} are opposed. For each to follow its own, "
+                "set mixer=none."
+            )
+
+    def against_random(
+        self, comparison: Comparison, side: str | None, sides: Sides
+    ) -> Iterator[str]:
+        """Takes the closing comparison with random play: the team's, or that of one of `sides`."""
+        who = "The team" if side is None else f"Against fixed opponents, the side {side}"
+        if comparison.sampled_return is not None:
+            yield (
+                f"{who} works when it samples its actions: it then earns "
+                f"{comparison.sampled_return:.4g}, against {comparison.team_return:.4g} with "
+                f"greedy actions and {comparison.random_return:.4g} for random play. Play it with "
+                "--sample (greedy=False), and set evaluation.greedy=false for a run's evaluations."
+            )
+            return
         if not comparison.no_better:
             return
-        group = self._system.groups[self.task_groups[0]]
+        group = next(
+            self._system.groups[g]
+            for g in self.task_groups
+            if side is None or set(sides[side]).intersection(self._system.codec.groups[g].keys)
+        )
         untried = [
             f"{name}=true"
             for name, on in (
@@ -72,7 +106,7 @@ class Health:
         if self._peaks.get("largest_shaping") and not self._config.shaping.weight:
             first = "shaping.weight=1"
         yield (
-            f"The team ends no better than a random policy: its return is "
+            f"{who} ends no better than a random policy: its return is "
             f"{comparison.team_return:.4g}, against {comparison.random_return:.4g}, over "
             f"{comparison.episodes} episodes. Try {', '.join([first, *untried])}, or another "
             f"{group.base_learner.section}.learning_rate."
@@ -81,6 +115,9 @@ class Health:
     def _remember(self, line: Mapping[str, float]) -> None:
         for name, value in line.items():
             self._peaks[name] = max(self._peaks.get(name, 0.0), abs(value))
+        self.note_returns(
+            {x: line.get(f"train_return/{x}") for x in self._system.spec.keys.values()}
+        )
 
     def _no_reward(self, step: int) -> str | None:
         if self._peaks["largest_reward"] or self._peaks.get("train_return") or not self.task_groups:
@@ -90,25 +127,20 @@ class Health:
         seen = f"This run has seen no reward in {step:,} steps"
         if not self._peaks.get("largest_shaping"):
             group = self._system.groups[self.task_groups[0]]
+            turn_on = "" if self._config.shaping.weight else " and set shaping.weight=1"
             return (
                 f"{seen}, so it has nothing to learn from. Check that the environment pays. If it "
                 f"pays rarely, raise {_exploration(group)}, or have it give "
-                'info["shaped_reward"] and set shaping.weight=1.'
+                f'info["shaped_reward"]{turn_on}.'
             )
         if not self._config.shaping.weight:
             return f"{seen}. The environment offers shaping: set shaping.weight=1."
-        return f"{seen}, only shaping. If none comes, raise steps or shaping.fade."
+        return None
 
     def _no_shaping(self) -> str | None:
         if self._config.shaping.weight in (0, "auto") or self._peaks.get("largest_shaping"):
             return None
         return 'shaping.weight is set, but no info["shaped_reward"] has held a number other than 0.'
-
-    def _unshared(self) -> str:
-        return (
-            f"The agents' rewards differ, and mixer={self._config.mixer} makes them all optimise "
-            "the mean of their rewards. For each to follow its own, set mixer=none."
-        )
 
     def _past_bound(self, step: int, line: Mapping[str, float]) -> str | None:
         """Under a mixer, only the joint value is tied to the rewards."""

@@ -11,11 +11,13 @@ import numpy as np
 
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
+from mava_ext.specs.sides import Sides, seat_mask
 from mava_ext.systems.assembly.seeds import derive_key
 from mava_ext.systems.assembly.system import System
 from mava_ext.systems.evaluation.episodes import Player, check_count, check_seed
 from mava_ext.systems.evaluation.lineups import Lineup, Seating, check_can_join
 from mava_ext.systems.evaluation.scores import standard_error
+from mava_ext.systems.evaluation.sides import find_sides, given_sides, recorded_sides
 from mava_ext.systems.evaluation.traces import Episode
 from mava_ext.systems.trained.adaptation import skills_to_play
 from mava_ext.systems.trained.team import Team, as_team
@@ -53,7 +55,7 @@ def crossplay(
         episodes: How many each pair plays.
         env, env_args: Where to play, as for the first run's `Team.evaluate`.
         seats: The agents that a row's run plays; the column's run plays the rest. By default, the
-            first half of the team.
+            first side of a game with sides, or else the first half of the team.
         each_skill: Whether a run with discrete skills gets a row for each.
         greedy: Whether to take the best actions, or to sample.
         seed: Decides the episodes.
@@ -61,7 +63,8 @@ def crossplay(
 
     Returns:
         A dict that is ready for JSON. `returns[row][column]` is the team's mean return and `stderr`
-        its standard error; `row_returns` and `column_returns` count one side's agents only.
+        its standard error. In a game with `sides`, both are those of the row's side. `row_returns`
+        and `column_returns` count one run's agents only, and `column_stderr` goes with the latter.
         `self_play` is the mean of the diagonal, and `cross_play` that of the other cells.
 
     Example:
@@ -75,8 +78,9 @@ def crossplay(
     first, source = host.system, host.environment(env, env_args)
     for entry in entries:
         check_can_join(first, entry.team.system, f"{entry.team.path} cannot play with {host.path}")
-    in_row = _row_seats(first, seats)
-    masks = [np.array([key in in_row for key in group.keys]) for group in first.codec.groups]
+    keys = list(first.spec.keys.values())
+    in_row = _named_seats(first, seats)
+    sides = _known_sides(entries, same_game=env is None and not env_args)
     vectors = [_skill_vectors(entry, source, episodes, check_seed(seed)) for entry in entries]
 
     # Runs with equal settings have the same networks. The lineup has each kind once for each side.
@@ -85,6 +89,16 @@ def crossplay(
     distinct = list(dict.fromkeys(kinds))
     lineup, cells = Lineup([entries[k].team.system for k in distinct * 2]), []
     with Player(first, source, episodes, seed, lineup=lineup) as player:
+        if sides is None:
+            anyone = tuple(np.zeros(len(group.keys), int) for group in first.codec.groups)
+            seating = Seating(tuple(entries[k].team.params for k in distinct * 2), anyone)
+            skills = [group for k in distinct * 2 for group in vectors[k]]
+            sides = find_sides(player, seating, skills=skills, greedy=greedy) or {}
+        in_row = in_row or set(next(iter(sides.values()), keys[: len(keys) // 2]))
+        masks = [np.array([key in in_row for key in group.keys]) for group in first.codec.groups]
+        # Seats that span several sides count as a side of their own.
+        row_side = next((side for side in sides.values() if in_row <= set(side)), in_row)
+        counted = seat_mask(first.codec, row_side if sides else keys)
         for row, column in itertools.product(range(len(entries)), repeat=2):
             left, right = distinct.index(kinds[row]), len(distinct) + distinct.index(kinds[column])
             playing = distinct * 2
@@ -93,13 +107,14 @@ def crossplay(
             seating = Seating(policies, tuple(np.where(mask, left, right) for mask in masks))
             skills = [group for k in playing for group in vectors[k]]
             batches = player.batches(seating, episodes, greedy, skills, scene=0)
-            cells.append(_summary(list(itertools.chain(*batches)), masks))
+            cells.append(_summary(list(itertools.chain(*batches)), masks, counted))
 
-    size, keys = len(entries), first.spec.keys.values()
+    size = len(entries)
     result: dict[str, Any] = {
         "names": [entry.name for entry in entries],
         "row_agents": [key for key in keys if key in in_row],
         "column_agents": [key for key in keys if key not in in_row],
+        "sides": {name: list(side) for name, side in sides.items()},
         "episodes": int(episodes),
     }
     for field in cells[0]:
@@ -162,32 +177,46 @@ def _names(teams: Sequence[Team]) -> list[str]:
     ]
 
 
-def _row_seats(system: System, seats: Iterable[Any] | None) -> set[str]:
-    """The keys of the agents that the row's run plays."""
+def _known_sides(entries: Sequence[_Entry], same_game: bool) -> Sides | None:
+    """Those that a run's settings name, or else those that the first found in this same game."""
+    host = entries[0].team
+    given = (given_sides(entry.team.system) for entry in entries)
+    named = next((sides for sides in given if sides is not None), None)
+    return recorded_sides(host.system, host.path) if named is None and same_game else named
+
+
+def _named_seats(system: System, seats: Iterable[Any] | None) -> set[str]:
+    """The keys of the agents that the caller gives to the row's run, if any."""
     spec, keys = system.spec, list(system.spec.keys.values())
     if len(keys) < 2:
         raise UsageError("Cross-play needs two agents or more, and this team has one.")
     if seats is None:
-        return set(keys[: len(keys) // 2])
+        return set()
     chosen = {
         spec.keys[spec.find(agent)] for agent in ([seats] if isinstance(seats, str) else seats)
     }
     if not 0 < len(chosen) < len(keys):
-        raise UsageError(f"seats should name some of the agents, not all: {', '.join(keys)}.")
+        raise UsageError(
+            f"seats should name some of the agents, not all: {', '.join(map(repr, keys))}."
+        )
     return chosen
 
 
-def _summary(played: Sequence[Episode], masks: Sequence[np.ndarray]) -> dict[str, float | None]:
+def _summary(
+    played: Sequence[Episode], masks: Sequence[np.ndarray], counted: np.ndarray
+) -> dict[str, float | None]:
+    """`masks` marks the row's seats in each group, and `counted` those that make up the return."""
     returns = np.array([np.concatenate(episode.returns) for episode in played], np.float64)
     present = np.array([np.concatenate(episode.moves) > 0 for episode in played])
-    team_returns, in_row = [episode.team_return for episode in played], np.concatenate(masks)
+    by_episode, in_row = [episode.return_of(counted) for episode in played], np.concatenate(masks)
 
     def mean_of(side: np.ndarray) -> float | None:
         return float(returns[present & side].mean()) if (present & side).any() else None
 
     return {
-        "returns": float(np.mean(team_returns)),
-        "stderr": standard_error(team_returns),
+        "returns": float(np.mean(by_episode)),
+        "stderr": standard_error(by_episode),
         "row_returns": mean_of(in_row),
         "column_returns": mean_of(~in_row),
+        "column_stderr": standard_error([episode.return_of(~in_row) for episode in played]),
     }

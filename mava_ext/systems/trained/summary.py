@@ -34,7 +34,10 @@ def as_html(system: System, policy: Params, step: int, path: Path) -> str:
     evaluated = [x for x in read_metrics(path) if "eval_return" in x and x["step"] <= step]
     if evaluated:
         last = evaluated[-1]
-        text += f" Its evaluation at step {last['step']:,} returned {last['eval_return']:.4g}."
+        text += f" Its evaluation at step {last['step']:,} returned {last['eval_return']:.4g}"
+        text += (
+            " against fixed opponents." if any(x.startswith("eval_side/") for x in last) else "."
+        )
     table = f"<table>{_row('th', *_COLUMNS)}{''.join(rows)}</table>"
     return f"<p><b>Team</b> of {html.escape(text)}</p>{table}"
 
