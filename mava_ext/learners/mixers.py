@@ -138,8 +138,7 @@ class Mixer:
         groups = list(everyone)
         for g, share in zip(parts, jnp.split(gradient, ends, axis=1), strict=True):
             groups[g] = groups[g]._replace(value_gradient=share)
-        unshared = (acting & ~jnp.isclose(rewards, reward[:, None], 1e-4, 1e-6)).any(axis=-1)
-        metrics = {"critic_loss": value, "unshared_rewards": masked_mean(unshared, valid)}
+        metrics = {"critic_loss": value}
         metrics["joint_q"] = masked_mean(next_value, valid)
         if sizes is not None:
             metrics["reward_scale"] = scale
