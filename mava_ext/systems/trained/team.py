@@ -70,7 +70,7 @@ class Team:
         self.scores: dict[str, Any] | None = None
         self._system, self._learners, self._source = system, learners, source
         self._policy = jax.device_put(system.learner.policy(learners))
-        self._reader = Reader(system.codec)
+        self._reader = Reader(system.codec, self._env_statistics)
         self._seeds = np.random.default_rng(derive_seeds(1, system.config.seed, "team"))
 
     @property
@@ -95,8 +95,8 @@ class Team:
 
     @functools.cached_property
     def adapted(self) -> dict[str, Any] | None:
-        """What `adapt` last chose for this run, and for which environment."""
-        return adaptation.read_choice(self.path, self.step, self._system)
+        """What `adapt` last chose for this checkpoint, and for which environment."""
+        return adaptation.read_choice(self.path, self.step, self._system, self._policy)
 
     def act(
         self,
@@ -113,7 +113,8 @@ class Team:
             skills: By agent, a skill's number, a vector if skills are continuous, or `"task"` for
                 SMERL's policy for the task alone. A bare value goes to every agent. The default is
                 what `adapt` chose, or else the first skill; for roles, the first that is free.
-            infos: What the environment returned beside the observations; it may hold action masks.
+            infos: What the environment returned beside the observations. It must hold the action
+                masks that it held in training.
             greedy: Whether to take the best actions, or to sample.
             seed: Decides the sample. Without it, each call draws anew.
 
@@ -159,9 +160,9 @@ class Team:
             skills: As for `act`: those that it plays unless a call gives others.
 
         Returns:
-            `policy(params, observations, skills=None, infos=None, key=None, memory=None)`. Arrays
-            may have leading batch axes. With a `key` it samples. A team with memory returns
-            `(actions, memory)`.
+            `policy(params, observations, skills=None, infos=None, key=None, memory=None,
+            acting=None)`. Arrays may have leading batch axes. With a `key` it samples. A team with
+            memory returns `(actions, memory)`, in which only those `acting` have moved on.
 
         Example:
             >>> actions = jax.jit(team.policy())(team.params, observations)
@@ -172,6 +173,9 @@ class Team:
         self, out: str | os.PathLike, skills: Any = None, greedy: bool = True, batched: bool = False
     ) -> Path:
         """Writes one file that acts with JAX alone, where mava-ext is not installed.
+
+        JAX reads it for six months of releases, so keep the run, to export again. It applies an
+        environment's `NormalizeObservation` itself, and so takes observations from before that.
 
         Args:
             out: The file to write.
@@ -186,8 +190,9 @@ class Team:
             >>> data = team.export("team.jax").read_bytes()
             >>> jax.export.deserialize(bytearray(data)).call(observations)
         """
+        policy, statistics = self.policy(skills), self._env_statistics
         return exporting.export(
-            self._system, self.policy(skills), self._policy, out, greedy, batched
+            self._system, policy, self._policy, out, greedy, batched, statistics
         )
 
     def plan(
@@ -256,7 +261,7 @@ class Team:
         self,
         env: Any = None,
         env_args: Mapping[str, Any] | None = None,
-        budget: int = 20,
+        budget: int | None = None,
         seed: int = 0,
         save: bool = True,
     ) -> dict[str, Any]:
@@ -264,7 +269,8 @@ class Team:
 
         Args:
             env, env_args: Where to play, as for `environment`.
-            budget: How many episodes to play.
+            budget: How many episodes to play. By default 20, or two for each discrete skill if
+                that is more.
             seed: Decides the episodes and the search.
             save: Whether the choice goes into the run's folder, for `load`.
 
@@ -275,13 +281,14 @@ class Team:
             >>> team.adapt(env_args={"layout": 3}, budget=20)["skills"]
             {'agent_0': 4, 'agent_1': 0}
         """
-        check_count("budget", budget, adaptation.LARGEST_BUDGET)
+        if budget is not None:
+            check_count("budget", budget, adaptation.LARGEST_BUDGET)
         self._check_has_skills()
         source = self.environment(env, env_args)
         choice = adaptation.choose_skills(self._system, self._policy, source, budget, seed)
         self.adapted = choice
         if save:
-            adaptation.save_choice(self.path, choice, self.step)
+            adaptation.save_choice(self.path, choice, self.step, self._policy)
         return choice
 
     def environment(self, env: Any = None, env_args: Mapping[str, Any] | None = None) -> EnvSource:
