@@ -90,6 +90,8 @@ def _train_seeds(args: argparse.Namespace, settings: dict[str, Any]) -> Output:
         teams = train_seeds_with(args.file, settings, args.seeds, args.out, **allowed)
     for team in teams:
         score = team.scores["return"] if team.scores else None
+        if team.scores and "sides" in team.scores:  # The mean over opposed agents says nothing.
+            score = team.metrics[-1].get("eval_return")
         result.add_row(str(team.config.seed), number(score), str(team.path))
     return result
 

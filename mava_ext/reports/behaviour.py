@@ -15,6 +15,7 @@ from mava_ext.specs.ids import AgentId
 from mava_ext.systems.assembly.system import System
 from mava_ext.systems.evaluation.episodes import LONGEST_EPISODE
 from mava_ext.systems.evaluation.measures import measure
+from mava_ext.systems.evaluation.sides import recorded_sides
 from mava_ext.systems.evaluation.skill_scores import FEWEST_PATHS_PER_SKILL
 from mava_ext.systems.evaluation.traces import Episode
 from mava_ext.systems.evaluation.verdict import headline
@@ -43,8 +44,9 @@ def behaviour(
         team = as_team(run.team or run.path, trust_code)
         source = team.environment(env, env_args)
         count = episodes or _affordable(team, run)
+        sides = recorded_sides(team.system, team.path)
         scores, played = measure(
-            team.system, team.params, source, count, thresholds=team.thresholds
+            team.system, team.params, source, count, thresholds=team.thresholds, sides=sides
         )
         film = film_of_skills(team, source) if team.system.has_skills else None
     except Exception as error:  # A user's environment can fail in any way; the curves still stand.

@@ -26,6 +26,7 @@ from mava_ext.systems.config.trust import Trust
 from mava_ext.systems.evaluation.episodes import check_count
 from mava_ext.systems.evaluation.measures import measure
 from mava_ext.systems.evaluation.scores import CELL_SIZE
+from mava_ext.systems.evaluation.sides import recorded_sides
 from mava_ext.systems.evaluation.verdict import thresholds
 from mava_ext.systems.trained import adaptation, exporting, summary
 from mava_ext.systems.trained.actor import TeamActor
@@ -255,7 +256,8 @@ class Team:
         skills = adaptation.skills_to_play(skills, self.adapted, source)
         vectors = None if skills is None else self.skill_vectors(skills, episodes)
         options = vectors, seed, greedy, cell_size, self.thresholds
-        return measure(self._system, self._policy, source, episodes, *options)[0]
+        sides = recorded_sides(self._system, self.path)
+        return measure(self._system, self._policy, source, episodes, *options, sides)[0]
 
     def adapt(
         self,
