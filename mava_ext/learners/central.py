@@ -19,7 +19,7 @@ def world_size(plans: Sequence[GroupPlan], state_size: int) -> int:
 
 
 def world_vector(state: Array, present: Sequence[Array], seen: Sequence[Observation]) -> Array:
-    """[B, world_size]: the global state, or else the observations of the agents that are there."""
+    """[B, world_size]: the state's vector, or else the observations of the agents present."""
     if state.shape[-1]:
         return state
     vectors = [blank(o.vector, there) for o, there in zip(seen, present, strict=True)]
@@ -37,19 +37,18 @@ class Contexts:
             for plan in plans
             for _ in range(plan.size)
         ]
-        owners = np.repeat(np.arange(len(widths)), widths)
-        world = np.ones((len(widths), world_size(plans, state_size)), bool)
-        self._visible = np.hstack([world, np.arange(len(widths))[:, None] != owners])
-        """[agents, context]: an agent's own columns are hidden from it."""
+        nobody = np.full(world_size(plans, state_size), -1)
+        self._owners = np.concatenate([nobody, np.repeat(np.arange(len(widths)), widths)])
+        """For each column of the context, the agent that it is about, and is hidden from."""
 
     def layout(self, plan: GroupPlan) -> Layout:
         """The group's layout, with the sizes of its context."""
         if not plan.central_critic:
             return plan.layout
         shapes = [(other.size, *image) for other in self._plans for image in other.layout.images]
-        images = tuple(shapes) if self._sees_images(plan) else ()
-        context = self._visible.shape[1]
-        return dataclasses.replace(plan.layout, context=context, context_images=images)
+        of_state = [(1, *shape) for shape in plan.state_images]
+        images = tuple(shapes if self._sees_images(plan) else of_state)
+        return dataclasses.replace(plan.layout, context=len(self._owners), context_images=images)
 
     def build(
         self,
@@ -58,18 +57,21 @@ class Contexts:
         seen: Sequence[Observation],
         actions: Sequence[Action],
         skills: Sequence[Array],
+        state_images: Sequence[Array] = (),
     ) -> list[Context | None]:
         """Contexts with leaves [B, N, ...], and None for a group without a central critic."""
         world, contexts, first = world_vector(state, present, seen), [], 0
         images = [blank(x, there) for o, there in zip(seen, present, strict=True) for x in o.images]
         for plan in self._plans:
-            visible, first = self._visible[first : first + plan.size], first + plan.size
+            visible = jnp.arange(first, first + plan.size)[:, None] != self._owners
+            first += plan.size
             shown = actions
             if plan.central_critic == "state":
                 shown = jax.tree.map(jnp.zeros_like, shown)
             doing = self._doing(present, shown, skills)
             vector = jnp.where(visible, jnp.concatenate([world, doing], axis=-1)[:, None], 0.0)
-            pictures = [x[:, None].repeat(plan.size, 1) for x in images if self._sees_images(plan)]
+            sources = images if self._sees_images(plan) else [x[:, None] for x in state_images]
+            pictures = [x[:, None].repeat(plan.size, 1) for x in sources]
             contexts.append(Context(vector, tuple(pictures)) if plan.central_critic else None)
         return contexts
 
@@ -86,4 +88,4 @@ class Contexts:
         return jnp.concatenate(columns, axis=-1)
 
     def _sees_images(self, plan: GroupPlan) -> bool:
-        return plan.central_images and not self._has_state
+        return plan.central_images and not (self._has_state or plan.state_images)

@@ -21,6 +21,7 @@ from mava_ext.learners.networks import Network
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.trees import as_sequences, merge_axes
+from mava_ext.specs.arrays import ImageShapes
 from mava_ext.specs.batches import TeamBatch
 
 _MIXING_WIDTH = 32
@@ -48,9 +49,6 @@ def qmix(values: Array, world: Array) -> Array:
     return (hidden * second).mean(axis=-1) + hypernetwork(1, "value")[:, 0]
 
 
-MIXERS = {"vdn": vdn, "qmix": qmix}
-
-
 class MixerState(NamedTuple):
     network: Trainable
     target: Params
@@ -70,12 +68,22 @@ class Mixer:
         config: DQNConfig,
         setup: Setup,
         normalize_rewards: bool = False,
+        state_images: ImageShapes = (),
     ) -> None:
-        """`world` is the size of what `name` sees, and `length` that of the batch's sequences."""
+        """`name` sees `world` numbers and `state_images`. `length` is that of the sequences."""
         self.config, self.discount, self._normalises = config, setup.discount, normalize_rewards
         self._world, self._length = world, length
         examples = (np.zeros((1, size), np.float32) for size in (agents, world))
-        self.network = Network(MIXERS[name], *examples)
+        blank_images = (np.zeros((1, *shape), np.uint8) for shape in state_images)
+
+        def mix(values: Array, world: Array, *images: Array) -> Array:
+            if name == "vdn":  # It reads no state, so it needs no encoder.
+                return vdn(values, world)
+            encode = setup.networks.encode_image
+            encoded = [encode(image, f"state_image_{i}") for i, image in enumerate(images)]
+            return qmix(values, jnp.concatenate([world, *encoded], axis=-1))
+
+        self.network = Network(mix, *examples, *blank_images)
         self.optimiser = setup.optimiser(config.mixer_learning_rate)
 
     def init(self, key: Key) -> MixerState:
@@ -112,7 +120,8 @@ class Mixer:
         reward = _mean_over(acting, rewards)
         discounts = jnp.where(going_on, _by_agent([rows.discounts for rows in mixed]), 0.0)
         next_values = jnp.where(going_on, next_values, 0.0)
-        next_value = self.network(state.target, next_values, moments.standardise(next_world))
+        seen_next = moments.standardise(next_world), *batch.next_state_images
+        next_value = self.network(state.target, next_values, *seen_next)
         discount = self.discount * discounts.max(axis=-1)
         check_shape(valid.shape, reward=reward, discount=discount, next_value=next_value)
         target = reward + discount * next_value
@@ -123,7 +132,8 @@ class Mixer:
         importance = 1.0 if mixed[0].importance is None else mixed[0].importance[:, 0]
 
         def loss(params: Params, values: Array) -> Array:
-            joint = self.network(params, jnp.where(acting, values, 0.0), moments.standardise(world))
+            seen = moments.standardise(world), *batch.state_images
+            joint = self.network(params, jnp.where(acting, values, 0.0), *seen)
             # Not Huber's, which is flat where a sum cannot fit the payoffs.
             return masked_mean(importance * 0.5 * (joint - target) ** 2, valid)
 

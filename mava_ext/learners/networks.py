@@ -160,17 +160,18 @@ class Networks:
 
     def encode(self, observation: Observation) -> Array:
         """Inside a `Network`: the observation's vector, with each image's encoding appended."""
-        images = [self._encode_image(x, f"image_{i}") for i, x in enumerate(observation.images)]
+        images = [self.encode_image(x, f"image_{i}") for i, x in enumerate(observation.images)]
         return jnp.concatenate([observation.vector, *images], axis=-1)
 
     def _encode_context(self, context: Context) -> Array:
         images = [
-            self._encode_image(x.reshape(-1, *x.shape[2:]), f"team_image_{i}").reshape(len(x), -1)
+            self.encode_image(x.reshape(-1, *x.shape[2:]), f"team_image_{i}").reshape(len(x), -1)
             for i, x in enumerate(context.images)
         ]
         return jnp.concatenate([context.vector, *images], axis=-1)
 
-    def _encode_image(self, image: Array, name: str) -> Array:
+    def encode_image(self, image: Array, name: str) -> Array:
+        """Inside a `Network`: uint8 [B, height, width, channels] as features [B, F]."""
         config, x = self.config, image.astype(jnp.float32) / 255.0
         for i, filters in enumerate(config.conv_filters):
             sizes = filters, config.conv_kernel, config.conv_pool

@@ -5,7 +5,7 @@ from typing import Literal
 
 from mava_ext.learners.base import LearnerFactory
 from mava_ext.learners.skills.base import SkillSpace
-from mava_ext.specs.arrays import Layout
+from mava_ext.specs.arrays import ImageShapes, Layout
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +18,8 @@ class GroupPlan:
     """What its critics see besides the agent's own observation."""
     central_images: bool = False
     """Whether a central critic that has no global state sees every agent's images."""
+    state_images: ImageShapes = ()
+    """The images in the global state, which a central critic sees."""
     skills: SkillSpace | None = None
     team_skill: bool = False
     """Whether the group's skill is one that it shares with every other such group."""

@@ -135,8 +135,10 @@ class TeamLearner:
 
         now = field("valid"), field("observations"), field("actions")
         then = field("next_valid"), field("next_observations"), next_actions
-        contexts = self._contexts.build(batch.state, *now, skills)
-        next_contexts = self._contexts.build(batch.next_state, *then, skills)
+        contexts = self._contexts.build(batch.state, *now, skills, batch.state_images)
+        next_contexts = self._contexts.build(
+            batch.next_state, *then, skills, batch.next_state_images
+        )
         groups = (
             rows._replace(context=contexts[g], next_context=next_contexts[g])
             for g, rows in enumerate(batch.groups)

@@ -12,6 +12,8 @@ import numpy as np
 
 Array = Any
 """A NumPy or a JAX array. Functions that serve both take the module as `xp`."""
+ImageShapes = tuple[tuple[int, int, int], ...]
+"""The height, width and channels of each image."""
 
 
 class Transition(NamedTuple):
@@ -52,11 +54,11 @@ class Layout:
     vector: int
     continuous: int = 0
     heads: tuple[int, ...] = (1,)
-    images: tuple[tuple[int, int, int], ...] = ()
+    images: ImageShapes = ()
     context: int = 0
     """The size of a central critic's extra input."""
     context_images: tuple[tuple[int, int, int, int], ...] = ()
-    """The shapes of the team's images in that input: agents, height, width and channels."""
+    """The images in that input: agents (1 for the state's own), height, width and channels."""
 
     @property
     def options(self) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mava_ext.errors import UsageError
 from mava_ext.specs.actions import ActionCodec, ActionConfig
-from mava_ext.specs.arrays import Array, Layout, Observation
+from mava_ext.specs.arrays import Array, ImageShapes, Layout, Observation
 from mava_ext.specs.descriptors import Describer
 from mava_ext.specs.frames import Frame, View
 from mava_ext.specs.observations import (
@@ -131,7 +131,7 @@ class TeamCodec:
         return self.state.size if self.state else 0
 
     @property
-    def state_image_shapes(self) -> tuple[tuple[int, int, int], ...]:
+    def state_image_shapes(self) -> ImageShapes:
         return self.state.image_shapes if self.state else ()
 
     def by_agent(self, per_group: Sequence[Array], axis: int = -1) -> dict[str, Array]:

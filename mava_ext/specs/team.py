@@ -1,5 +1,6 @@
 """The description of a team, from which signatures, replay and networks are all derived."""
 
+import copy
 import dataclasses
 import itertools
 import json
@@ -103,14 +104,15 @@ class TeamSpec:
     def read_like(self, other: "TeamSpec") -> "TeamSpec":
         """The same team, with what trial moves showed of `other`, a copy of its environment."""
         masked = {other.keys[agent]: how for agent, how in other.masked.items()}
-        return dataclasses.replace(
-            self,
+        spec = copy.copy(self)  # `replace` would work the groups out again.
+        vars(spec).update(
             mask_source=other.mask_source,
             masked={agent: masked[key] for agent, key in self.keys.items() if key in masked},
             masks_show_turn=other.masks_show_turn,
             joins_late=other.joins_late,
             isolated=other.isolated,
         )
+        return spec
 
     def get_agent_ids(self) -> list[AgentId]:
         return list(self.agents)
@@ -183,11 +185,11 @@ class TeamSpec:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "TeamSpec":
         check_team_size(len(data["agents"]))
-        agents, masked, groups = {}, {}, dict[str, tuple[AgentId, ...]]()
+        agents, masked, groups = {}, {}, dict[str, list[AgentId]]()
         for entry in data["agents"]:
             agent = id_from_json(entry["id"])
             agents[agent] = AgentSpec(*(tree_from_json(entry[field]) for field in _JSON_FIELDS))
-            groups[entry["group"]] = (*groups.get(entry["group"], ()), agent)
+            groups.setdefault(entry["group"], []).append(agent)
             if "masked" in entry:
                 masked[agent] = entry["masked"]
         return cls(
@@ -196,7 +198,7 @@ class TeamSpec:
             state=None if data["state"] is None else tree_from_json(data["state"]),
             turn_based=data["turn_based"],
             bare=data["bare"],
-            groups=groups,
+            groups={name: tuple(members) for name, members in groups.items()},
             masked=masked,
             **{name: data[name] for name in _OPTIONAL if name in data},
         )
@@ -243,7 +245,10 @@ def _prefix(agent: AgentId) -> str:
 def _complete_groups(
     agents: Mapping[AgentId, AgentSpec], chosen: Mapping[str, Sequence[AgentId]]
 ) -> dict[str, tuple[AgentId, ...]]:
-    shape = {agent: json.dumps(_agent_to_json(spec)) for agent, spec in agents.items()}
+    # The agents of a large team usually share their specs, so each object is described once.
+    nests = {id(nest): nest for spec in agents.values() for nest in spec}
+    texts = {identity: json.dumps(tree_to_json(nest)) for identity, nest in nests.items()}
+    shape = {agent: tuple(texts[id(nest)] for nest in spec) for agent, spec in agents.items()}
     placed = Counter(agent for members in chosen.values() for agent in members)
     for name, members in chosen.items():
         if twice := [agent for agent in members if placed[agent] > 1]:
@@ -251,7 +256,7 @@ def _complete_groups(
         if len({shape[agent] for agent in members}) != 1:
             raise UsageError(f"Group {name!r} needs one or more agents, all with equal specs.")
 
-    alike: dict[tuple[str, str], list[AgentId]] = {}
+    alike: dict[tuple[tuple[str, ...], str], list[AgentId]] = {}
     for agent in agents:
         if agent not in placed:
             alike.setdefault((shape[agent], _prefix(agent)), []).append(agent)

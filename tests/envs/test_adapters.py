@@ -1,4 +1,5 @@
 import importlib
+import types
 
 import gymnasium
 import numpy as np
@@ -203,3 +204,14 @@ def test_id_mava_environments(extras, last_discount):
     assert outcomes[-1].state.tolist() == [[4, -4] if extras else []]
     assert list(make_spec(toys.MavaStyle, extras=extras).extras) == (["s_t"] if extras else [])
     assert len(set(env.seeds)) == 2
+
+
+@pytest.mark.parametrize(("limit", "discount"), [(4, 1), (9, 0)])
+@pytest.mark.parametrize("field", ["max_cycles", "episode_limit"])
+def test_id_mavas_time_limit_is_a_truncation(field, limit, discount):
+    def make():
+        wrapper = toys.MavaStyle(last_discount=0.0)
+        wrapper._environment = types.SimpleNamespace(step=None, **{field: limit})
+        return wrapper
+
+    assert play(make).moves["agent_0"][-1] == (3, 1, discount, 4)

@@ -90,8 +90,10 @@ def test_the_old_gym_interface_gives_the_same_moves(make):
     assert len(set(env.seeds[-2:])) == 2
 
 
-def test_a_reset_without_a_seed_gets_one_warning(caplog):
+def test_only_an_environment_that_cannot_be_seeded_gets_a_warning(caplog):
     play(lambda: Old(toys.Counter()), episodes=2)
+    assert not caplog.records
+    play(lambda: type("Unseeded", (Old,), {"seed": None})(toys.Counter()), episodes=2)
     assert len(caplog.records) == 1 and "takes no seed" in caplog.text
 
 

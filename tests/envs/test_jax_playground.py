@@ -62,3 +62,13 @@ def test_the_family_lists_its_tasks():
 def test_mistakes_are_refused_by_name(name, args, message):
     with pytest.raises(UsageError, match=message):
         playground.make(name, **args)
+
+
+def test_a_diverged_simulation_ends_its_episode_where_it_last_made_sense():
+    task = playground.make(TASK, **SHORT)
+    env = HostedJaxEnv(task)
+    start = env.reset(0)
+    end = env.step({AGENT: np.float32([np.nan])})
+    assert (end.acting, end.rewards[AGENT], end.discounts[AGENT]) == ([], 0, 0)
+    np.testing.assert_array_equal(end.observations[AGENT], start.observations[AGENT])
+    np.testing.assert_array_equal(end.infos[AGENT]["qvel"], start.infos[AGENT]["qvel"])

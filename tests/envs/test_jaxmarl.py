@@ -1,6 +1,7 @@
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -94,11 +95,64 @@ def test_copies_share_compiled_code_and_draw():
     assert all((first.render() == ink).all(-1).any() for ink in [(0, 114, 178), (213, 94, 0)])
 
 
-def test_one_flag_is_split_into_termination_and_truncation():
+def test_the_switch_riddles_deadline_is_a_termination():
     env = jaxmarl.make("switch_riddle")
     waiting, telling = episode(env, 0), episode(env, 2)
-    assert (len(waiting) - 1, set(waiting[-1].discounts.values())) == (6, {1})
+    assert (len(waiting) - 1, set(waiting[-1].discounts.values())) == (6, {0})
     assert (len(telling) - 1, set(telling[-1].discounts.values())) == (1, {0})
+
+
+def dials(mask=None, in_info=False):
+    """One agent with two dials and five steps. Turning the first to 2 ends the episode."""
+    from jaxmarl.environments import spaces
+    from jaxmarl.environments.multi_agent_env import MultiAgentEnv
+
+    class Dials(MultiAgentEnv):
+        def __init__(self):
+            super().__init__(num_agents=1)
+            self.max_steps = 5
+            self.observation_spaces["agent_0"] = spaces.Box(0.0, 1.0, (1,))
+            self.action_spaces["agent_0"] = spaces.MultiDiscrete([3, 2])
+
+        def get_avail_actions(self, state):
+            return {} if mask is None or in_info else {"agent_0": mask}
+
+        def reset(self, key):
+            return {"agent_0": jnp.ones(1)}, jnp.int32(0)
+
+        def step_env(self, key, state, actions):
+            over = (actions["agent_0"][0] == 2) | (state + 1 >= self.max_steps)
+            dones = {"agent_0": over, "__all__": over}
+            info = {"action_mask": {"agent_0": mask}} if in_info else {}
+            return {"agent_0": jnp.ones(1)}, state + 1, {"agent_0": 0.0}, dones, info
+
+    return jaxmarl.wrap(Dials())
+
+
+def test_one_flag_is_split_into_termination_and_truncation():
+    env = dials()
+    waiting, stopping = episode(env, np.array([0, 0])), episode(env, np.array([2, 0]))
+    assert (len(waiting) - 1, waiting[-1].discounts["agent_0"]) == (5, 1)
+    assert (len(stopping) - 1, stopping[-1].discounts["agent_0"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("mask", "in_info"),
+    [(np.array([1, 1, 0, 1, 0]), False), ((np.array([1, 1, 0]), np.array([1, 0])), True)],
+)
+def test_masks_over_several_choices_are_obeyed(mask, in_info):
+    env = dials(mask, in_info)
+    codec = TeamCodec(env.spec)
+    batch, idle = JaxBatch(env, codec, 1), [codec.groups[0].layout.blank_action(1, 1)]
+
+    def frames():
+        state, first = batch.reset(KEY)
+        return first, batch.advance(KEY, state, idle)[1]
+
+    first, second = (x.groups[0].observation.mask.ravel().tolist() for x in jax.jit(frames)())
+    assert second == [1, 1, 0, 0, 0, 0]
+    assert first == ([1] * 6 if in_info else second)
+    assert EnvSource(lambda: env).probe()[0].masked == {"agent_0": "always"}
 
 
 def test_smax_has_masks_and_a_state_and_keeps_its_fallen():

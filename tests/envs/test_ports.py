@@ -8,6 +8,7 @@ from mava_ext import UsageError, make_spec
 from mava_ext.envs.adapters.gridworlds import draw
 from mava_ext.envs.ports import foraging, warehouse
 from mava_ext.envs.sources.source import EnvSource
+from tests.envs.driving import play
 from tests.extras import needs
 
 pytestmark = pytest.mark.extra
@@ -108,3 +109,16 @@ def test_the_warehouse_starts_and_draws_and_refuses_what_it_lacks():
     assert (pictures[0] != pictures[1]).any()
     with pytest.raises(UsageError, match="Use rware/"):
         make_spec("rware-jax/tiny-2ag", msg_bits=1)
+
+
+@pytest.mark.parametrize("name", ["lbf/8x8-2p-2f-coop", "rware/tiny-2ag"])
+@pytest.mark.parametrize("steps", [7, 600])
+def test_max_episode_steps_shortens_or_lengthens_both(name, steps):
+    _, port = both(name, max_episode_steps=steps)
+    assert port.episode_limit == steps
+    moves = play(name, policy=stand_still, max_episode_steps=steps).moves["agent_0"]
+    assert (len(moves), moves[-1].discount) == (steps, 1)
+
+
+def stand_still(codec, frame, rng):
+    return tuple(group.layout.blank_action(1, len(group.agents)) for group in codec.groups)

@@ -55,7 +55,7 @@ class DictEnv:
         agents = getattr(self.env, "agents", None)
         if agents is not None and (agents or not hasattr(self.env, "get_agent_ids")):
             return list(agents)
-        known = getattr(self.env, "possible_agents", None)
+        known = set(getattr(self.env, "possible_agents", None) or ())
         return [agent for agent in observations if not known or agent in known]
 
     def _read_spec(self) -> TeamSpec:

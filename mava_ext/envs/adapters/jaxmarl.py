@@ -27,6 +27,8 @@ _ADAPTERS = {
     "Overcooked": families.OvercookedAdapter,
     "JaxNav": families.JaxNavAdapter,
     "HanabiEnv": families.HanabiAdapter,
+    # Its deadline is a rule of the riddle, after which nothing can be won.
+    "SwitchRiddle": families.Adapter,
 }
 
 

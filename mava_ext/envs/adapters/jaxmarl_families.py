@@ -16,8 +16,11 @@ from mava_ext._random import quick_key
 from mava_ext.envs.adapters import jaxmarl_pictures
 from mava_ext.envs.adapters.jax_spaces import space_to_spec
 from mava_ext.envs.base import UserEnv
-from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep
-from mava_ext.specs.team import AgentSpec, TeamSpec
+from mava_ext.envs.compiled.arrays import stack
+from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep, Stacked
+from mava_ext.specs.actions import mask_size
+from mava_ext.specs.forms import MASK
+from mava_ext.specs.team import AgentSpec, TeamSpec, check_team_size
 from mava_ext.specs.trees import map_leaves
 
 _REWARD_FOR_A_SOUP = 20
@@ -30,13 +33,14 @@ class State(NamedTuple):
 
 
 class Adapter(JaxEnv):
-    """For environments that never reach their own time limit within `episode_limit` steps.
+    """For environments in which every end within `episode_limit` steps is a termination.
 
     MPE and SMAX read their clock before they advance it, and so would take one step too many.
     """
 
     def __init__(self, env: UserEnv, limit: int | None = None) -> None:
         self._env, self.episode_limit = env, int(env.max_steps if limit is None else limit)
+        check_team_size(len(env.agents))
         seen, state = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
         agents = {
             agent: AgentSpec(
@@ -52,6 +56,7 @@ class Adapter(JaxEnv):
         world = jax.eval_shape(self._world, seen, state)
         world_spec = None if world is None else specs.Array(world.shape, np.float32)
         self.spec = TeamSpec(agents, state=world_spec)
+        self._choosers = [agent for agent, spec in agents.items() if mask_size(spec.actions)]
 
     def reset(self, key: jax.Array) -> tuple[State, ByAgent]:
         observations, inner = self._env.reset(key)
@@ -65,16 +70,11 @@ class Adapter(JaxEnv):
         return JaxStep(after, observations, rewards, self._ended(dones))
 
     def action_masks(self, state: State) -> ByAgent:
-        choosers = [
-            agent
-            for agent, spec in self.spec.agents.items()
-            if isinstance(spec.actions, specs.DiscreteArray)
-        ]
         try:
-            masks = self._env.get_avail_actions(state.inner) if choosers else {}
+            masks = self._env.get_avail_actions(state.inner) if self._choosers else {}
         except NotImplementedError:
             return {}
-        return {agent: masks[agent] for agent in choosers}
+        return {agent: masks[agent] for agent in self._choosers if agent in masks}
 
     def global_state(self, state: State) -> jax.Array | None:
         return state.world
@@ -86,20 +86,29 @@ class Adapter(JaxEnv):
         return observations.get("world_state")
 
     def _ended(self, dones: ByAgent) -> ByAgent | jax.Array:
-        return {agent: dones[agent] | dones["__all__"] for agent in self.spec.agents}
+        own = stack([jnp.asarray(dones[agent]) for agent in self.spec.agents])
+        return Stacked(self.spec.agents, own | dones["__all__"])
 
     def _first_infos(self, key: jax.Array, inner: Any) -> ByAgent:
-        """Zeros in the form of a step's infos, since a state keeps one form throughout."""
+        """Zeros in the form of a step's infos, since a state keeps one form throughout.
+
+        Masks among them allow everything.
+        """
         actions = {
             agent: map_leaves(lambda leaf: jnp.asarray(leaf.generate_value()), spec.actions)
             for agent, spec in self.spec.agents.items()
         }
         shapes = jax.eval_shape(lambda: self._by_agent(self._env.step_env(key, inner, actions)[4]))
-        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+
+        def first(name: Hashable, nest: Any) -> Any:
+            return jax.tree.map(lambda x: jnp.full(x.shape, name == MASK, x.dtype), nest)
+
+        return {a: {name: first(name, x) for name, x in info.items()} for a, info in shapes.items()}
 
     def _by_agent(self, info: Mapping[Hashable, Any]) -> ByAgent:
         """JaxMARL's info is by name, and then a dict or an array by agent, or one value for all."""
-        agents = list(self.spec.agents)
+        own = self.spec.agents
+        agents = list(own)
 
         def part(value: Any, index: int) -> Any:
             if isinstance(value, Mapping):
@@ -107,7 +116,7 @@ class Adapter(JaxEnv):
             return value[index] if getattr(value, "shape", None) == (len(agents),) else value
 
         return {
-            agent: {name: part(value, i) for name, value in info.items() if name not in agents}
+            agent: {name: part(value, i) for name, value in info.items() if name not in own}
             | dict(info.get(agent, {}))
             for i, agent in enumerate(agents)
         }

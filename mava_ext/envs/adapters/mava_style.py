@@ -4,11 +4,12 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from mava_ext.envs.adapters.time_limits import limit_inside_mava
 from mava_ext.envs.adapters.wrapped import WrappedEnv
 from mava_ext.envs.base import TimeStep, UserEnv
 from mava_ext.errors import UsageError
 from mava_ext.specs.ids import AgentId
-from mava_ext.specs.team import AgentSpec, TeamSpec
+from mava_ext.specs.team import AgentSpec, TeamSpec, check_team_size
 from mava_ext.specs.trees import Nest
 
 _STATE = "s_t"
@@ -25,6 +26,7 @@ class MavaTeam(WrappedEnv):
                 "Wrap a single-agent one for Gymnasium, and a turn-based one for PettingZoo."
             )
         ids = list(getattr(env, "possible_agents", actions))
+        check_team_size(len(ids))
         fields = {"observations": observations, "actions": actions}
         for field, method in (("rewards", "reward_spec"), ("discounts", "discount_spec")):
             if hasattr(env, method):
@@ -38,6 +40,7 @@ class MavaTeam(WrappedEnv):
         self._reset_takes_seed = "seed" in inspect.signature(env.reset).parameters
         self._acting: list[AgentId] = []
         self._extras: Mapping[str, Any] = {}
+        self._steps = 0
 
     def reset(self, seed: int) -> TimeStep:
         if self._reset_takes_seed:
@@ -46,11 +49,12 @@ class MavaTeam(WrappedEnv):
             if callable(getattr(self.env, "seed", None)):
                 self.env.seed(seed)
             timestep = self._timestep(self.env.reset())
-        self._acting = self._listed()
+        self._acting, self._steps = self._listed(), 0
         return TimeStep(self._acting, (), timestep.observation, {}, {}, {})
 
     def step(self, actions: Mapping[AgentId, Nest]) -> TimeStep:
         timestep = self._timestep(self.env.step(actions))
+        self._steps += 1
         before, self._acting = self._acting, [] if timestep.last() else self._listed()
         staying = set(self._acting)
         finished = [agent for agent in before if agent not in staying]
@@ -58,6 +62,9 @@ class MavaTeam(WrappedEnv):
         if not timestep.last():
             # id-mava leaves every discount at 1 until the whole episode ends.
             discounts |= dict.fromkeys(finished, 0.0)
+        elif self._steps == limit_inside_mava(self.env):
+            # Its wrappers give discount 0 at every end, even when only time has run out.
+            discounts |= dict.fromkeys(finished, 1.0)
         rewards = _by_agent(timestep.reward, before)
         return TimeStep(self._acting, finished, timestep.observation, rewards, discounts, {})
 

@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
@@ -19,6 +20,9 @@ from mava_ext.specs.team import AgentSpec, TeamSpec
 # The other entries of a task's config are for Playground's wrappers or for Warp, and do nothing.
 _ARGUMENTS = ("episode_length", "ctrl_dt", "sim_dt")
 _KEPT_TASKS = 4
+_BODY = ("qpos", "qvel", "xpos")
+_LARGEST_VALUE = 1e10
+"""Beyond this, MuJoCo itself calls a simulation unstable."""
 
 
 def tasks() -> list[str]:
@@ -72,9 +76,24 @@ class _Adapter(JaxEnv):
         return state, {AGENT: state.obs}
 
     def step(self, key: jax.Array, state: EnvState, actions: ByAgent) -> JaxStep:
-        state = self._step(state, actions[AGENT])
-        return JaxStep(state, {AGENT: state.obs}, state.reward, state.done > 0)
+        after = self._step(state, actions[AGENT])
+        # A simulation that diverges ends where it last made sense, and earns nothing more.
+        sound = (abs(after.obs) < _LARGEST_VALUE).all() & jnp.isfinite(after.reward)
+        for name in _BODY:
+            sound &= (abs(getattr(after.data, name)) < _LARGEST_VALUE).all()
+
+        def last_sound(new: Any, old: Any) -> Any:
+            return jax.tree.map(functools.partial(jnp.where, sound), new, old)
+
+        body = {x: last_sound(getattr(after.data, x), getattr(state.data, x)) for x in _BODY}
+        after = after.replace(
+            data=after.data.replace(**body),
+            obs=last_sound(after.obs, state.obs),
+            metrics=last_sound(after.metrics, state.metrics),
+            reward=jnp.where(sound, after.reward, 0),
+        )
+        return JaxStep(after, {AGENT: after.obs}, after.reward, (after.done > 0) | ~sound)
 
     def infos(self, state: EnvState) -> ByAgent:
-        body = {name: getattr(state.data, name) for name in ("qpos", "qvel", "xpos")}
+        body = {name: getattr(state.data, name) for name in _BODY}
         return {AGENT: state.metrics | body}

@@ -16,7 +16,7 @@ _RUNNING_SCALES = ("return_rms", "ret_rms", "reward_rms")
 def normalises_rewards(wrapper: UserEnv) -> bool:
     """Whether a class of the wrapper is named for that, or it keeps the usual statistics."""
     names = [cls.__name__.lower() for cls in type(wrapper).__mro__]
-    named = any("norm" in name and "rew" in name for name in names)
+    named = any("rew" in name and ("norm" in name or "standardi" in name) for name in names)
     return named or any(field in vars(wrapper) for field in _RUNNING_SCALES)
 
 

@@ -1,9 +1,19 @@
 """The time limits that published environments state, each in its own way."""
 
+from numbers import Integral
 from typing import Any
 
 # These report their time limit as a termination, which would teach that time runs out.
 _LIMIT_AS_TERMINATION = ("multiwalker_v9", "lbforaging", "rware")
+# What PettingZoo, SMAC, Flatland, Gym and others call their limit.
+_LIMIT_FIELDS = (
+    "max_cycles",
+    "episode_limit",
+    "_max_episode_steps",
+    "max_episode_steps",
+    "max_steps",
+)
+_DEEPEST = 32
 
 
 def stated_limit(env: Any) -> int | None:
@@ -17,6 +27,19 @@ def limit_flagged_as_termination(env: Any) -> int | None:
     name = (getattr(env, "metadata", None) or {}).get("name")
     known = name in _LIMIT_AS_TERMINATION or library_of(env) in _LIMIT_AS_TERMINATION
     return _built_in_limit(env) if known else None
+
+
+def limit_inside_mava(env: Any) -> int | None:
+    """The first time limit to run out, of an id-mava wrapper and the environments inside it."""
+    limits = []
+    for _ in range(_DEEPEST):
+        if not hasattr(env, "step"):
+            break
+        limits += [getattr(env, name, None) for name in _LIMIT_FIELDS]
+        fields = getattr(env, "__dict__", {})
+        inner = (fields.get(name) for name in ("_environment", "environment", "env", "aec_env"))
+        env = next((x for x in inner if x is not None), None)
+    return min((int(x) for x in limits if isinstance(x, Integral) and int(x) > 0), default=None)
 
 
 def library_of(env: Any) -> str:

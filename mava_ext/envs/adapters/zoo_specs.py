@@ -20,11 +20,14 @@ from mava_ext.specs.trees import map_leaves
 def spec_from_spaces(pairs: Mapping[Any, tuple[Any, Any]], **fields: Any) -> TeamSpec:
     """From each agent's observation space and action space. `fields` go to `TeamSpec`."""
     check_team_size(len(pairs))
-    agents, unsupported = {}, {}
+    agents, unsupported, converted = {}, {}, {}
     for agent, (observation, action) in pairs.items():
-        whose = "" if fields.get("bare") else f" of agent {agent!r}"
-        seen, unsupported[agent] = observation_to_spec(observation, f"The observation space{whose}")
-        agents[agent] = AgentSpec(seen, space_to_spec(action, f"The action space{whose}"))
+        if (identity := (id(observation), id(action))) not in converted:
+            whose = "" if fields.get("bare") else f" of agent {agent!r}"
+            seen, left_out = observation_to_spec(observation, f"The observation space{whose}")
+            acts = space_to_spec(action, f"The action space{whose}")
+            converted[identity] = AgentSpec(seen, acts), left_out
+        agents[agent], unsupported[agent] = converted[identity]
     return TeamSpec(agents, unsupported=unsupported, **fields)
 
 

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import importlib
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, ClassVar
 
 import gymnasium
@@ -27,6 +28,8 @@ MAMUJOCO_SPLITS = (
     *("ManySegmentSwimmer-10x2", "Pusher-3p", "Reacher-2x1", "Swimmer-2x1", "Walker2d-2x3"),
 )
 """MaMuJoCo has no list of its own. The ManySegment scenarios take other sizes too."""
+_OWN_LIMITS = {"lbforaging": "max_episode_steps", "rware": "max_steps"}
+"""The argument that sets the time limit of a library whose environments count their own steps."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,7 +122,9 @@ class FromRegistry(Recipe):
         if not isinstance(self.entry, gymnasium.envs.registration.EnvSpec):
             return self.entry.make
         # Gymnasium's checker knows only single agents, and every value is checked here anyway.
-        return dataclasses.replace(self.entry, disable_env_checker=True).make
+        entry = dataclasses.replace(self.entry, disable_env_checker=True)
+        own_limit = _OWN_LIMITS.get(str(entry.entry_point).partition(".")[0])
+        return entry.make if own_limit is None else functools.partial(_with_limit, entry, own_limit)
 
     def constructor(self) -> Factory:
         creator = self.entry.entry_point
@@ -194,12 +199,25 @@ class FromPort(Recipe):
         def build(**args: Any) -> UserEnv:
             env = self.original.factory()(**args)
             with contextlib.closing(as_team(env, "simultaneous")) as team:
-                return port(env.unwrapped, team.spec)
+                built = port(env.unwrapped, team.spec)
+                built.episode_limit = team.episode_limit
+                return built
 
         return build
 
     def constructor(self) -> Factory:
         return self.original.constructor()
+
+
+def _with_limit(entry: Any, own_limit: str, /, **args: Any) -> UserEnv:
+    """Gymnasium keeps `max_episode_steps` for a wrapper, which cannot lengthen an episode."""
+    if (steps := args.get("max_episode_steps")) is not None:
+        if isinstance(steps, bool) or not isinstance(steps, Integral) or int(steps) < 1:
+            raise UsageError(
+                f"max_episode_steps should be a whole number above 0; it is {steps!r}."
+            )
+        entry = dataclasses.replace(entry, kwargs={**entry.kwargs, own_limit: steps})
+    return entry.make(**args)
 
 
 def _factory_for(target: Any) -> Factory:

@@ -28,9 +28,15 @@ from mava_ext.envs.sources.recipes import FromObject, Recipe
 from mava_ext.envs.workers.isolated import IsolatedEnv
 from mava_ext.envs.workers.process import SECONDS_TO_START
 from mava_ext.errors import UsageError, suggest
-from mava_ext.specs.team import TeamSpec
+from mava_ext.specs.team import TeamSpec, check_team_size
 
 log = logging.getLogger("mava_ext")
+
+# The arguments with which published environments count their agents.
+_TEAM_SIZES = (
+    *("N", "agents", "n_agents", "num_agents", "players", "num_allies", "num_enemies"),
+    *("num_good", "num_good_agents", "num_adversaries", "n_pursuers", "n_walkers", "n_pistons"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +63,10 @@ class EnvSource:
         if isinstance(self.env, os.PathLike):
             object.__setattr__(self, "env", os.fspath(self.env))
         object.__setattr__(self, "args", dict(self.args))
+        # A library would spend minutes and gigabytes on such a team before its spec was read.
+        for name in _TEAM_SIZES if isinstance(self.env, str) and ":" not in self.env else ():
+            if isinstance(self.args.get(name), int):
+                check_team_size(self.args[name])
         if self.args and is_instance(self.env):
             raise UsageError(
                 f"This environment is already built, so it cannot take {', '.join(self.args)}. "
@@ -175,10 +185,11 @@ class EnvSource:
             return team
 
     def _warn_about_seeds(self, team: WrappedEnv) -> None:
-        if not (isinstance(team, MavaTeam) or takes_seed(team.env)):
+        seeded = callable(getattr(team.env, "seed", None))
+        if not (seeded or isinstance(team, MavaTeam) or takes_seed(team.env)):
             log.warning(
-                "The reset() of %s takes no seed, so a run repeats exactly only if the "
-                "environment draws all its randomness from a seed() method.",
+                "The reset() of %s takes no seed, and it has no seed() method, so a run repeats "
+                "exactly only if the environment has no randomness.",
                 self.name,
             )
 

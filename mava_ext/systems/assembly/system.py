@@ -67,7 +67,9 @@ class System:
         self.joint = central or config.mixer != "none"
         """Whether learning looks at all agents at once, through a central critic or a mixer."""
         self._check(central)
-        self.codec = self.codec_for(self.spec, with_state=self.joint)
+        # Datasets do not keep a state that holds an image.
+        images = all(group.observation.state_images for group in self.groups) and not config.dataset
+        self.codec = self.codec_for(self.spec, with_state=self.joint, state_images=images)
         indices = range(len(self.groups))
         self.features = tuple(map(self._features, indices))
         self.learner = self._team_learner([self._plan(g) for g in indices], with_partners)
@@ -97,7 +99,9 @@ class System:
         if differences:
             raise UsageError(f"{problem}: {'; '.join(differences)}.")
 
-    def codec_for(self, spec: TeamSpec, with_state: bool = False) -> TeamCodec:
+    def codec_for(
+        self, spec: TeamSpec, with_state: bool = False, state_images: bool = False
+    ) -> TeamCodec:
         """A codec for a spec that fits, whose ids may be objects where saved ones are text."""
         groups = self.spec.groups
         configs = dict(zip(groups, self.groups, strict=True))
@@ -106,6 +110,7 @@ class System:
             observations={name: configs[name].observation for name in groups},
             actions={name: configs[name].action for name in groups},
             with_state=with_state,
+            state_images=state_images,
         )
         for group, settings in zip(codec.groups, self.groups, strict=True):
             if settings.has_skills:
@@ -241,6 +246,7 @@ class System:
             share_weights=group.share_weights,
             central_critic=central,  # type: ignore[arg-type]
             central_images=group.central_images,
+            state_images=self.codec.state_image_shapes,
             skills=model.space if model else None,
             team_skill=group.skills.scope == "team",
             distinct_skills=group.skills.draw == "distinct" and not group.skills.dimensions,
@@ -278,7 +284,8 @@ class System:
         agents, world = sum(plans[g].size for g in self.learning), self.codec.state_size
         sizes = agents, world_size(plans, world), self.windows.length
         scaled = any(self.groups[g].normalize_rewards for g in self.learning)
-        return Mixer(self.config.mixer, *sizes, config.dqn, self._setup(first), scaled)
+        setup, images = self._setup(first), self.codec.state_image_shapes
+        return Mixer(self.config.mixer, *sizes, config.dqn, setup, scaled, images)
 
 
 def _hold(group: AgentConfig) -> int:

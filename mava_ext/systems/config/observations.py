@@ -6,7 +6,7 @@ They are written into the run's config, so that it reads its observations alike 
 from collections.abc import Collection, Sequence
 
 from mava_ext.specs.ids import AgentId
-from mava_ext.specs.observations import LARGEST_FLAT_BOARD, has_image_shape
+from mava_ext.specs.observations import LARGEST_FLAT_BOARD, has_image_shape, is_bounded_board
 from mava_ext.specs.team import TeamSpec
 from mava_ext.specs.trees import Leaf, leaves
 from mava_ext.systems.config.resolution import changed
@@ -34,7 +34,7 @@ def fitted_to_observations(config: Config, given: Collection[str], spec: TeamSpe
 def _boards(spec: TeamSpec, agents: Sequence[AgentId]) -> tuple[str, ...]:
     def is_board(leaf: Leaf) -> bool:
         only_codes = 0 < _largest_seen(spec, agents, leaf) <= _LARGEST_CODE
-        return leaf.bounds()[1].max() < 255 or (only_codes and leaf.size <= LARGEST_FLAT_BOARD)
+        return is_bounded_board(leaf) or (only_codes and leaf.size <= LARGEST_FLAT_BOARD)
 
     entries = leaves(spec.agents[agents[0]].observations)
     return tuple(x.name or "*" for x in entries if has_image_shape(x.spec) and is_board(x))
