@@ -8,7 +8,10 @@ from mava_ext.cli import Output, options, playing
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     playing.add_run(parser)
     parser.add_argument(
-        "--budget", type=options.count, default=20, metavar="EPISODES", help="default: 20"
+        "--budget",
+        type=options.count,
+        metavar="EPISODES",
+        help="default: 20, or two for each discrete skill if that is more",
     )
     options.add_json(parser)
 

@@ -179,7 +179,7 @@ def _episodes(
     at_limit = [_at_time_limit(experience, span, limit) for span in spans]
     last_rewards = LastRewards()
     for span, agents in zip(spans, at_limit, strict=True):
-        for i in np.flatnonzero(agents):
+        for i in np.flatnonzero(agents).tolist():
             last_rewards.add(experience["rewards"][span.stream, span.start : span.ends[i], i])
     for (stream, start, ends, _), timed_out in zip(spans, at_limit, strict=True):
         episode: dict[str, Any] = collections.defaultdict(dict)

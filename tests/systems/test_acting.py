@@ -1,9 +1,13 @@
 """`Team.act` and `Team.actor`, in somebody else's loop."""
 
+import functools
+
+import jax.export
 import numpy as np
 import pytest
 
 import mava_ext
+from mava_ext.datasets import read_spec
 from mava_ext.errors import UsageError
 from tests import toys
 from tests.systems.made_runs import make_run
@@ -76,17 +80,49 @@ def test_smerls_policy_for_the_task_alone_can_be_played(team, tmp_path):
         team.act(BOTH, skills="task")
 
 
-def test_acting_without_the_masks_of_training_warns_once(tmp_path, caplog):
-    def env():
-        return toys.Masked("info")
+class PartlyMasked(toys.Masked):
+    """Agents `masked` get a mask from step `first` on."""
 
-    team = mava_ext.train(env, "random", 1, out=tmp_path, progress=False, **UNWATCHED)
-    team, (observations, infos) = mava_ext.load(team.path), env().reset(seed=0)
-    caplog.clear()
-    assert {team.act(observations, infos=infos)["a"] for _ in range(20)} == {0, 2}
-    assert not caplog.text
-    assert {team.act(observations)["a"] for _ in range(20)} == {0, 1, 2}
-    assert caplog.text.count("trained with action masks") == 1
+    def __init__(self, masked="ab", first=0):
+        super().__init__("info")
+        self.masked, self.first = masked, first
+
+    def info(self, agent):
+        return super().info(agent) if agent in self.masked and self.t >= self.first else {}
+
+    def reward(self, agent, action):
+        return 0.0
+
+
+def partly_masked(out, **args):
+    options = {"out": out, "env_args": args, "progress": False} | UNWATCHED
+    return mava_ext.load(mava_ext.train(PartlyMasked, "random", 4, num_envs=1, **options).path)
+
+
+@pytest.mark.parametrize("masked", ["ab", "b"])
+def test_acting_without_a_mask_of_training_is_refused_for_any_agent(tmp_path, masked):
+    team, (seen, infos) = partly_masked(tmp_path, masked=masked), PartlyMasked(masked).reset()
+    assert {team.act(seen, infos=infos)["b"] for _ in range(30)} == {0, 2}
+    for act in (team.act, team.actor().act, functools.partial(team.policy(), team.params)):
+        with pytest.raises(UsageError, match="trained with an action mask"):
+            act(seen)
+        with pytest.raises(UsageError, match="'b' was trained with an action mask"):
+            act(seen, infos=infos | {"b": {}})
+    if masked == "b":
+        assert team.act({"a": seen["a"]}).keys() == {"a"}
+
+
+def test_a_mask_that_first_comes_after_reset_is_asked_for_and_exported(tmp_path):
+    team, (seen, infos) = partly_masked(tmp_path / "run", first=2), PartlyMasked(first=2).reset()
+    assert team.act(seen, infos=infos).keys() == {"a", "b"}
+    with pytest.raises(UsageError, match="trained with an action mask"):
+        team.act(seen)
+    file = jax.export.deserialize(bytearray(team.export(tmp_path / "team.jax").read_bytes()))
+    only = {"a": np.arange(3) == 1, "b": np.arange(3) == 2}
+    assert file.call(seen, masks=only) == {"a": 1, "b": 2}
+
+    options = {"out": tmp_path / "data", "episodes": 1, "progress": False}
+    assert read_spec([mava_ext.record(team, **options)]).masked == dict.fromkeys("ab", "sometimes")
 
 
 def test_a_notebook_shows_a_summary_in_which_names_stay_text(tmp_path):

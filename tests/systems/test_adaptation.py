@@ -82,10 +82,32 @@ def test_an_unusable_choice_is_reported_and_can_be_replaced(run, caplog, change)
     assert mava_ext.load(run).adapted["skills"] == {"a": 0, "b": 0}
 
 
-def test_a_choice_from_an_older_checkpoint_warns(run, caplog):
-    mava_ext.load(run).adapt(budget=3)
+def test_a_choice_from_an_older_checkpoint_is_dropped(run, caplog):
+    mava_ext.load(run).adapt(env_args={"wants": [2, 1]}, budget=3)
     mava_ext.resume(run, 5, progress=False)
-    assert mava_ext.load(run).adapted and "chosen at step 0" in caplog.text
+    team = mava_ext.load(run)
+    assert team.adapted is None and "chosen at step 0" in caplog.text
+    assert team.act(SEEN) == team.act(SEEN, skills=0)
+
+
+def test_a_choice_for_other_weights_of_the_same_step_is_dropped(run, tmp_path_factory):
+    mava_ext.load(run).adapt(budget=3)
+    other = make_run(tmp_path_factory.mktemp("other"), weights=None)
+    (other / "adapted.json").write_bytes((run / "adapted.json").read_bytes())
+    assert mava_ext.load(run).adapted and mava_ext.load(other).adapted is None
+
+
+def test_a_choice_follows_its_environments_file_to_another_folder(run, tmp_path_factory):
+    files = [tmp_path_factory.mktemp("project") / "mine.py" for _ in range(2)]
+    for file in files:
+        file.write_text("from tests.systems.made_runs import Walkers")
+    mava_ext.load(run).adapt(f"{files[0]}:Walkers", budget=3)
+    assert mava_ext.load(run).evaluate(3, f"{files[1]}:Walkers")["return"] == 4
+
+
+def test_the_default_budget_tries_every_skill(tmp_path):
+    team = mava_ext.load(make_run(tmp_path / "many", weights=None, **{"skills.count": 24}))
+    assert {trial["skills"]["a"] for trial in team.adapt()["tried"]} == set(range(24))
 
 
 def test_a_failed_save_names_the_skills_and_leaves_no_litter(run):

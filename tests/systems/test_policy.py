@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import jax
 import jax.export
 import numpy as np
 import pytest
+from gymnasium import spaces
 from packaging.requirements import Requirement
 
 import mava_ext
@@ -19,6 +21,7 @@ from tests import toys
 from tests.systems.made_runs import make_run
 
 PLACES = np.random.default_rng(0).normal(size=(6, 2, 2)).astype(np.float32)
+QUIET = {"evaluation": {"episodes": 0}, "env_workers": 0, "num_envs": 1, "progress": False}
 
 
 def scramble(learners):
@@ -102,9 +105,73 @@ def test_actor_policy_and_file_remember_alike(remembering, tmp_path):
         remembering.act(sight(PLACES[0]))
 
 
+class ShownTurns(toys.Turns):
+    """A waiting player's mask allows nothing, as in PettingZoo's board games."""
+
+    def observation_space(self, agent):
+        return spaces.Dict({"observation": toys.box(2), "action_mask": spaces.MultiBinary(2)})
+
+    def observe(self, agent):
+        mask = np.full(2, agent == self.agent_selection, np.int8)
+        return {"observation": super().observe(agent), "action_mask": mask}
+
+
+@pytest.mark.parametrize(
+    ("env", "told", "settings"),
+    [
+        ("tests.toys:Turns", True, {"network.memory": 3}),
+        (f"{__name__}:ShownTurns", False, {"observation.history": 3}),
+        ("tests.toys:Arriving", True, {"observation.history": 3}),
+    ],
+)
+def test_in_a_file_only_those_who_move_remember(env, told, settings, tmp_path):
+    team = mava_ext.load(make_run(tmp_path / "run", env, "dqn", scramble, **settings))
+    file, actor = read(team.export(tmp_path / "team.jax")), team.actor()
+    _, shapes = file.in_tree.unflatten(file.in_avals)
+    memory, agents = np.zeros(shapes["memory"].shape, np.float32), list(team.spec.agents)
+    rng, moves = np.random.default_rng(0), set()
+    for t in range(24):
+        mover, seen = agents[t % len(agents)], {}
+        for agent, spec in team.spec.agents.items():
+            if env.endswith("ShownTurns"):
+                mask = np.full(2, agent == mover, np.int8)
+                seen[agent] = {"observation": rng.normal(size=2).astype("f"), "action_mask": mask}
+            else:
+                seen[agent] = rng.normal(size=spec.observations.shape).astype("f")
+        more = {"acting": {agent: agent == mover for agent in agents}} if told else {}
+        actions, memory = file.call(seen, memory=memory, **more)
+        assert actor.act({mover: seen[mover]}) == {mover: actions[mover]}
+        moves.add(int(actions[mover]))
+    assert len(moves) > 1
+
+
+def normalised_pendulum(clipped=False):
+    env = gymnasium.wrappers.NormalizeObservation(gymnasium.make("Pendulum-v1"))
+    if clipped:
+        return gymnasium.wrappers.TransformObservation(env, lambda x: x.clip(-1, 1), None)
+    return env
+
+
+def test_a_file_applies_the_environments_normaliser(tmp_path):
+    small = {"network": {"hidden": []}, "ppo": {"rollout": 8, "minibatches": 1, "epochs": 1}}
+    team = mava_ext.train(normalised_pendulum, "ppo", 16, out=tmp_path / "run", **QUIET | small)
+    file = read(mava_ext.load(team.path).export(tmp_path / "team.jax"))
+    for seed in range(3):
+        raw, _ = gymnasium.make("Pendulum-v1").reset(seed=seed)
+        wanted = team.act(team.environment().build().reset(seed=seed)[0])
+        np.testing.assert_allclose(file.call(raw), wanted, rtol=1e-3)
+        assert not np.allclose(team.act(raw), wanted, rtol=1e-2, atol=0)
+
+
+def test_a_normaliser_that_a_file_cannot_apply_is_refused(tmp_path):
+    options = {"out": tmp_path / "run", "env_args": {"clipped": True}} | QUIET
+    with pytest.raises(UsageError, match="NormalizeObservation"):
+        mava_ext.train(normalised_pendulum, "random", 4, **options).export(tmp_path / "team.jax")
+    assert not (tmp_path / "team.jax").exists()
+
+
 def test_a_batched_file_samples_from_its_seed_and_obeys_masks(tmp_path):
-    quiet = {"evaluation": {"episodes": 0}, "env_workers": 0, "progress": False}
-    team = mava_ext.train(masked, "random", 1, out=tmp_path / "run", **quiet)
+    team = mava_ext.train(masked, "random", 1, out=tmp_path / "run", **QUIET)
     file = read(team.export(tmp_path / "team.jax", greedy=False, batched=True))
     observations, infos = masked().reset(seed=0)
     batch = {agent: np.tile(x, (40, 1)) for agent, x in observations.items()}

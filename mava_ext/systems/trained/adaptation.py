@@ -163,7 +163,7 @@ def _digest(policy: Params) -> str:
     return digest.hexdigest()
 
 
-def save_choice(run: Path, choice: Mapping[str, Any], steps: int, policy: Params = None) -> None:
+def save_choice(run: Path, choice: Mapping[str, Any], steps: int, policy: Params) -> None:
     """`steps` and `policy` are those of the checkpoint whose skills these are."""
     checkpoint = {"steps": steps, "weights": _digest(policy)}
     try:
@@ -176,9 +176,7 @@ def save_choice(run: Path, choice: Mapping[str, Any], steps: int, policy: Params
         ) from error
 
 
-def read_choice(
-    run: Path, steps: int, system: System, policy: Params = None
-) -> dict[str, Any] | None:
+def read_choice(run: Path, steps: int, system: System, policy: Params) -> dict[str, Any] | None:
     """The saved choice, if it was made for this checkpoint. A run is whole without it."""
     path = run / _FILE
     if not path.exists():

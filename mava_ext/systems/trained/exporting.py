@@ -31,13 +31,12 @@ def export(
     out: str | os.PathLike,
     greedy: bool,
     batched: bool,
-    statistics: Statistics | None = None,
+    statistics: Statistics,
 ) -> Path:
     """Writes the policy and its weights in `jax.export`'s format. See `Team.export`.
 
     `statistics` are what the run saved of its environment.
     """
-    statistics = statistics or {}
     path = Path(out).expanduser()
     if path.suffix != ".jax" and path.exists():
         raise UsageError(f"{path} exists, and only a .jax file is replaced. Choose another --out.")

@@ -45,10 +45,10 @@ class Reading(NamedTuple):
 class Reader:
     """Reads observations and writes actions for one team. It gives each warning once."""
 
-    def __init__(self, codec: TeamCodec, statistics: Statistics | None = None) -> None:
+    def __init__(self, codec: TeamCodec, statistics: Statistics) -> None:
         """`statistics` are what the run saved of its environment."""
         self._codec, self._spec = codec, codec.spec
-        self._masked = trained_with_masks(codec.spec, statistics or {})
+        self._masked = trained_with_masks(codec.spec, statistics)
         self._warned: set[str] = set()
 
     def by_agent(self, observations: Any, infos: Any) -> tuple[Places, Mapping, Mapping]:
