@@ -47,7 +47,9 @@ def measure(run: str, replay: bool, resuming: bool) -> tuple[float, float]:
     else:
         settings = {"num_envs": COPIES, "env_workers": 0, "evaluation.episodes": 0}
         settings |= {"replay.size": ROWS, "checkpoint.every": 0, "checkpoint.replay": replay}
-        mava_ext.train("benchmarks.checkpoints:Wide", "random", ROWS, out=run, **settings, **options)
+        mava_ext.train(
+            "benchmarks.checkpoints:Wide", "random", ROWS, out=run, **settings, **options
+        )
     seconds = times[1] - times[0] if resuming else time.perf_counter() - times[-1]
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, seconds
 

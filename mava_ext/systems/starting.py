@@ -48,7 +48,7 @@ from mava_ext.systems.evaluation.episodes import Player
 from mava_ext.systems.loops import compiled
 from mava_ext.systems.running import continuing
 from mava_ext.systems.running.run import Start
-from mava_ext.systems.running.waits import WAITS, check_learns, forewarn, is_trial
+from mava_ext.systems.running.waits import WAITS, check_learns, fitted_to_turns, forewarn, is_trial
 from mava_ext.systems.trained.borrowing import Borrowed, borrow
 from mava_ext.systems.trained.earlier_runs import with_measured_targets
 from mava_ext.systems.trained.warm_start import report_start
@@ -81,6 +81,7 @@ def assemble(request: Request) -> Assembled:
         import_wandb(config.wandb)
     spec, episode_limit = _probe(config, source)
     config = fitted_to_observations(config, origins, grouped(spec, config))
+    config = fitted_to_turns(config, origins, spec)
     config, borrowed = borrow(config, spec, trust_code)
     config = with_feature_sizes(config, spec, source)
     system = System(with_measured_targets(config, spec, source, trust_code), spec)

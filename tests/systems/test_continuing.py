@@ -13,8 +13,11 @@ from mava_ext import TrainingError, UsageError, learners
 from mava_ext.learners import Action, Decision, Needs, Sequences, Trainable
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
+from mava_ext.systems import starting, training
 from mava_ext.systems.assembly.timeline import Timeline, read_timeline, write_timeline
+from mava_ext.systems.config.request import read_request
 from mava_ext.systems.config.settings import Config
+from mava_ext.systems.distributed import reverb_loop
 from mava_ext.systems.running import run as running
 from mava_ext.systems.running import saving
 from tests import toys
@@ -192,6 +195,41 @@ def test_the_host_loop_saves_by_the_clock(tmp_path, monkeypatch):
     assert tiny.steps(tmp_path) == list(range(0, 41, 8))
 
 
+def test_distributed_runs_follow_the_steps_save_by_the_clock_and_keep_replay(tmp_path, monkeypatch):
+    """The nodes are threads, as they are beside Reverb."""
+    monkeypatch.setattr(saving, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(training, "_loop", lambda run: reverb_loop.run)
+    train(tmp_path, steps=160, callbacks=stop_at(80), replay={"size": 160})
+    assert len(tiny.steps(tmp_path)) > 2
+    held = tiny.arrays(tmp_path, name="replay")["groups/0/rewards"]
+    resume(tmp_path)
+    shaping = tiny.arrays(tmp_path, name="replay")["groups/0/rewards"]
+    assert len(shaping) == 160 and np.array_equal(shaping[: len(held)], held)
+    assert 0 < rates(tmp_path)[160] < 0.15
+
+
+class OfflineSlope(Slope):
+    needs = Needs(data="dataset")
+
+
+def test_offline_runs_follow_the_steps_and_save_by_the_clock(tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "SAVE_SECONDS", 0)
+    episode = {"observations": np.zeros((3, 3)), "actions": np.zeros((2, 1)), "rewards": np.ones(2)}
+    train(tmp_path, "OfflineSlope", "Pendulum-v1", steps=16, dataset=iter([episode]))
+    assert tiny.steps(tmp_path) == [0, 8, 16]
+    assert rates(tmp_path) == pytest.approx({8: 0.75, 16: 0.25})
+
+
+def test_a_released_run_that_had_ended_learns_again_with_more_steps(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "mava_ext")
+    run = shutil.copytree(tiny.ROOT / "tests/fixtures/format_2/algorithms/ppo", tmp_path / "run")
+    assert mava_ext.load(run).config.learning_rate_schedule == "linear"
+    with starting.reopen(run, None, {"steps": 320}, True) as start:
+        progress = start.trainer.timeline.progress
+    assert (progress(32), progress(160), progress(320)) == (1, 0.5, 1)
+    assert "from 0% of its setting to 81% by step 61" in caplog.text
+
+
 def test_slow_replay_is_written_less_often_but_always_at_the_end(tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "_QUICK_SECONDS", 0)
     monkeypatch.setattr(saving, "_TIME_SHARE", 1e-9)
@@ -221,6 +259,16 @@ def test_a_run_that_could_make_no_update_is_refused(settings, cause, tmp_path):
     with pytest.raises(UsageError, match=f"cannot learn: .* updates wait for {cause}"):
         tiny.train(tmp_path / "run", **settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_default_rollout_leaves_a_short_game_of_turns_time_to_learn():
+    def rollout(**settings):
+        request = read_request(None, {"env": "classic/tictactoe", "algo": "ppo", **settings})
+        config = starting.assemble(request).system.config
+        return config.num_envs * config.ppo.rollout
+
+    assert rollout(steps=1024) == 256
+    assert rollout(steps=1024, num_envs=16, ppo={"rollout": 32}) == 512
 
 
 class WholeSlope(Slope):

@@ -5,8 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from mava_ext.errors import UsageError
+from mava_ext.specs.team import TeamSpec
 from mava_ext.systems.assembly.system import System
 from mava_ext.systems.config.presets import Default
+from mava_ext.systems.config.resolution import changed
+from mava_ext.systems.config.settings import Config
 from mava_ext.systems.running.health import FEWEST_STEPS
 
 WAITS = (
@@ -27,6 +30,18 @@ def is_trial(system: System, origins: Mapping[str, str]) -> bool:
     """Whether a run only tries out the code: it is tiny, and its waits are not the user's own."""
     labels = (label for name, label in origins.items() if name.endswith(WAITS))
     return system.config.steps < FEWEST_STEPS and all(isinstance(x, Default) for x in labels)
+
+
+def fitted_to_turns(config: Config, origins: Mapping[str, str], spec: TeamSpec) -> Config:
+    """Shortens a default rollout to half the run. In a game of turns, every player must fill it."""
+    labels = [label for name, label in origins.items() if name.endswith("ppo.rollout")]
+    in_groups = any("ppo" in group for group in config.groups.values())
+    if not (spec.turn_based and config.base_needs.data == "rollouts") or in_groups:
+        return config
+    piece = config.network.sequence_length if config.network.memory else 1
+    most = max(1, config.steps // (2 * len(spec.agents) * config.num_envs * piece)) * piece
+    shortens = most < config.ppo.rollout and all(isinstance(x, Default) for x in labels)
+    return changed(config, {"ppo.rollout": most}) if shortens else config
 
 
 def learning_starts(system: System, step: int, rows: int) -> int:
@@ -96,12 +111,12 @@ def why_nothing_was_learned(system: System, episodes: int) -> str:
     """For a run that has made no update, and has finished so many `episodes`."""
     wait = longest_wait(system)
     assert wait is not None
+    cause = wait.cause
     if system.windows.whole_episodes and wait.until < system.config.steps:
-        ended = f"only {episodes:,} did" if episodes else "none did"
-        return (
-            f"Nothing was learned: this run learns from episodes once they end, and {ended}. "
-            "Set episode_limit, raise steps, or lower num_envs."
-        )
-    return (
-        f"Nothing was learned: updates wait for {wait.cause}. Raise steps, or lower {wait.remedy}."
-    )
+        if not episodes:
+            return (
+                "Nothing was learned: this run learns from episodes once they end, and none did. "
+                "Set episode_limit, raise steps, or lower num_envs."
+            )
+        cause += f", and for enough moves in finished episodes, of which there were {episodes:,}"
+    return f"Nothing was learned: updates wait for {cause}. Raise steps, or lower {wait.remedy}."
