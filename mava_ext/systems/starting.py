@@ -45,6 +45,7 @@ from mava_ext.systems.config.request import (
 from mava_ext.systems.config.resolution import changed, flatten
 from mava_ext.systems.config.settings import Config
 from mava_ext.systems.evaluation.episodes import Player
+from mava_ext.systems.evaluation.sides import with_sides_for_partners
 from mava_ext.systems.loops import compiled
 from mava_ext.systems.running import continuing
 from mava_ext.systems.running.run import Start
@@ -61,7 +62,7 @@ _MAY_CHANGE_ON_RESUME = (
     *("steps", "env", "env_args", "num_envs", "env_workers", "batch_size", "updates_per_step"),
     *("train_every", "log_every", "replay", "evaluation", "checkpoint", "dataset"),
     *("wandb", "loop", "compile_effort", "devices", "plugins", "shaping"),
-    *("episode_limit", "env_isolated"),
+    *("episode_limit", "env_isolated", "sides"),
     *placement.SETTINGS,
 )
 
@@ -82,6 +83,7 @@ def assemble(request: Request) -> Assembled:
     spec, episode_limit = _probe(config, source)
     config = fitted_to_observations(config, origins, grouped(spec, config))
     config = fitted_to_turns(config, origins, spec)
+    config = with_sides_for_partners(config, spec, source)
     config, borrowed = borrow(config, spec, trust_code)
     config = with_feature_sizes(config, spec, source)
     system = System(with_measured_targets(config, spec, source, trust_code), spec)

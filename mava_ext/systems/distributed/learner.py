@@ -173,6 +173,7 @@ class LearnerNode:
             self._policy_for(self._evaluator),
             episodes,
             dict(self._run.trainer.env_statistics),
+            self._monitor.sides,
             on_reply=scores.set_result,
             on_loss=lambda: scores.set_result(None),
         )

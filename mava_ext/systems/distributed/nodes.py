@@ -12,6 +12,7 @@ from mava_ext.envs.base import Statistics
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.envs.workers.batch import open_batch
 from mava_ext.specs.batches import TeamBatch
+from mava_ext.specs.sides import Sides
 from mava_ext.specs.team import TeamSpec
 from mava_ext.systems.assembly.actor import Actor
 from mava_ext.systems.assembly.collector import Collector
@@ -22,7 +23,7 @@ from mava_ext.systems.assembly.timeline import Timeline
 from mava_ext.systems.config.settings import Config
 from mava_ext.systems.distributed.policies import PolicyClient, PolicyUpdate
 from mava_ext.systems.evaluation.episodes import Player
-from mava_ext.systems.evaluation.scores import score
+from mava_ext.systems.evaluation.matches import evaluate_in_training
 
 
 class NodeConfig(NamedTuple):
@@ -123,11 +124,16 @@ class EvaluatorNode:
 
     @on_host()
     def evaluate(
-        self, update: PolicyUpdate, episodes: int, statistics: Statistics
+        self,
+        update: PolicyUpdate,
+        episodes: int,
+        statistics: Statistics,
+        sides: Sides | None = None,
     ) -> dict[str, Any]:
         self._player.set_statistics(statistics)
-        system, policy = self._player.system, self._policy.updated(update)
-        return score(system, self._player.play(policy, episodes, system.config.evaluation.greedy))
+        return evaluate_in_training(
+            self._player, self._policy.updated(update), episodes, sides or {}
+        )
 
     def close(self) -> None:
         self._player.close()

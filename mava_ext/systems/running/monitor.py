@@ -23,6 +23,7 @@ from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import MetricsLog, read_metrics
 from mava_ext.runs.wandb_log import WandbLog
 from mava_ext.specs.arrays import Array
+from mava_ext.specs.sides import Sides
 from mava_ext.systems.assembly.outcomes import Outcomes
 from mava_ext.systems.assembly.trainer import Trainer
 from mava_ext.systems.assembly.updates import TrainState
@@ -99,7 +100,7 @@ class Monitor:
         if config.wandb.project:
             self._wandb = WandbLog(config.wandb, folder.path, config.model_dump())
         self._health = Health(trainer, read_metrics(folder.path))
-        self._evaluator = Evaluator(trainer, player, interrupts, self._health)
+        self._evaluator = Evaluator(trainer, player, interrupts, self._health, folder.path)
         # For each metric and group: a sum and a weight for each agent, since the last line.
         self._sums: dict[tuple[str, int], np.ndarray] = {}
         self._latest: dict[str, collections.deque[float]] = {}
@@ -111,6 +112,11 @@ class Monitor:
     def scores(self) -> dict[str, Any] | None:
         """The newest evaluation."""
         return self._evaluator.scores
+
+    @property
+    def sides(self) -> Sides:
+        """The game's sides, as far as they are known by now."""
+        return self._evaluator.sides()
 
     @property
     def interrupted(self) -> bool:
@@ -191,7 +197,8 @@ class Monitor:
                 line |= self._evaluator.record(scores)
             self._metrics.write(step, line)
             if "eval_return" in line:
-                self._best.offer(line["eval_return"], counters, state, statistics)
+                sides = self._evaluator.scored_sides
+                self._best.offer(line["eval_return"], counters, state, statistics, sides)
             if self._wandb:
                 self._wandb(step, line)
             self._ended |= notify(self._callbacks, Event(step, line, self.team_maker()))
