@@ -80,7 +80,8 @@ def softly_apart(learners):
     [("sac", favour_first, 2 / 3), ("dqn", greedy_apart, 0.99), ("sql", softly_apart, 0.4)],
 )
 def test_diversity_is_the_total_variation_of_any_learner(tmp_path, algo, weights, expected):
-    scores = mava_ext.load(make_run(tmp_path, algo=algo, weights=weights)).evaluate(10)
+    settled = {"dqn": {"epsilon": 0.01, "epsilon_decay": 0}}
+    scores = mava_ext.load(make_run(tmp_path, algo=algo, weights=weights, **settled)).evaluate(10)
     assert scores["snd"] == pytest.approx(expected, abs=0.03)
     assert "skills" not in scores and scores["coverage"]["mean"] == 5
 

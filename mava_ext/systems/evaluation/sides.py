@@ -22,7 +22,8 @@ from mava_ext.systems.evaluation.traces import Stretch
 _FILE = "sides.json"
 # Random play stops at the first batch of episodes that reaches one of these limits.
 _MOST_EPISODES, _MOST_STEPS, _MOST_MOVES = 256, 4_000, 24_000
-_LONGEST_EPISODE = 1_000
+# An episode is cut after so many moves of all its agents, within these numbers of steps.
+_MOVES_IN_EPISODE, _EPISODE_STEPS = 12_000, (25, 1_000)
 
 
 def given_sides(system: System) -> Sides | None:
@@ -77,7 +78,7 @@ def find_sides(
         [x[:1].repeat(_MOST_EPISODES, axis=0) for x in skills or player.system.blank_skills(1)],
         keep_rewards,
         scene=0,
-        most_steps=_LONGEST_EPISODE,
+        most_steps=int(np.clip(_MOVES_IN_EPISODE // len(keys), *_EPISODE_STEPS)),
         random_seats=np.ones(len(seats), bool),
     ):
         rewards = np.concatenate(stretches)
