@@ -8,6 +8,8 @@ from pathlib import Path
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
+from mava_ext.systems.assembly.cache_upkeep import tidy
+
 _FOLDER, _SLOW_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 
 
@@ -26,6 +28,7 @@ class _CompilationCache(contextlib.ContextDecorator):
         with self._lock:
             self._users += 1
             if self._users == 1 and not getattr(jax.config, _FOLDER) and (folder := _folder()):
+                tidy(folder)
                 self._previous = _configure({_FOLDER: str(folder), _SLOW_SECONDS: 0.1})
 
     def __enter__(self) -> None:
