@@ -86,13 +86,13 @@ def test_what_cannot_fit_is_refused_before_a_folder_is_made(tmp_path, settings, 
     assert not (tmp_path / "run").exists()
 
 
-def test_the_suggested_replay_size_fits_with_room_to_save_it(tmp_path, monkeypatch):
+def test_the_suggested_replay_size_fits_and_uses_most_of_the_room(tmp_path, monkeypatch):
     free = memory.free_bytes()
     monkeypatch.setattr(memory, "free_bytes", lambda: free)  # Other processes come and go.
     with pytest.raises(UsageError) as error:
         tiny.train(tmp_path, steps=10**14, replay={"size": 10**13})
     row, size = re.search(r"rows of (\d+) bytes.* to (\d+) or less", str(error.value)).groups()
-    assert 0.2 < int(row) * int(size) / memory.host_bytes() < 0.5
+    assert 0.4 < int(row) * int(size) / memory.host_bytes() <= 0.9
 
 
 def test_only_the_free_part_of_a_devices_memory_counts(tmp_path, monkeypatch):

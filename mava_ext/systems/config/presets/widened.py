@@ -1,7 +1,8 @@
 """Tuned defaults that follow from the device.
 
-An accelerator makes a wide round in about the time of a narrow one. So a preset keeps its number of
-rounds and updates, and each takes more environments and a larger batch.
+An accelerator makes a wide round in about the time of a narrow one. So a budget of steps that is
+several times its family's gets the family's number of rounds and updates, and each takes more
+environments and a larger batch. The budget itself never changes.
 """
 
 import math
@@ -13,6 +14,7 @@ from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.systems.config.presets import Default, FromTable, presets_for
 from mava_ext.systems.config.settings import Config
+from mava_ext.systems.config.target import planned_gpus
 
 _ACCELERATOR_WIDTH = 8
 # Replay is most of a run's memory, so it grows less.
@@ -32,14 +34,13 @@ def widened_settings(
     tuned = of_family and all(map(is_free, _PACE))
     if not tuned or config.loop == "host" or config.launcher != "none":
         return "", {}
-    width = device_width(config)
-    if not is_free("steps"):
-        width = min(width, _spare_budget(config))
+    gpus = planned_gpus()
+    width = device_width(config) if gpus is None else _width(config, gpus or 1, bool(gpus))
+    width = min(width, _spare_budget(config))
     if width == 1 or not _is_jax(source):
         return "", {}
 
     widened = {
-        "steps": config.steps * width,
         "num_envs": config.num_envs * width,
         "train_every": config.train_every * width,
         "batch_size": config.batch_size * width,
@@ -53,9 +54,12 @@ def widened_settings(
 
 def device_width(config: Config) -> int:
     """How many times as wide as on one CPU a round can be."""
-    found = jax.local_device_count()
+    return _width(config, jax.local_device_count(), jax.default_backend() != "cpu")
+
+
+def _width(config: Config, found: int, accelerated: bool) -> int:
     count = found if config.devices == "all" else min(config.devices, found)
-    return count * (1 if jax.default_backend() == "cpu" else _ACCELERATOR_WIDTH)
+    return count * (_ACCELERATOR_WIDTH if accelerated else 1)
 
 
 def _spare_budget(config: Config) -> int:
