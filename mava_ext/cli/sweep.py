@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from mava_ext.sweeps.results import Summary
     from mava_ext.sweeps.trials import Trial
 
+# The bootstrap interval of so few seeds is their range.
+_MOST_SEEDS_IN_A_RANGE = 4
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE.toml", help="settings, with a [sweep] section")
@@ -68,8 +71,13 @@ def _table(summaries: "list[Summary]") -> Output:
     from mava_ext.cli.tables import number, table
 
     skills = any(row.skill_accuracy is not None for row in summaries)
-    columns = ["task", "method", "runs", "return", "95% interval", *["skill accuracy"] * skills]
-    result = table(*columns, caption="Interquartile means of each run's last evaluation")
+    seeds = max(row.finished + row.stopped + row.failed for row in summaries)
+    spread = "95% interval" if seeds > _MOST_SEEDS_IN_A_RANGE else "range"
+    columns = ["task", "method", "runs", "return", spread, *["skill accuracy"] * skills]
+    caption = "Interquartile means of each run's last evaluation"
+    if any(row.failed for row in summaries):
+        caption += ". A failed run counts as the worst on its task, and lowers its method's rank"
+    result = table(*columns, caption=caption)
     for row in summaries:
         counts = {"finished": row.finished, "stopped early": row.stopped, "failed": row.failed}
         runs = ", ".join(f"{count} {label}" for label, count in counts.items() if count)

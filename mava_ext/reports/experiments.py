@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mava_ext.errors import UsageError
+from mava_ext.reports.failures import OF_THE_TASK, has_failed, worst_scores
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
-from mava_ext.systems.config.files import read_toml
+from mava_ext.systems.config.request import stored_settings
 from mava_ext.systems.config.resolution import flatten
 from mava_ext.systems.trained.team import Team
 
@@ -29,11 +30,14 @@ class SavedRun(NamedTuple):
     metrics: list[dict[str, float]]
     team: Team | None = None
     """The team, if the caller holds it: it knows an environment that has no name."""
+    failed: bool = False
+    penalty: Sequence[dict[str, float]] = ()
+    """For a run that failed, the lines that stand in for the rest of its metrics."""
 
     def curve(self, metric: str) -> tuple[np.ndarray, np.ndarray]:
         """Steps and values. A metric that is kept only by agent gives the mean over agents."""
         points = {}
-        for line in self.metrics:
+        for line in (*self.metrics, *self.penalty):
             if metric in line:
                 points[line["step"]] = line[metric]
             elif values := [x for name, x in line.items() if name.startswith(f"{metric}/")]:
@@ -66,10 +70,23 @@ def read_runs(given: Sequence[str | os.PathLike | Team]) -> list[SavedRun]:
     root = os.path.commonpath([path.parent for path in found])
     runs = []
     for whole, (path, team) in found.items():
-        settings = dict(flatten(read_toml(RunFolder.open(path).config_path)))
+        settings = dict(flatten(stored_settings(RunFolder.open(path))))
         name = str(whole.relative_to(root))
-        runs.append(SavedRun(path, name, settings, read_metrics(path), team))
-    return runs
+        runs.append(SavedRun(path, name, settings, read_metrics(path), team, has_failed(path)))
+    return [_penalised(run, runs) if run.failed else run for run in runs]
+
+
+def _penalised(run: SavedRun, everyone: Sequence[SavedRun]) -> SavedRun:
+    """From its failure to its planned end, the run scores the worst that any did on its task."""
+    task = _task(run)
+    worst = worst_scores(line for own in everyone if _task(own) == task for line in own.metrics)
+    after = 1 + max((line["step"] for line in run.metrics), default=0)
+    steps = after, max(after, run.settings.get("steps", 0))
+    return run._replace(penalty=[worst | {"step": step} for step in steps])
+
+
+def _task(run: SavedRun) -> str:
+    return repr(sorted(item for item in run.settings.items() if OF_THE_TASK.fullmatch(item[0])))
 
 
 def folder_of(run: str | os.PathLike | Team) -> Path:

@@ -136,9 +136,11 @@ def _learning(env: str, experiments: Sequence[Experiment]) -> Markup:
     note = "Each value is a mean over agents."
     if any(len(each.runs) > 1 for each in experiments):
         note += (
-            " Over seeds, lines and figures are interquartile means, with 95% bootstrap intervals;"
-            " with fewer than about five seeds, those are too narrow."
+            " Over seeds, lines and figures are interquartile means. Intervals are the range of up"
+            " to four seeds, and 95% bootstrap intervals of more."
         )
+    if any(run.failed for each in experiments for run in each.runs):
+        note += " A run that failed counts from then on as the worst result on its task."
     return join(
         tag("h2", "Learning on " if env != "offline" else "Learning ", tag("code", env)),
         _summary(experiments, colours, measures),
@@ -162,7 +164,7 @@ def _summary(
 ) -> Markup:
     columns: dict[str, list] = {
         "Experiment": list(map(swatch, colours, (each.label for each in experiments))),
-        "Runs": [len(each.runs) for each in experiments],
+        "Runs": [_count(each.runs) for each in experiments],
         "Steps": [_steps(each.runs) for each in experiments],
     }
     for title, metric, show in (
@@ -176,6 +178,11 @@ def _summary(
         if set(cells) != {"-"}:
             columns[title] = cells
     return table(list(columns), zip(*columns.values(), strict=True))
+
+
+def _count(runs: Sequence[SavedRun]) -> str:
+    failed = sum(run.failed for run in runs)
+    return f"{len(runs)}, of which {failed} failed" if failed else str(len(runs))
 
 
 def _steps(runs: Sequence[SavedRun]) -> str:
@@ -195,7 +202,7 @@ def _over_seeds(runs: Sequence[SavedRun], metric: str, show: Callable[[float], s
 
 def _run(run: SavedRun, experiment: Experiment, shown: Markup, unfolded: bool) -> Markup:
     config = RunFolder(run.path).config_path.read_text(encoding="utf-8-sig", errors="replace")
-    about = f"{experiment.label} · seed {run.settings.get('seed', 0)}"
+    about = f"{experiment.label} · seed {run.settings.get('seed', 0)}{' · failed' * run.failed}"
     return tag(
         "details.run",
         tag("summary", tag("b", run.name), " ", tag("small", about)),

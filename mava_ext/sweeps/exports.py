@@ -12,23 +12,24 @@ from mava_ext._text import cell
 from mava_ext.runs.storage import write_text, writing
 from mava_ext.sweeps.folder import ADVICE, SweepFolder
 from mava_ext.sweeps.marl_eval import marl_eval_data
-from mava_ext.sweeps.results import Result, summarise
+from mava_ext.sweeps.results import Result, counted, summarise
 
 
 def write_exports(folder: SweepFolder, results: list[Result]) -> None:
     curves = [
-        _identity(result) | {"step": step, "return": value}
+        _identity(result) | {"step": step, "return": value, "status": result.outcome.status}
         for result in results
         for step, value in result.curve.items()
     ]
     with writing(folder.path, ADVICE):
         write_csv(folder.path / "summary.csv", [row._asdict() for row in summarise(results)])
-        write_csv(folder.path / "trials.csv", [trial_row(result) for result in results])
+        write_csv(folder.path / "trials.csv", [trial_row(result) for result in counted(results)])
         write_csv(folder.path / "curves.csv", curves)
         text = json.dumps(marl_eval_data(results), indent=1)
         write_text(folder.path / "marl_eval.json", f"{text}\n")
         (folder.path / "report.html").unlink(missing_ok=True)
-    if runs := [folder.run(result.trial.name) for result in results if not result.failed]:
+    names = [result.trial.name for result in results]
+    if runs := [folder.run(name) for name in names if folder.started(name)]:
         # Playing episodes would compile every team again; `mava-ext report` does that on request.
         reports.write_report(runs, folder.path / "report.html", episodes=0)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from mava_ext.errors import UsageError
+from mava_ext.reports.failures import clear_failure, mark_failed
 from mava_ext.runs.storage import write_text, writing
 
 ADVICE = "run the same command again: finished trials are kept"
@@ -61,11 +62,15 @@ class SweepFolder:
         with writing(self.notes, ADVICE):
             self.notes.mkdir(exist_ok=True)
             self._outcome(trial).unlink(missing_ok=True)
+            if self.started(trial):
+                clear_failure(self.run(trial))
             write_text(self.config(trial), config)
 
     def conclude(self, trial: str, outcome: Outcome) -> None:
         with writing(self.notes, ADVICE):
             write_text(self._outcome(trial), json.dumps(dataclasses.asdict(outcome)) + "\n")
+            if outcome.status == "failed" and self.started(trial):
+                mark_failed(self.run(trial))
 
     def _outcome(self, trial: str) -> Path:
         return self.notes / f"{trial}.json"

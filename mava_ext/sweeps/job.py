@@ -9,10 +9,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mava_ext.errors import TrainingError, UsageError
+from mava_ext.runs.folder import RunFolder
 from mava_ext.sweeps.config import SweepConfig
 from mava_ext.sweeps.folder import Outcome, SweepFolder
 from mava_ext.sweeps.stopping import EarlyStopping
 from mava_ext.systems import training
+from mava_ext.systems.config.request import names_same_code, read_request
 from mava_ext.systems.running.callbacks import Callback
 
 log = logging.getLogger("mava_ext")
@@ -28,6 +30,8 @@ class Job:
     """The trials that early stopping compares it with."""
     working_folder: Path
     trust_code: bool = False
+    default_replay: bool = False
+    """Whether `replay.size` is a default, which the trial may fit to its device."""
 
     def run(self, callbacks: Sequence[Callback] = ()) -> None:
         """Starts or resumes the trial, and records how it ends, a failure included."""
@@ -52,13 +56,18 @@ class Job:
         folder.conclude(self.trial, outcome)
 
     def _train(self, run: Path, callbacks: Sequence[Callback]) -> None:
+        request = read_request(self.folder.config(self.trial), {}, self.trust_code)
         if self.folder.started(self.trial):
-            training.resume_with(run, {}, progress=False, callbacks=callbacks, trust_code=True)
+            # A node that retries a trial may not have the key that signed it.
+            trusted = self.trust_code or names_same_code(RunFolder.open(run), request.config)
+            wandb = {"wandb": request.config.wandb.model_dump()}
+            training.resume_with(run, wandb, False, callbacks, trust_code=trusted)
         else:
             # A kill while the folder was being made leaves a part of it.
             shutil.rmtree(run, ignore_errors=True)
-            config = self.folder.config(self.trial)
-            training.train_with(config, {}, run, False, callbacks, trust_code=self.trust_code)
+            if self.default_replay:
+                del request.origins["replay.size"]
+            training.launch(training.prepare_new(request, run, False), False, callbacks)
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mava_ext.sweeps.results import Result
+from mava_ext.sweeps.results import Result, counted
 
 log = logging.getLogger("mava_ext")
 
@@ -15,10 +15,10 @@ ENVIRONMENT = "mava-ext"
 def marl_eval_data(results: list[Result]) -> dict[str, Any]:
     """Nests the results by task, method and run.
 
-    marl-eval needs the same methods on every task, and as many runs and steps in each, so spare
-    runs are left out, and so are measures that some run lacks.
+    Failed trials are there, as `counted`. marl-eval needs the same methods on every task, and as
+    many runs and steps in each, so spare runs are left out, and so are measures that some lack.
     """
-    scored = [result for result in results if result.score is not None]
+    scored = [result for result in counted(results) if result.score is not None]
     tasks = dict.fromkeys(result.trial.task for result in scored)
     methods: dict[str, dict[str, list[Result]]] = {}
     for result in scored:
@@ -28,7 +28,7 @@ def marl_eval_data(results: list[Result]) -> dict[str, Any]:
     if left_out := len(scored) - count * len(methods) * len(tasks):
         log.warning("marl_eval.json leaves out %d run(s), to have as many of each kind.", left_out)
 
-    points = max((len(result.curve) for result in scored), default=0)
+    points = max((len(result.curve) for result in results), default=0)
     everywhere = (name for result in scored[:1] for name in result.measures if name != "return")
     measures = [name for name in everywhere if all(name in each.measures for each in scored)]
     data: dict[str, dict[str, Any]] = {}
@@ -44,7 +44,7 @@ def marl_eval_data(results: list[Result]) -> dict[str, Any]:
 def _run(result: Result, points: int, measures: list[str]) -> dict[str, Any]:
     curves = {"return": result.curve} | {name: result.measures[name] for name in measures}
     steps = list(result.curve)
-    if len(steps) != points:
+    if len(steps) != points or result.failed:
         steps = [result.trial.request.config.steps * k // points for k in range(1, points + 1)]
 
     def values_at(step: int) -> dict[str, list[float]]:

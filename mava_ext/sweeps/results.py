@@ -29,7 +29,42 @@ class Result(NamedTuple):
     @property
     def score(self) -> float | None:
         """The last evaluation, never the best, which would reward noise."""
-        return None if self.failed or not self.curve else self.curve[max(self.curve)]
+        return self.curve[max(self.curve)] if self.curve else None
+
+
+def counted(results: list[Result]) -> list[Result]:
+    """The results as comparisons count them, with a last evaluation for each trial that failed.
+
+    That is the evaluation with the lowest return of any trial on its task, at any step. It holds
+    from the failure to the trial's planned end.
+    """
+    worst: dict[str, tuple[float, int, Result]] = {}
+    least_accuracy: dict[str, float] = {}
+    for result in results:
+        task = result.trial.task
+        for step, value in result.curve.items():
+            if task not in worst or value < worst[task][0]:
+                worst[task] = value, step, result
+        if result.accuracy is not None:
+            least_accuracy[task] = min(result.accuracy, least_accuracy.get(task, 1.0))
+
+    def penalised(result: Result) -> Result:
+        task, config = result.trial.task, result.trial.request.config
+        value, step, source = worst[task]
+        rest = min(result.steps + 1, config.steps), max(result.steps, config.steps)
+        measures = {
+            name: result.measures.get(name, {}) | dict.fromkeys(rest, curve[step])
+            for name, curve in source.measures.items()
+            if step in curve
+        }
+        has_skills = any(group.has_skills for group in config.possible_groups())
+        return result._replace(
+            curve=result.curve | dict.fromkeys(rest, value),
+            measures=measures,
+            accuracy=least_accuracy.get(task) if has_skills else None,
+        )
+
+    return [penalised(x) if x.failed and x.trial.task in worst else x for x in results]
 
 
 def read_result(folder: SweepFolder, trial: Trial) -> Result:
@@ -48,7 +83,7 @@ def read_result(folder: SweepFolder, trial: Trial) -> Result:
 
 
 class Summary(NamedTuple):
-    """Interquartile means over seeds. A trial that stopped early counts with its last score."""
+    """Interquartile means over all seeds, as `counted`. If every seed failed, there are none."""
 
     task: str
     method: str
@@ -58,25 +93,34 @@ class Summary(NamedTuple):
     iqm: float | None
     low: float | None
     high: float | None
-    """With `low`, the 95% bootstrap interval, given two scores or more."""
+    """With `low`, the range of two to four scores, or the 95% bootstrap interval of more."""
     skill_accuracy: float | None
 
 
 def summarise(results: list[Result]) -> list[Summary]:
-    """One summary for each task and method. Within a task, the best comes first."""
-    by_name = {result.trial.name: result for result in results}
+    """One summary for each task and method. Within a task, the best comes first.
+
+    A smaller share of failed seeds beats a higher return, since the mean trims its worst seeds.
+    """
+    by_name = {result.trial.name: result for result in counted(results)}
     summaries = [
         _summary([by_name[trial.name] for trial in trials])
         for trials in by_setting([result.trial for result in results])
     ]
     tasks = [summary.task for summary in summaries]
-    return sorted(summaries, key=lambda s: (tasks.index(s.task), s.iqm is None, -(s.iqm or 0)))
+
+    def rank(row: Summary) -> tuple[int, float, bool, float]:
+        failures = row.failed / (row.finished + row.stopped + row.failed)
+        return tasks.index(row.task), failures, row.iqm is None, -(row.iqm or 0)
+
+    return sorted(summaries, key=rank)
 
 
 def _summary(seeds: list[Result]) -> Summary:
     statuses = [result.outcome.status for result in seeds]
-    scores = [result.score for result in seeds if result.score is not None]
-    accuracies = [result.accuracy for result in seeds if result.accuracy is not None]
+    scored = [] if all(result.failed for result in seeds) else seeds
+    scores = [result.score for result in scored if result.score is not None]
+    accuracies = [result.accuracy for result in scored if result.accuracy is not None]
     interval = bootstrap_interval(scores)
     return Summary(
         task=seeds[0].trial.task,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mava_ext.reports.failures import has_failed
 from mava_ext.runs.metrics import read_metrics
 from mava_ext.sweeps.config import EarlyStoppingConfig
 from mava_ext.systems.running.callbacks import Event
@@ -25,9 +26,12 @@ class EarlyStopping:
         step, line = event.step, event.metrics
         judged = self.config.metric in line and self.config.after * self.steps <= step < self.steps
         if judged and not self.stopped:
-            others = [best for run in self.rivals if (best := self._best(run, step)) is not None]
-            best_so_far = self._best(self.run, step)
-            if best_so_far is not None and len(others) >= self.config.min_trials:
+            healthy = [run for run in self.rivals if not has_failed(run)]
+            others = [best for run in healthy if (best := self._best(run, step)) is not None]
+            best_so_far, failures = self._best(self.run, step), len(self.rivals) - len(healthy)
+            if best_so_far is not None and len(others) + failures >= self.config.min_trials:
+                # A rival that failed counts as the worst, however well it did before.
+                others += [min([best_so_far, *others])] * failures
                 self.stopped = bool(best_so_far < np.quantile(others, self.config.quantile))
         if self.stopped:
             event.stop()

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+import re
 from pathlib import Path
 
 from mava_ext.errors import UsageError
@@ -16,11 +17,15 @@ from mava_ext.sweeps.tuning import check_installed, run_jobs
 from mava_ext.systems import starting
 from mava_ext.systems.config import placement
 from mava_ext.systems.config.files import read_toml, to_toml, toml_value
-from mava_ext.systems.config.request import Request
-from mava_ext.systems.config.resolution import changed, flatten, validate
+from mava_ext.systems.config.presets import Default
+from mava_ext.systems.config.request import Request, with_moved_files
+from mava_ext.systems.config.resolution import changed, flatten
 from mava_ext.systems.config.settings import Config
+from mava_ext.systems.config.target import planning_for
 
 log = logging.getLogger("mava_ext")
+
+_OPEN_TABLES = re.compile(r"(groups|(evaluation\.)?env_args)\.")
 
 
 def checked_plan(file: str | os.PathLike, trust_code: bool = False) -> Plan:
@@ -34,7 +39,8 @@ def checked_plan(file: str | os.PathLike, trust_code: bool = False) -> Plan:
             try:
                 _check_one_process(trial.request)
                 _check_stoppable(plan, trial.request.config)
-                warnings |= dict.fromkeys(starting.check(trial.request))
+                with planning_for(plan.config.gpus):
+                    warnings |= dict.fromkeys(starting.check(trial.request))
             except UsageError as error:
                 raise UsageError(f"Trial {trial.name}: {error}") from error
     for warning in warnings:
@@ -70,7 +76,9 @@ def prepare_jobs(plan: Plan, folder: SweepFolder, waiting: list[Trial]) -> list[
         config = trial.request.config
         folder.prepare(trial.name, to_toml(config.model_dump()))
         rivals, trusted = on_task[trial.task], trial.request.trust_code
-        jobs.append(Job(folder, plan.config, trial.name, config.steps, rivals, Path.cwd(), trusted))
+        free = isinstance(trial.request.origins.get("replay.size", Default()), Default)
+        where = folder, plan.config, trial.name
+        jobs.append(Job(*where, config.steps, rivals, Path.cwd(), trusted, default_replay=free))
     return jobs
 
 
@@ -109,10 +117,14 @@ def _check_unchanged(folder: SweepFolder, trial: Trial) -> None:
     """Refuses to go on with a trial that was started under other settings."""
     if not (folder.started(trial.name) and folder.config(trial.name).exists()):
         return
-    before = dict(flatten(validate(Config, read_toml(folder.config(trial.name))).model_dump()))
+    # Validating the file would run the plug-ins that it names.
+    run = RunFolder.open(folder.run(trial.name))
+    before = dict(flatten(with_moved_files(read_toml(folder.config(trial.name)), run)))
     now = dict(flatten(trial.request.config.model_dump()))
     for name in before | now:
-        if toml_value(before.get(name)) != toml_value(now.get(name)):
+        # A setting that only one version of mava-ext has is no change; an added argument is.
+        comparable = (name in before and name in now) or _OPEN_TABLES.match(name)
+        if comparable and toml_value(before.get(name)) != toml_value(now.get(name)):
             raise UsageError(
                 f"{folder.run(trial.name)} was started with {name} = {before.get(name)!r}, and now "
                 f"it is {now.get(name)!r}. Choose another --out, or delete that run."

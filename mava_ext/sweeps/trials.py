@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from mava_ext._text import command
 from mava_ext.errors import UsageError
+from mava_ext.reports.failures import OF_THE_TASK
 from mava_ext.sweeps.config import SweepConfig
 from mava_ext.sweeps.derived import Rule, derive, read_rules
 from mava_ext.sweeps.distributions import draw
@@ -19,9 +20,8 @@ from mava_ext.systems.config.limits import MAX_TRIALS
 from mava_ext.systems.config.request import Request, make_request
 from mava_ext.systems.config.resolution import flatten, nest, validate
 from mava_ext.systems.config.settings import Config, merge
+from mava_ext.systems.config.target import planning_for
 
-# These change what a return means, so trials that differ in them are never compared.
-_OF_THE_TASK = re.compile(r"(evaluation\.)?env(_args\..*)?|variant|dataset|episode_limit")
 _LONGEST_NAME = 80
 
 
@@ -57,7 +57,8 @@ def read_plan(file: str | os.PathLike, trust_code: bool = False) -> Plan:
     trials: dict[tuple[str, str, int], Trial] = {}
     for seed, point in itertools.product(seeds, points):
         try:
-            trial = _trial(file, merge(shared, {"seed": seed}), point, rules, trust_code)
+            with planning_for(config.gpus):
+                trial = _trial(file, merge(shared, {"seed": seed}), point, rules, trust_code)
         except UsageError as error:
             raise UsageError(f"Trial {_name(point, seed)}: {error}") from error
         # A draw may come up twice.
@@ -124,7 +125,7 @@ def _trial(
     method: list[str] = [] if "algo" in rules else [config.algo]
     for name, value in point.items():
         if name not in ("env", "algo"):
-            (task if _OF_THE_TASK.fullmatch(name) else method).append(_assignment(name, value))
+            (task if OF_THE_TASK.fullmatch(name) else method).append(_assignment(name, value))
     name = _name(point, config.seed)
     return Trial(name, " ".join(task), " ".join(method) or "default", values, asked)
 

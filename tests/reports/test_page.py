@@ -1,4 +1,5 @@
 import base64
+import functools
 import re
 from html.parser import HTMLParser
 
@@ -7,6 +8,8 @@ import pytest
 import mava_ext
 from mava_ext.cli import main
 from mava_ext.reports import write_gif, write_report
+from mava_ext.reports.failures import mark_failed
+from tests.disks import files_no_larger_than
 from tests.systems.made_runs import WALKERS, Walkers, make_run
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x onerror=alert(2)>$\\nope{$']
@@ -66,7 +69,8 @@ def test_an_environment_that_draws_itself_is_filmed_under_each_skill(tmp_path):
 
 def test_seeds_are_pooled_and_experiments_are_named_by_what_differs(tmp_path, capsys):
     for seed, last in enumerate([1.0, 2.0, 4.0, 900.0]):
-        make_run(tmp_path / f"a{seed}", algo="sac", weights=None, seed=seed, metrics=returns(last))
+        run = {"seed": seed, "n_step": 1, "metrics": returns(last)}
+        make_run(tmp_path / f"a{seed}", algo="sac", weights=None, **run)
     make_run(tmp_path / "b", algo="sac", weights=None, n_step=3, metrics=returns(7.0))
     Walkers.episodes = 0
     assert main(["report", str(tmp_path), "--episodes", "0"]) == 0
@@ -130,3 +134,27 @@ def test_a_report_takes_a_team_another_environment_and_paths_under_home(tmp_path
     assert path == tmp_path / "team.html" and "9 mean return" in Page(path).text
     assert main(["report", "~", "--episodes", "2", "--env-arg", "steps=6"]) == 0
     assert "6 mean return" in Page(tmp_path / "report.html").text
+
+
+def test_a_failed_seed_counts_as_the_worst_on_its_task(tmp_path):
+    for seed, last in enumerate((30.0, 30.0, 90.0)):
+        run = make_run(tmp_path / str(seed), weights=None, seed=seed, metrics=returns(last))
+    other_task = {"env_args": {"steps": 5}, "metrics": returns(-900.0)}
+    make_run(tmp_path / "other", weights=None, **other_task)
+    assert re.search(r" 50(\.0+)? \[30", Page(write_report(tmp_path, episodes=0)).text)
+    mark_failed(run)
+    text = Page(write_report(tmp_path, episodes=0)).text
+    assert re.search(r"3, of which 1 failed 20 20(\.0+)? \[0", text)
+
+
+@pytest.mark.parametrize("name", ["old.html", "new.html", "old.gif"])
+def test_a_full_disk_leaves_no_broken_file(name, tmp_path):
+    run, out = make_run(tmp_path / "run"), tmp_path / "out"
+    out.mkdir()
+    for old in ("old.html", "old.gif"):
+        (out / old).write_text("whole")
+    write = write_gif if name.endswith("gif") else functools.partial(write_report, episodes=0)
+    write(run, tmp_path / name)  # So that nothing is left to compile, and to cache.
+    with files_no_larger_than(500), pytest.raises(mava_ext.UsageError, match="Cannot write"):
+        write(run, out / name)
+    assert [file.read_text() for file in out.iterdir()] == ["whole", "whole"]

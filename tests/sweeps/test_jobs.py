@@ -1,5 +1,6 @@
 """Trials run in this process, as Ray's workers run them."""
 
+import csv
 import json
 import shutil
 
@@ -7,12 +8,16 @@ import pytest
 
 import mava_ext
 from mava_ext.cli import main
+from mava_ext.reports.failures import has_failed, mark_failed
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
 from mava_ext.sweeps.config import EarlyStoppingConfig
-from mava_ext.sweeps.folder import SweepFolder
+from mava_ext.sweeps.exports import write_exports
+from mava_ext.sweeps.folder import Outcome, SweepFolder
+from mava_ext.sweeps.results import read_result
 from mava_ext.sweeps.stopping import EarlyStopping
 from mava_ext.sweeps.sweep import checked_plan, prepare_jobs
+from mava_ext.sweeps.trials import read_plan
 from mava_ext.systems.running.callbacks import Event
 from tests.sweeps.toy import LENGTH, SHARED, STEPS, write_sweep
 
@@ -25,6 +30,7 @@ derived.env_args.reward = "10 * discount"
 early_stopping = {{ metric = "eval_return", after = 0.5, min_trials = 1 }}
 """
 GOOD, POOR = "discount=0.9,seed=0", "discount=0.1,seed=0"
+FAILS = "fails"
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +57,33 @@ def test_a_failure_is_recorded_and_the_trial_goes_on_from_its_checkpoint(swept):
     assert "the toy broke" in failure.error
     assert "in _obey" in folder.log(GOOD).read_text()
     assert (steps[0], steps[-1], folder.outcome(GOOD).status) == (130, STEPS, "finished")
+
+
+def test_a_trial_that_is_tried_again_keeps_its_replay(tmp_path):
+    orders, folder = tmp_path / "orders", SweepFolder(tmp_path)
+    learner = "warmup_steps = 10\nreplay.min_size = 100\nnetwork.hidden = [4]\nbatch_size = 4"
+    text = f"{learner}\nenv_args.orders = '{orders}'\n[sweep]"
+    plan = checked_plan(write_sweep(tmp_path, text, SHARED.replace("random", "dqn")))
+    (job,) = prepare_jobs(plan, folder, plan.trials)
+    orders.write_text("raise")
+    job.run()
+    run = folder.run(job.trial)
+    updates = RunFolder(run).checkpoints.newest().counters.updates
+    assert has_failed(run)
+    orders.unlink()
+    job.run()
+    # The steps that are left could not fill an empty replay to its least size.
+    assert read_metrics(run)[-1]["updates"] > updates and not has_failed(run)
+
+
+def test_a_failed_trial_counts_in_the_tables_and_the_report(swept, tmp_path):
+    folder = SweepFolder(shutil.copytree(swept[1].path, tmp_path / "copy"))
+    folder.conclude(GOOD, Outcome("failed", "It diverged."))
+    write_exports(folder, [read_result(folder, trial) for trial in read_plan(swept[0]).trials])
+    with (folder.path / "trials.csv").open() as file:
+        rows = {row["trial"]: row for row in csv.DictReader(file)}
+    assert (rows[GOOD]["status"], float(rows[GOOD]["return"])) == ("failed", LENGTH)
+    assert "1, of which 1 failed" in (folder.path / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_trial_that_stops_early_leaves_a_whole_run(swept):
@@ -116,6 +149,8 @@ def test_a_node_without_the_folder_says_so(swept, tmp_path):
         pytest.param([0, 1], [[9, 9], [9]], False, id="too few have come so far"),
         pytest.param([0], [[9], [9]], False, id="too soon"),
         pytest.param([0] * 4, [[9] * 4, [9] * 4], False, id="already at its end"),
+        pytest.param([0, 1], [[9, 9, FAILS], [9, 9, FAILS], [0, 2]], False, id="failures are last"),
+        pytest.param([0, 1], [[FAILS], [0, 2]], True, id="a failure is a rival"),
     ],
 )
 def test_the_stopping_rule(own, rivals, stops, tmp_path):
@@ -123,7 +158,9 @@ def test_the_stopping_rule(own, rivals, stops, tmp_path):
     for run, values in zip(runs, [own, *rivals], strict=True):
         run.mkdir()
         lines = [json.dumps({"step": k, "eval_return": x}) for k, x in enumerate(values, 1)]
-        (run / "metrics.jsonl").write_text("\n".join(lines))
+        (run / "metrics.jsonl").write_text("\n".join(lines[:-1] if FAILS in values else lines))
+        if FAILS in values:
+            mark_failed(run)
     config = EarlyStoppingConfig(metric="eval_return", after=0.5, min_trials=2)
     event = Event(len(own), {"eval_return": own[-1]}, team=None)
     EarlyStopping(config, runs[0], 4, runs[1:])(event)

@@ -48,11 +48,12 @@ def results(tmp_path_factory):
     return results
 
 
-def test_the_summary_is_of_last_scores_best_first_without_failures(results):
+def test_the_summary_is_of_last_scores_best_first_and_counts_failures(results):
+    """The seed that failed had reached 90. It counts as -2, the lowest that its task saw."""
     rows = summarise(results)
     assert [(row.task[-1], row.iqm, row.finished, row.stopped, row.failed) for row in rows] == [
         ("1", 103, 5, 0, 0),
-        ("1", 1.5, 3, 1, 1),
+        ("1", 1, 3, 1, 1),
         ("2", 106, 5, 0, 0),
         ("2", 6, 5, 0, 0),
     ]
@@ -65,7 +66,26 @@ def test_one_run_has_no_interval_and_a_failed_one_no_score(results):
     assert (alone.iqm, alone.low, failed.iqm) == (0, None, None)
 
 
+def test_a_method_that_fails_more_often_ranks_lower_whatever_its_other_seeds_earn(results):
+    def improved(result):
+        narrow = "[8,8]" in result.trial.method
+        return result._replace(curve={200: 10**6}) if narrow and not result.failed else result
+
+    wide, narrow, *_ = summarise(list(map(improved, results)))
+    assert (wide.failed, narrow.failed) == (0, 1) and narrow.iqm > wide.iqm
+
+
+def test_the_export_holds_a_failed_seed_at_the_worst_evaluation_of_its_task(results, caplog):
+    tasks = marl_eval_data(results)[ENVIRONMENT]
+    runs = [own for methods in tasks.values() for own in methods.values()]
+    assert [len(own) for own in runs] == [5] * 4 and not caplog.text
+    *steps, last = runs[0]["run_4"].values()
+    assert [step["return"] for step in steps] == [[999], [90], [-2], [-2]]
+    assert last == {"return": [-2], "win_rate": [0.15]}
+
+
 def test_the_export_is_rectangular_and_says_what_it_left_out(results, caplog):
+    results = [result for result in results if not result.failed]
     tasks = marl_eval_data(results)[ENVIRONMENT]
     runs = [own for methods in tasks.values() for own in methods.values()]
     assert [len(own) for own in runs] == [4] * 4
@@ -89,6 +109,6 @@ def test_marl_evals_own_loader_reads_the_export(results):
     checks, finals, curves = json.loads(done.stdout.splitlines()[-1])
     assert set(checks.values()) == {True}
     narrow = "random network.hidden=[8;8]"
-    assert finals[narrow] == [[x, 2 * x] for x in BY_SEED[:4]]
+    assert finals[narrow] == [*([x, 2 * x] for x in BY_SEED[:4]), [-2, 180]]
     assert curves[narrow][0] == [[999, 0, 0, 0], [999, -1, -2, 0]]
     assert finals["random network.hidden=[16]"][3] == [106, 112]

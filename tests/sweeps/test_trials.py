@@ -45,12 +45,14 @@ def test_each_trial_gets_the_presets_of_its_own_environment_and_algorithm(trials
     found = trials('[sweep.grid]\nenv = ["Pendulum", "mpe/simple_spread"]\nalgo = ["sac", "sql"]')
     origins = {(trial.task, trial.method): set(trial.request.origins.values()) for trial in found}
     assert len(origins) == 4
-    for name, where in [
-        ("Pendulum", "Pendulum-v1"),
-        ("simple_spread", "mpe/simple_spread"),
-    ]:
-        label = f"tuned task preset '{name}'"
-        assert [key for key, own in origins.items() if label in own] == [(where, "sac")]
+    for label, expected in {
+        "family 'particle environments'": [
+            ("mpe/simple_spread", "sac"),
+            ("mpe/simple_spread", "sql"),
+        ],
+        "default of SQL": [("Pendulum-v1", "sql"), ("mpe/simple_spread", "sql")],
+    }.items():
+        assert [key for key, own in origins.items() if label in own] == expected
 
 
 def test_environment_arguments_make_another_task_and_add_to_the_shared_ones(trials):
