@@ -1,9 +1,13 @@
+import copy
+
 import numpy as np
 import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
+from mava_ext import make_spec
 from mava_ext.envs.compiled.hosted import HostedJaxEnv
 from mava_ext.envs.navigation import LAYOUTS, Navigation, parallel_env
+from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 
 
@@ -131,3 +135,11 @@ def test_the_picture_shows_obstacles_and_agents_where_they_are():
 def test_bad_arguments_are_named(args, message):
     with pytest.raises(UsageError, match=message):
         Navigation(**args)
+
+
+def test_a_parallel_env_in_use_can_be_copied():
+    env = parallel_env()
+    env.reset(seed=0)
+    twin, actions = copy.deepcopy(env), dict.fromkeys(env.agents, np.float32([1, 0]))
+    assert twin.step(actions)[1] == env.step(actions)[1]
+    assert EnvSource(env).probe()[0] == make_spec(parallel_env)

@@ -49,6 +49,11 @@ class HostedJaxEnv(TeamEnv):
         self._alive = np.zeros(len(env.spec.agents), bool)
         self._state: list[np.ndarray] = []
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy goes on with the same episode. Devices and compiled code cannot be copied."""
+        episode = {"_carry": self._carry, "_alive": self._alive, "_state": self._state}
+        return HostedJaxEnv, (self.env,), episode | {"spec": self.spec}
+
     def reset(self, seed: int) -> TimeStep:
         # Arguments that are committed to the CPU keep this call there, and all later steps.
         words = jax.device_put(np.random.SeedSequence(seed).generate_state(2), self._cpu)
