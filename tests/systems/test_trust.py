@@ -16,6 +16,10 @@ from mava_ext.errors import UsageError
 from mava_ext.learners import registry
 from mava_ext.reports import write_gif
 from mava_ext.runs.folder import RunFolder
+from mava_ext.runs.seeds import SeedsFolder
+from mava_ext.runs.storage import FORMAT
+from mava_ext.sweeps.folder import SweepFolder
+from mava_ext.sweeps.sweep import checked_plan, prepare_jobs
 from mava_ext.systems.config.files import read_toml, to_toml
 from mava_ext.systems.config.request import read_request
 from mava_ext.systems.config.resolution import nest
@@ -176,6 +180,16 @@ def test_a_sweep_takes_none_either(theirs, capsys):
     Path("sweep.toml").write_text(f"env = '{WALKERS}'\ninit_from = 'run'\nsweep.seeds = 1")
     assert main(["sweep", "sweep.toml", "--dry-run"]) == 2
     assert "theirs.py:make" in capsys.readouterr().err and not ran()
+
+
+def test_a_sweep_does_not_resume_a_trial_that_names_other_code(theirs):
+    Path("sweep.toml").write_text(f"env = '{WALKERS}'\nalgo = 'random'\nsweep.seeds = 1")
+    plan, folder = checked_plan("sweep.toml"), SweepFolder("out")
+    folder.path.mkdir()
+    (job,) = prepare_jobs(plan, folder, plan.trials)
+    os.renames(theirs(NAMES["env"]), folder.run(job.trial))
+    job.run()
+    assert "--trust-code" in folder.outcome(job.trial).error and not ran()
 
 
 def stored(settings):
@@ -353,6 +367,25 @@ def test_a_copied_project_uses_its_own_file(project, caplog):
     mava_ext.resume("second/run", 8, progress=False, trust_code=True)
     assert mava_ext.load("second/run").evaluate(1)["return"] == 8
     assert mava_ext.load("first/run").evaluate(1)["return"] == 4
+
+
+def test_seeds_that_were_cut_short_go_on_only_with_the_code_that_is_asked_for(project, monkeypatch):
+    def train():
+        settings = BRIEF | {"optimiser": "first/mine.py:slow"}
+        return mava_ext.train_seeds(WALKERS, "random", 4, [0], "out/seeds", **settings)
+
+    monkeypatch.setenv("XDG_DATA_HOME", str(Path("theirs.py/nowhere").absolute()))
+    train()
+    SeedsFolder("out/seeds").begin([0])
+    assert train()[0].step == 4
+    # The same config, in a folder that says it has moved along with another file.
+    SeedsFolder("out/seeds").begin([0])
+    header = {"format": FORMAT, "folder": str(project.resolve() / "seeds/seed-0")}
+    Path("out/seeds/seed-0/run.json").write_text(json.dumps(header))
+    shutil.copy("theirs.py", "out/mine.py")
+    with pytest.raises(UsageError, match=r"out/mine\.py:slow.*trust_code=True"):
+        train()
+    assert not ran()
 
 
 def test_a_copy_of_an_unsigned_run_is_compared_with_the_original(project, caplog):
