@@ -67,10 +67,10 @@ def restored(empty: Replay, saved: Snapshot) -> Replay:
     saved = saved.newest(empty.capacity)
     replay = empty.with_size(saved.size, saved.cursor)
     if replay.priorities is not None:
-        kept = saved.priorities or Priorities(np.float32(1), np.float32(1))  # type: ignore[arg-type]
+        kept, fresh = saved.priorities or (1, np.float32(1))
         values = np.zeros(replay.capacity, np.float32)
-        values[replay.places()] = kept.values
-        replay = replay._replace(priorities=jax.device_put(kept._replace(values=values)))
+        values[replay.places()] = kept
+        replay = replay._replace(priorities=Priorities(*jax.device_put((values, fresh))))
     return refilled(replay, saved)
 
 

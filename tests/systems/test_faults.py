@@ -116,5 +116,7 @@ def test_more_copies_of_an_environment_than_fit_are_refused_early(tmp_path, monk
     monkeypatch.setattr(batch, "free_bytes", lambda: 10**9)
     monkeypatch.setattr(batch, "held_bytes", lambda: 10**6 * len(copies))
     with pytest.raises(UsageError, match=r"5,000 copies .* 5.0 GB, .* about 1,065. Lower num_envs"):
-        tiny.train(tmp_path, lambda: copies.append(None) or tiny.Noisy(), num_envs=5000)
+        tiny.train(
+            tmp_path, lambda: copies.append(None) or tiny.Noisy(), num_envs=5000, steps=20_000
+        )
     assert len(copies) < 100

@@ -39,7 +39,9 @@ def host_loop_gives_one_devices_result(folder):
     assert_close(lines(one.path), lines(two.path), 1e-4)
     trainer, _ = held[Trainer]
     assert trainer._round._cache_size() == 1
-    update = trainer._round.lower(trainer.state, trainer.replay, None, 4)
+    update = trainer._round.lower(
+        trainer.state, trainer.replay, None, 4, None, trainer._position(0)
+    )
     assert "all-reduce" in update.compile().as_text()
 
 

@@ -28,7 +28,7 @@ def run(run: Run) -> None:
             policy, count = trainer.policy, trainer.next_updates
             learning = None
             if run.ready_at(monitor.steps):
-                learning = learner.submit(trainer.learn, count, step=monitor.steps)
+                learning = learner.submit(trainer.learn, count, None, monitor.steps)
             try:
                 if learning and system.needs.data == "rollouts":
                     learning.result()  # A rollout must come from the newest policy.

@@ -71,7 +71,7 @@ def longest_wait(system: System, step: int = 0, rows: int = 0) -> Wait | None:
         section = system.groups[system.learning[0]].base_learner.section
         rollout = "ppo.rollout" if section == "ppo" else f"the length of {section}'s rollouts"
         return Wait(until, cause, f"num_envs or {rollout}")
-    if max(warm, filled) < config.steps <= until:
+    if max(warm, filled) < config.steps <= until or round_steps >= config.steps > warm:
         cause = f"the end of a round of {round_steps:,} steps"
         return Wait(until, cause, "train_every or num_envs, or raise updates_per_step")
     if warm >= filled:
