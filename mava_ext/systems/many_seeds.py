@@ -161,11 +161,10 @@ def resume_seeds_with(
 
 
 def _can_train_together(system: System, source: EnvSource | None, seeds: int) -> bool:
-    """Whether the seeds can be one compiled program. If so, they must also fit in memory."""
+    """Whether the seeds can be one compiled program that fits in memory."""
     if source is None or seeds < 2 or not compiled.chosen(system, source):
         return False
-    memory.check_compiled_fits(system, source.build().episode_limit, seeds)
-    return True
+    return memory.seeds_fit_together(system, source.build().episode_limit, seeds)
 
 
 def _was_cut_short(folder: SeedsFolder, seeds: Sequence[int], config: Config) -> bool:

@@ -88,9 +88,11 @@ def assemble(request: Request) -> Assembled:
     config = with_feature_sizes(config, spec, source)
     system = System(with_measured_targets(config, spec, source, trust_code), spec)
     _check_skills(system)
+    is_compiled = compiled.chosen(system, source)
+    system.config = memory.with_replay_that_fits(system, origins, episode_limit, is_compiled)
+    capacity = _capacity(system, source, episode_limit)
     _check_plugins(system)
     check_compiles(system, source)
-    capacity = _capacity(system, source, episode_limit)
     compiled.check(system, source, episode_limit)
     if not is_trial(system, origins):
         check_learns(system)

@@ -70,14 +70,26 @@ def test_python_environments_take_their_turns(tmp_path, capsys):
         ({"seeds": 3}, "a list"),
         ({"seeds": [0, -1]}, "seed"),
         ({"seed": 3}, "not both"),
-        ({"seeds": range(40)}, "for each of 40 seeds"),
     ],
 )
-def test_mistakes_are_refused_before_a_folder_is_made(given, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "_device_bytes", lambda: 1e6)
+def test_mistakes_are_refused_before_a_folder_is_made(given, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         mava_ext.train_seeds(CUES, out=tmp_path / "runs", **TINY | given)
     assert not (tmp_path / "runs").exists()
+
+
+def test_seeds_that_do_not_fit_together_train_in_turn(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_device_bytes", lambda: 1e6)
+    steps = []
+
+    def watch(event):
+        steps.append(event.step)
+        if len(steps) == 2:
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        mava_ext.train_seeds(CUES, "random", 400, range(40), tmp_path, callbacks=[watch], **TINY)
+    assert steps[0] < steps[1] and list(saved_steps(tmp_path)) == ["seed-0"]
 
 
 def test_no_seed_starts_if_one_would_overwrite_a_run(teams):

@@ -10,6 +10,7 @@ import pytest
 
 import mava_ext
 from mava_ext.systems.assembly.trainer import Trainer
+from mava_ext.systems.config.presets.widened import device_width
 from mava_ext.systems.config.request import read_request
 from mava_ext.systems.loops import compiled as compiled_loop
 from tests.systems.cues import CUES, TINY, assert_close, follows_cues, lines, saved_rows
@@ -76,7 +77,7 @@ def main(folder):
     host_loop_gives_one_devices_result(folder)
     compiled_loop_shares_out_replay(folder)
     navigation = {"env": "mava_ext/navigation", "devices": "all"}
-    assert read_request(None, navigation).config.num_envs == 2 * 32
+    assert device_width(read_request(None, navigation).config) == 2
     for setting in ("batch_size", "num_envs"):
         with pytest.raises(mava_ext.UsageError, match=f"{setting} = 5 equally.* such as 6"):
             mava_ext.train(CUES, out=folder / "odd", devices="all", **TINY | {setting: 5})

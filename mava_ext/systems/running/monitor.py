@@ -298,6 +298,8 @@ class Monitor:
         self._unwritten.append(_Line(self._counters(), state, statistics, line, awaited))
         self.write_lines()
         shown = {"train_return": "return", "skill_accuracy": "accuracy", "gate_open": "gate"}
+        if self._evaluator.scored_sides:  # The mean return of opposed sides says nothing.
+            del shown["train_return"]
         self._note = "  ".join(
             f"{label} {self._latest[name][-1]:.3g}"
             for name, label in shown.items()
