@@ -62,7 +62,7 @@ def test_the_joint_loss_and_its_gradient_match_a_slow_version(name, lambda_):
     mixer = Mixer(name, AGENTS, WORLD, STEPS, DQNConfig(td_lambda=lambda_), tiny(G))
     state, (parts, by_group, batch) = scrambled_state(mixer.init), inputs()
     new, mixed, metrics = jax.jit(mixer.update)(state, by_group, batch)
-    world, next_world = (np.asarray(new.world.standardise(x)) for x in batch[1:])
+    world, next_world = (np.asarray(new.world.standardise(x)) for x in batch[1:3])
 
     targets = np.zeros(STEPS + 1)
     for t in reversed(range(STEPS)):
