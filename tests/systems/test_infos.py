@@ -79,7 +79,9 @@ def test_measures_are_reported_and_shaping_fades_without_counting(env, tmp_path)
     assert "stats.half, greedy" in page
 
 
-@pytest.mark.parametrize(("shaping", "reward"), [({"weight": 0}, 1), ({"weight": 2, "fade": 0}, 61)])
+@pytest.mark.parametrize(
+    ("shaping", "reward"), [({"weight": 0}, 1), ({"weight": 2, "fade": 0}, 61)]
+)
 def test_shaping_can_be_off_and_can_stay(shaping, reward, tmp_path):
     team = tiny_runs.train(tmp_path / "run", Reporting, shaping=shaping, **COLLECT)
     assert rewards_of_b(team.path).tolist() == [reward] * 4
