@@ -9,11 +9,12 @@ from mava_ext.learners.optimisers import Trainable
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch, Context
 
-TINY = NetworkConfig(hidden=(8,), conv_filters=(2,), conv_outputs=4)
+TINY = NetworkConfig(hidden=(8,), layer_norm=False, conv_filters=(2,), conv_outputs=4)
 
 
-def tiny(discount=0.9, n_step=1, **network):
-    return Setup(discount, Networks(TINY.model_copy(update=network)), n_step)
+def tiny(discount=0.9, n_step=1, paper_form=True, **network):
+    networks = Networks(TINY.model_copy(update=network))
+    return Setup(discount, networks, n_step, paper_form=paper_form)
 
 
 CONTINUOUS = Layout(vector=3, continuous=2)

@@ -67,3 +67,20 @@ def test_rewards_that_are_all_zero_stay_so():
     batch = random_batch(layout, 6)._replace(rewards=np.zeros(6, np.float32))
     _, scaled, metrics = learner.prepare(fresh(learner.init), KEY, batch)
     assert not scaled.rewards.any() and metrics["reward_scale"] == 1
+
+
+@pytest.mark.parametrize("level", [0.0, 1e-3, 0.1, 1.0, 1e6 / 3])
+def test_an_entry_that_never_varied_is_ignored_when_it_changes(level):
+    rng, moments = np.random.default_rng(0), Moments.create(2)
+    for _ in range(20):
+        rows = np.stack([np.full(100, level), level + rng.normal(size=100)], 1, dtype=np.float32)
+        moments = merge(moments, rows, rng.random(100, np.float32), 1e6)
+    seen = moments.standardise(np.float32([1.01 * level + 0.01, level + 2]))
+    assert seen[0] == 0 and seen[1] == pytest.approx(2, abs=0.2)
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1e-3, 1e6])
+def test_standardised_values_do_not_depend_on_their_unit(unit):
+    x, weights = normal(np.random.default_rng(0), 50, 2), np.ones(50, np.float32)
+    moments = merge(Moments.create(2), unit * x, weights, 1e6)
+    assert_same(moments.standardise(unit * x), (x - x.mean(0)) / x.std(0), 1e-4)

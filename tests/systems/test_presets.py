@@ -1,4 +1,5 @@
 import math
+import operator
 
 import gymnasium
 import pytest
@@ -8,6 +9,7 @@ from gymnasium.spaces import Box, Dict
 from mava_ext import UsageError, make_spec
 from mava_ext.cli import main
 from mava_ext.envs.sources.source import EnvSource
+from mava_ext.learners import DQN, PPO, DOMiNO
 from mava_ext.systems import starting
 from mava_ext.systems.assembly import memory
 from mava_ext.systems.assembly.system import System
@@ -34,21 +36,21 @@ DOMAINS = {
     "PointMaze_UMaze-v3": (200, 50, 1),
     "Pendulum-v1": (10, 200, 1),
 }
-PLANAR = ("HalfCheetah", "Hopper", "Walker2d")
+ALGORITHMS = (
+    *("sac", "sql", "dqn", "ppo", "crr", "aquadem", "hierarchy"),
+    *("diayn", "dads", "metra", "domino", "diayn-smerl", "dads-smerl", "metra-smerl"),
+)
+SAFEGUARDS = (
+    *("normalize_observations", "normalize_rewards", "network.layer_norm", "max_grad_norm"),
+    *("crr.scale_free", "sac.min_entropy", "skills.held_out", "skills.recent_share"),
+    *("smerl.per_skill", "smerl.balance", "smerl.start_baseline", "smerl.pay_after_end"),
+    *("smerl.target_episodes", "smerl.initial_scale"),
+)
 
 
 def config_for(env, **settings):
     """With no look-up, so that the environment's package need not be installed."""
     return resolve([Layer("flag", {"env": env, **settings})]).config
-
-
-@pytest.fixture
-def add_presets(monkeypatch):
-    def add(*entries):
-        everything = (*presets.all_presets(), *(presets.Preset(**entry) for entry in entries))
-        monkeypatch.setattr(presets, "all_presets", lambda: everything)
-
-    return add
 
 
 @pytest.mark.parametrize("algo", ["sac", "sql", "diayn"])
@@ -62,7 +64,7 @@ def test_each_named_domain_has_its_published_settings(env, algo):
     assert config.sql.twin_critics == (algo == "sql")
     assert (config.network.hidden, config.batch_size) == ((256, 256), 256)
     assert (config.replay.size, config.updates_per_step) == (1_000_000, 1)
-    assert config.checkpoint.model_dump() == {"every": "auto", "keep": 11, "replay": False}
+    assert config.checkpoint.model_dump() == {"every": "auto", "keep": 11, "replay": True}
 
 
 @pytest.mark.parametrize(
@@ -74,36 +76,39 @@ def test_other_domains_keep_the_plain_warm_up(env):
     assert (config.warmup_steps, config.replay.min_size) == (1000, Config().replay.min_size)
 
 
-@pytest.mark.parametrize("env", sorted(set(DOMAINS) - {"Pendulum-v1", "mamujoco/HalfCheetah-2x3"}))
-def test_tuning_for_small_tasks_stays_off_the_large_ones(env):
-    algo = "diayn" if env.startswith(PLANAR) else "sac"
-    published = config_for(env, algo=algo, preset="reference")
-    assert config_for(env, algo=algo) == published.model_copy(update={"preset": "tuned"})
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_no_family_drops_a_safeguard(algo):
+    read, own = operator.attrgetter(*SAFEGUARDS), config_for("mine.py:Task", algo=algo)
+    assert own.normalize_observations and own.network.layer_norm
+    assert own.normalize_rewards or own.has_skills
+    for family in presets.table("families"):
+        assert read(config_for(family.envs[0].replace("*", "5"), algo=algo)) == read(own)
 
 
-@pytest.mark.parametrize("robot", PLANAR)
-def test_sac_on_planar_robots_is_narrow_and_keeps_the_published_budget(robot):
-    tuned, published = (config_for(f"{robot}-v5", preset=name) for name in ("tuned", "reference"))
-    assert (tuned.network.hidden, tuned.network.layer_norm) == ((128, 128), True)
-    assert (tuned.steps, tuned.episode_limit) == (published.steps, published.episode_limit)
+@pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1", "mava_ext/navigation"])
+def test_a_single_tasks_name_changes_no_setting(env):
+    assert config_for(env) == config_for("mine.py:Task").model_copy(update={"env": env})
 
 
-@pytest.mark.parametrize("algo", ["sac", "sql", "diayn"])
-@pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1", "mpe/simple_spread"])
-def test_published_waits_and_limits_stay_out_of_a_tuned_run(env, algo):
-    config, origins = resolve([Layer("flag", {"env": env, "algo": algo})])
-    assert any(origin.startswith("tuned") for origin in origins.values())
-    for name in ("warmup_steps", "replay.min_size", "episode_limit", "checkpoint.keep"):
-        assert not origins.get(name, "").startswith("reference")
-    assert config.network.hidden != Config().network.hidden
+@pytest.mark.parametrize("env", ["mine.py:Task", "smax/3m", "Hopper-v5"])
+@pytest.mark.parametrize("preset", ["tuned", "reference"])
+@pytest.mark.parametrize(("name", "parent"), [("ppo", PPO), ("dqn", DQN), ("domino", DOMiNO)])
+def test_a_subclass_gets_its_parents_settings(env, preset, name, parent):
+    child = config_for(env, algo=type("Child", (parent,), {}), preset=preset).model_dump()
+    expected = config_for(env, algo=name, preset=preset).model_dump()
+    assert {key for key in expected if child[key] != expected[key]} == {"algo", "plugins"}
 
 
-@pytest.mark.parametrize("tuned", [False, True])
-def test_the_algorithm_layer_does_not_overwrite_a_domains_steps(add_presets, tuned):
-    settings = {"steps": 7}
-    add_presets({"name": "late", "layer": "algorithm", "tuned": tuned, "settings": settings})
-    assert config_for("Hopper-v5").steps == 1_000_000
-    assert config_for("MountainCar-v0").steps == 7
+def test_a_subclass_adds_to_its_parents_defaults_and_the_user_beats_both():
+    child = type("Child", (PPO,), {"defaults": {"num_envs": 3, "ppo.epochs": 7}})
+    config, origins = resolve([Layer("flag", {"algo": child, "ppo.epochs": 2})])
+    assert (config.num_envs, config.max_grad_norm, config.ppo.epochs) == (3, 0.5, 2)
+    assert (origins["num_envs"], origins["max_grad_norm"]) == ("default of Child", "default of PPO")
+
+
+def test_foragers_with_short_sight_remember_what_they_saw():
+    assert config_for("lbf/2s-8x8-2p-2f-coop").observation.history == 4
+    assert config_for("lbf/8x8-2p-2f-coop").observation.history == 1
 
 
 @pytest.mark.parametrize(("limit", "waits"), [(30, (1000, 30)), (0, (1000, 1000))])
@@ -118,17 +123,12 @@ def test_crr_has_its_own_reference_settings():
     assert (config.crr.target_update_every, config.crr.tau, config.crr.beta) == (100, 1, 1)
 
 
-def test_a_preset_can_depend_on_a_setting_of_the_run(add_presets):
-    when = {"smerl.target": "auto"}
-    add_presets({"name": "auto", "layer": "task", "when": when, "settings": {"batch_size": 7}})
-    assert config_for("MountainCar-v0", preset="reference").batch_size == 7
-    assert config_for("MountainCar-v0", preset="reference", smerl={"target": 3}).batch_size != 7
-
-
-def test_every_preset_holds_valid_settings():
-    assert len(presets.all_presets()) > len(DOMAINS)
-    for preset in presets.all_presets():
-        validate(Config, preset.settings)
+@pytest.mark.parametrize("name", ["families", "reference", "variants"])
+def test_every_preset_holds_valid_settings(name):
+    for preset in presets.table(name):
+        for settings in (preset.settings, *preset.learner.values(), *preset.algo.values()):
+            validate(Config, settings)
+        assert {*preset.learner, *preset.algo} <= {*ALGORITHMS}
 
 
 def test_replay_is_sized_in_steps_or_in_episodes():
@@ -141,65 +141,29 @@ def test_replay_is_sized_in_steps_or_in_episodes():
     assert (capacity(), capacity(episodes=1e4)) == (1_000_000, 2_000_000)
 
 
-def test_print_config_names_the_layer_behind_each_value(add_presets, tmp_path, capsys):
-    # Each layer sets one value fewer than the layer below, so each must win exactly one.
-    names = ["batch_size", "n_step", "num_envs", "train_every", "seed"]
-    add_presets(
-        *(
-            {"name": layer, "layer": layer, "settings": dict.fromkeys(names[i:], i + 11)}
-            for i, layer in reversed(list(enumerate(["algorithm", "domain", "task"])))
-        )
-    )
+def test_print_config_names_the_layer_behind_each_value(tmp_path, capsys):
     file = tmp_path / "mine.toml"
-    file.write_text('env = "Pendulum"\npreset = "reference"\ntrain_every = 14\nseed = 14\n')
-    assert main(["train", str(file), "--seed", "15", "--print-config"]) == 0
+    file.write_text('env = "mpe/simple_spread"\nalgo = "sql"\ntrain_every = 14\nseed = 14\n')
+    assert main(["train", str(file), "--seed", "15", "--steps", "900", "--print-config"]) == 0
     text = capsys.readouterr().out
     lines = {line.split()[0]: " ".join(line.split()[2:]) for line in text.splitlines()}
-    assert [lines[name] for name in ("discount", *names, "steps", "env")] == [
-        "0.99 # default",
-        "11 # reference algorithm preset 'algorithm'",
-        "12 # reference domain preset 'domain'",
-        "13 # reference task preset 'task'",
+    names = "optimiser", "batch_size", "discount", "warmup_steps", "train_every", "seed"
+    assert [lines[name] for name in names] == [
+        '"adam" # default',
+        "64 # default of SQL",
+        "0.9 # family 'particle environments'",
+        "450 # derived from steps",
         f"14 # {file}",
         "15 # flag",
-        "10000 # reference domain preset 'Pendulum'",
-        f'"Pendulum-v1" # {file}',
     ]
-    assert validate(Config, tomli.loads(text)) == read_request(file, {"seed": 15}).config
+    expected = read_request(file, {"seed": 15, "steps": 900}).config
+    assert validate(Config, tomli.loads(text)) == expected
 
 
-def test_print_config_shows_tuning_and_writes_infinity_as_toml(capsys):
-    flags = ["--env", "Pendulum-v1", "--env-arg", "range=[-inf, inf]", "--print-config"]
+def test_print_config_writes_infinity_as_toml(capsys):
+    flags = ["--env", "Pendulum-v1", "--env-arg", "g=inf", "--print-config"]
     assert main(["train", *flags]) == 0
-    text = capsys.readouterr().out
-    assert "# tuned task preset 'Pendulum'" in text
-    assert tomli.loads(text)["env_args"] == {"range": [-math.inf, math.inf]}
-
-
-@pytest.mark.parametrize(
-    ("settings", "expected"),
-    [
-        (
-            {"steps": 900},
-            "None of this run's 900 steps will learn: warmup_steps is 1,000 (default). "
-            "Raise steps, or lower warmup_steps.",
-        ),
-        ({"steps": 1500}, "Only 500 of this run's 1,500 steps will learn"),
-        ({"steps": 150, "warmup_steps": 0}, "replay.min_size is 200"),
-        ({"steps": 4000}, None),
-        ({"steps": 1500, "algo": "random"}, None),
-    ],
-)
-def test_a_run_that_is_mostly_warm_up_is_flagged(settings, expected):
-    request = read_request(None, {"env": "Pendulum-v1", "preset": "reference", **settings})
-    assert [expected in warning for warning in starting.check(request)] == [True] * bool(expected)
-
-
-def test_the_flag_comes_before_training(tmp_path, caplog):
-    request = read_request(None, {"env": "Pendulum-v1", "steps": 100})
-    with starting.begin(request, tmp_path / "run") as start:
-        assert start.counters.steps == 0
-        assert "None of this run's 100 steps will learn" in caplog.text
+    assert tomli.loads(capsys.readouterr().out)["env_args"] == {"g": math.inf}
 
 
 def test_a_variant_must_exist_for_the_environment():
@@ -275,4 +239,4 @@ def test_a_family_chooses_its_algorithm_unless_the_user_does(env, algo):
     assert config_for(env).algo == algo
     assert config_for(env, preset="reference").algo == "sac"
     assert config_for(env, algo="sql").algo == "sql"
-    assert config_for(env, algo="sql").dqn.reward_scale == 1
+    assert config_for(env, algo="sql").dqn.epsilon_decay == Config().dqn.epsilon_decay

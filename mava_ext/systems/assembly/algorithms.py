@@ -17,7 +17,7 @@ from mava_ext.learners.wrappers.frozen import Frozen
 from mava_ext.learners.wrappers.history import History
 from mava_ext.learners.wrappers.normalise import Normalised
 from mava_ext.learners.wrappers.scale_rewards import ScaledRewards
-from mava_ext.learners.wrappers.skilled import UPDATES_PER_ROLLOUT, Skilled
+from mava_ext.learners.wrappers.skilled import Skilled
 from mava_ext.specs.arrays import Layout
 from mava_ext.systems.config.settings import AgentConfig, Config
 
@@ -26,8 +26,6 @@ def make_setup(run: Config, group: AgentConfig, n_step: int, offline: bool) -> S
     plugin = registry.find(group.network.torso)
     torso: TorsoFactory = functools.partial(plugin.code, group.section(plugin))
     updates = run.steps if offline else round((run.steps - run.warmup_steps) * run.update_rate)
-    if group.base_needs.data == "rollouts":
-        updates = UPDATES_PER_ROLLOUT * run.steps // (run.num_envs * group.ppo.rollout)
     return Setup(
         discount=group.discount,
         networks=Networks(
