@@ -104,7 +104,9 @@ def score(method: str, goal: bool, pay: float, size: float, steps: int, seed: in
 
         def train(algo: str, out: str, **more: Any) -> mava_ext.Team:
             more |= {"env_args": args, "evaluation.episodes": 0, "checkpoint.every": 0}
-            return mava_ext.train(env, algo, steps, seed, Path(scratch, out), progress=False, **more)
+            return mava_ext.train(
+                env, algo, steps, seed, Path(scratch, out), progress=False, **more
+            )
 
         if algo in _FROM_DATA:
             settings["dataset"] = Path(scratch, "data")

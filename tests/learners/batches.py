@@ -8,6 +8,7 @@ from mava_ext.learners.moments import Moments
 from mava_ext.learners.optimisers import Trainable
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch, Context
+from mava_ext.systems.config.presets import table
 
 TINY = NetworkConfig(hidden=(8,), layer_norm=False, conv_filters=(2,), conv_outputs=4)
 
@@ -15,6 +16,12 @@ TINY = NetworkConfig(hidden=(8,), layer_norm=False, conv_filters=(2,), conv_outp
 def tiny(discount=0.9, n_step=1, paper_form=True, **network):
     networks = Networks(TINY.model_copy(update=network))
     return Setup(discount, networks, n_step, paper_form=paper_form)
+
+
+def published(settings, **changes):
+    """An instance of a class of settings, with the papers' values."""
+    section = settings.__name__.removesuffix("Config").lower()
+    return settings(**table("reference")[0].settings[section] | changes)
 
 
 CONTINUOUS = Layout(vector=3, continuous=2)

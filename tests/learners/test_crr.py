@@ -17,6 +17,7 @@ from tests.learners.batches import (
     assert_same,
     normal,
     numpy_mlp,
+    published,
     random_batch,
     row,
     scrambled_state,
@@ -38,7 +39,7 @@ class Case:
     """One real update, and the same losses worked out one row and one action at a time."""
 
     def __init__(self, layout, settings):
-        self.layout, self.config = layout, CRRConfig(target_update_every=2, **settings)
+        self.layout, self.config = layout, published(CRRConfig, target_update_every=2, **settings)
         crr = CRR(layout, self.config, tiny(G))
         self.state = scrambled_state(crr.init)
         self.batch = with_fields(random_batch(layout, ROWS, masked=True), valid=VALID)
@@ -149,7 +150,10 @@ def test_a_terminal_observation_may_allow_nothing(case):
 
 
 def test_each_weight_meets_only_its_own_likelihood():
-    crr, batch = CRR(Layout(1, heads=(2,)), CRRConfig(), tiny(G)), random_batch(DISCRETE, 3)
+    crr, batch = (
+        CRR(Layout(1, heads=(2,)), published(CRRConfig), tiny(G)),
+        random_batch(DISCRETE, 3),
+    )
     chances = np.exp(-np.float32([1, 2, 6]))
     choices = Choices(
         np.log(np.stack([chances, 1 - chances], -1))[:, None], np.ones((3, 1, 2), bool)
@@ -169,14 +173,14 @@ def test_each_weight_meets_only_its_own_likelihood():
     ],
 )
 def test_weights_of_extreme_advantages(settings, expected):
-    crr = CRR(DISCRETE, CRRConfig(**settings), tiny(G))
+    crr = CRR(DISCRETE, published(CRRConfig, **settings), tiny(G))
     with jax.debug_infs():
         weights = crr.weights(np.float32([-1e4, 0, 1, 1e4]), np.ones(4, bool))
     assert weights == pytest.approx(np.array(expected))
 
 
 def test_acting_follows_the_clipped_gaussian_and_the_legal_choices():
-    crr, rows = CRR(Layout(1, 1, heads=(3,)), CRRConfig(), tiny(G)), 4000
+    crr, rows = CRR(Layout(1, 1, heads=(3,)), published(CRRConfig), tiny(G)), 4000
     gaussian = ClippedGaussian(np.full((rows, 1), 1.2), np.full((rows, 1), 0.4))
     logits, mask = (np.tile(x, (rows, 1, 1)) for x in (np.log([1, 9, 3]), [True, False, True]))
     crr.distributions = lambda *_: (gaussian, Choices(logits, mask))

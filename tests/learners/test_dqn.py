@@ -12,6 +12,7 @@ from tests.learners.batches import (
     assert_gradient,
     assert_same,
     numpy_mlp,
+    published,
     random_batch,
     random_observation,
     row,
@@ -23,10 +24,12 @@ from tests.learners.batches import (
 G, ROWS, KEY = 0.9, 12, jax.random.key(0)
 VALID = np.arange(ROWS) != 4
 TWO_HEADS = Layout(3, heads=(3, 2))
-CONFIG = DQNConfig(temperature=0.5, log_policy_floor=-0.6, reward_scale=2, target_update_every=2)
+CONFIG = published(
+    DQNConfig, temperature=0.5, log_policy_floor=-0.6, reward_scale=2, target_update_every=2
+)
 DQN_OF_TWO_HEADS = DQN(TWO_HEADS, CONFIG, tiny(G))
 UPDATE = jax.jit(DQN_OF_TWO_HEADS.update)
-DECAYING = DQN(DISCRETE, DQNConfig(epsilon=0.2, epsilon_decay=100), tiny(G))
+DECAYING = DQN(DISCRETE, published(DQNConfig, epsilon=0.2, epsilon_decay=100), tiny(G))
 
 
 @jax.jit

@@ -86,6 +86,16 @@ def test_the_joint_loss_and_its_gradient_match_a_slow_version(name, lambda_):
     assert_same(found.ravel(), np.array(slopes), 1e-3)
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1e4])
+def test_a_mixer_scales_the_teams_reward_whoever_is_alive(unit):
+    mixer = Mixer("vdn", AGENTS, WORLD, STEPS, DQNConfig(), tiny(G), normalize_rewards=True)
+    _, by_group, batch = inputs()
+    scaled = {g: parts._replace(reward=unit * parts.reward) for g, parts in by_group.items()}
+    update, state = jax.jit(mixer.update), mixer.init(KEY)
+    (_, plain, _), (_, found, _) = (update(state, parts, batch) for parts in (by_group, scaled))
+    assert_same(found, plain, 1e-4)
+
+
 def test_an_agent_that_is_about_to_join_has_a_next_value():
     group = Group(DISCRETE, 1, lambda layout: DQN(layout, DQNConfig(), tiny(G)), shared=False)
     state, batch = scrambled_state(group.init), random_batch(DISCRETE, 2, 1)

@@ -18,6 +18,7 @@ from tests.learners.batches import (
     assert_same,
     differs,
     normal,
+    published,
     random_batch,
     row,
     scrambled_state,
@@ -72,7 +73,7 @@ def run_gate(config, batches, **options):
     ],
 )
 def test_the_papers_form_pays_skill_reward_inside_the_margin(settings, returns):
-    gated = Skilled(LAYOUT, Spy, MODEL, gate=SMERL(SMERLConfig(scale=2.5, **settings)))
+    gated = Skilled(LAYOUT, Spy, MODEL, gate=SMERL(published(SMERLConfig, scale=2.5, **settings)))
     state, batch, is_open = start(gated), finished(returns), np.array([1, 0, 1, 0, 0, 1])
     new, metrics = jax.jit(gated.update)(state, KEY, batch)
     alone, _ = jax.jit(Skilled(LAYOUT, Spy, MODEL).update)(state, KEY, batch)
@@ -87,7 +88,7 @@ def test_a_closed_gate_gives_the_task_only_update():
     def make(layout):
         return OwnNoise(SAC(layout, SACConfig(), tiny(0.9)))
 
-    learner = Skilled(LAYOUT, make, MODEL, gate=SMERL(SMERLConfig(target=10, scale=5)))
+    learner = Skilled(LAYOUT, make, MODEL, gate=SMERL(published(SMERLConfig, target=10, scale=5)))
     state, batch, update = start(learner), finished(np.zeros(ROWS)), jax.jit(learner.update)
     before, after = (
         side._replace(vector=np.concatenate([side.vector, batch.skill], axis=-1))
@@ -102,7 +103,7 @@ def test_a_closed_gate_gives_the_task_only_update():
 @pytest.fixture(scope="module")
 def paid():
     """What the inner learner is paid at each update, under the default gate."""
-    learner = Skilled(LAYOUT, Spy, MODEL, gate=SMERL(SMERLConfig()))
+    learner = Skilled(LAYOUT, Spy, MODEL, gate=SMERL(published(SMERLConfig)))
 
     def update(state, batch):
         state, metrics = learner.update(state, KEY, batch)
@@ -138,14 +139,14 @@ def test_an_auto_target_is_the_mean_of_task_only_episodes():
     # Episodes return 0 or 100, equally often. The good ones last 9 times as long, so fill replay.
     good, task_only = rng.random((1000, 256)) < 0.9, np.arange(256) < 128
     returns = np.where(task_only, 100 * good, 500)
-    metrics = run_gate(SMERLConfig(), finished(returns, task_only, np.where(good, 90, 10)))
+    metrics = run_gate(published(SMERLConfig), finished(returns, task_only, np.where(good, 90, 10)))
     assert metrics["smerl_target"][-1] == pytest.approx(50, abs=6)
 
 
 def test_an_auto_target_follows_progress_and_outlasts_a_slump():
     means = np.repeat([-50, -20, -40], [100, 500, 100])
     returns = means[:, None] + np.random.default_rng(0).normal(0, 3, (700, 64))
-    target = run_gate(SMERLConfig(), finished(returns, task_only=True))["smerl_target"]
+    target = run_gate(published(SMERLConfig), finished(returns, task_only=True))["smerl_target"]
     assert target[[99, 599]] == pytest.approx([-50, -20], abs=1.5)
     assert target[-1] > -30
 
@@ -154,12 +155,16 @@ def test_an_auto_target_survives_updates_with_no_recent_row():
     """As when an agent takes part in few episodes: the next one must not become the whole mean."""
     returns = np.repeat([10, 0, 100], [100, 5, 1])[:, None] * np.ones(16)
     batches = finished(returns, task_only=True)
-    target = run_gate(SMERLConfig(), with_fields(batches, valid=returns != 0))["smerl_target"]
+    target = run_gate(published(SMERLConfig), with_fields(batches, valid=returns != 0))[
+        "smerl_target"
+    ]
     assert 10 < target[-1] < 25
 
 
 def test_an_adaptive_scale_grows_with_return_to_spare_and_shrinks_without():
-    config = SMERLConfig(target=100, scale_learning_rate=0.05, min_scale=0.1, max_scale=4)
+    config = published(
+        SMERLConfig, target=100, scale_learning_rate=0.05, min_scale=0.1, max_scale=4
+    )
     # The gate opens at 90, and the middle of the margin is 95.
     returns = np.repeat([100, 90.5], 400)[:, None] * np.ones(ROWS)
     scale = run_gate(config, finished(returns))["smerl_scale"]
@@ -169,14 +174,14 @@ def test_an_adaptive_scale_grows_with_return_to_spare_and_shrinks_without():
 
 
 def test_an_adaptive_scale_waits_behind_a_shut_gate():
-    config = SMERLConfig(target=100, scale_learning_rate=0.05)
+    config = published(SMERLConfig, target=100, scale_learning_rate=0.05)
     scale = run_gate(config, finished(np.full((200, ROWS), 50.0)))["smerl_scale"]
     assert scale[-1] == scale[0] > config.min_scale
 
 
 def test_among_continuous_skills_the_task_alone_has_a_flag_of_its_own():
     model = METRA(2, SkillsConfig(dimensions=K, hidden=(8,)), METRAConfig(), Setup())
-    learner = Skilled(LAYOUT, Spy, model, gate=SMERL(SMERLConfig()))
+    learner = Skilled(LAYOUT, Spy, model, gate=SMERL(published(SMERLConfig)))
     task_only = np.arange(ROWS) < 2
     new, _ = jax.jit(learner.update)(start(learner), KEY, finished(np.ones(ROWS), task_only))
     assert_same(row(new.inner.before.T, -1), task_only.astype(float))
@@ -185,7 +190,9 @@ def test_among_continuous_skills_the_task_alone_has_a_flag_of_its_own():
 def test_open_gates_are_counted_by_episode():
     """Half the episodes are open, and they are a hundredth as long as the others."""
     short = np.random.default_rng(0).random((2000, 128)) < 1 / 101
-    metrics = run_gate(SMERLConfig(target=1), finished(short, lengths=np.where(short, 2, 200)))
+    metrics = run_gate(
+        published(SMERLConfig, target=1), finished(short, lengths=np.where(short, 2, 200))
+    )
     assert open_share(jax.tree.map(np.sum, metrics)) == pytest.approx(0.5, abs=0.03)
 
 
@@ -196,7 +203,8 @@ def test_a_target_over_many_episodes_is_steady_and_unbiased_and_still_follows_a_
     recent = episodes[np.arange(10_400)[:, None] // 10 + rng.integers(20, size=(10_400, 16))]
     batches = finished(recent, task_only=True)
     old, new = (
-        run_gate(SMERLConfig(target_episodes=count), batches)["smerl_target"] for count in (0, 200)
+        run_gate(published(SMERLConfig, target_episodes=count), batches)["smerl_target"]
+        for count in (0, 200)
     )
     errors = [np.sqrt(np.mean((target[3000:9800] + 20) ** 2)) for target in (old, new)]
     assert errors[1] < 0.5 * errors[0]
@@ -205,7 +213,9 @@ def test_a_target_over_many_episodes_is_steady_and_unbiased_and_still_follows_a_
 
 @pytest.mark.parametrize("gated", [True, False])
 def test_only_the_skill_that_falls_short_loses_its_scale(gated):
-    config = SMERLConfig(target=100, per_skill=True, scale_learning_rate=0.05, max_scale=4)
+    config = published(
+        SMERLConfig, target=100, per_skill=True, scale_learning_rate=0.05, max_scale=4
+    )
     gate, batches = SMERL(config, K, gated), finished(np.zeros((400, 32)))
     batches = with_fields(batches, episode_return=np.float32(100 - 9 * batches.skill[..., 1]))
     state, _ = jax.lax.scan(lambda s, b: gate.update(s, b, Finished.of(b)), gate.init(), batches)
@@ -217,7 +227,7 @@ def test_only_the_skill_that_falls_short_loses_its_scale(gated):
 
 
 def test_arriving_pays_as_much_as_lingering_for_ever():
-    gate = SMERL(SMERLConfig(target=1, scale=1, pay_after_end=True), discount=0.9)
+    gate = SMERL(published(SMERLConfig, target=1, scale=1, pay_after_end=True), discount=0.9)
     state = gate.note_skill_rewards(gate.init(), np.full(ROWS, 2.0), np.ones(ROWS, bool))
     # It arrives; it arrives a step sooner; it goes on; it fails; it arrives with no skill.
     batch = finished([1, 1, 1, 0, 1], task_only=np.arange(5) == 4)
@@ -229,7 +239,9 @@ def test_arriving_pays_as_much_as_lingering_for_ever():
 
 
 def test_a_balanced_reward_amplifies_a_faint_signal_and_stays_small():
-    gate = SMERL(SMERLConfig(target=0, margin=1, balance=True, initial_scale=4, max_scale=4))
+    gate = SMERL(
+        published(SMERLConfig, target=0, margin=1, balance=True, initial_scale=4, max_scale=4)
+    )
     batch = finished(np.zeros(2), task_only=np.array([False, True]))._replace(rewards=np.ones(2))
     for size, gain in ((0.001, 10), (0.25, 4), (3.0, 1)):
         state = gate.note_skill_rewards(gate.init(), np.full(2, size), np.ones(2, bool))

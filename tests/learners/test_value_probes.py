@@ -1,6 +1,4 @@
-"""SQL, DQN and CRR on tasks whose values are known, from episodes through windows and replay."""
-
-import math
+"""Learners on tasks whose values are known, from episodes through windows and replay."""
 
 import jax
 import numpy as np
@@ -11,6 +9,7 @@ import mava_ext
 from mava_ext.learners import NetworkConfig, Networks, Setup
 from mava_ext.learners.algorithms.crr import CRR, CRRConfig
 from mava_ext.learners.algorithms.dqn import DQN, DQNConfig
+from mava_ext.learners.algorithms.sac import SAC, SACConfig
 from mava_ext.learners.algorithms.sql import SQL, SQLConfig
 from mava_ext.learners.distributions import chosen
 from mava_ext.replay.ring import Replay
@@ -22,13 +21,14 @@ from tests.learners.batches import row, scrambled_state
 TERMINATES, TRUNCATED, WAITS, PAID, CHOOSES = range(5)
 PACE = {"learning_rate": 4e-3, "tau": 0.1, "target_update_every": 1}
 SOFT = SQLConfig(reward_scale=10, value_samples=4, particles=8, **PACE)
-# Each learner, whether its actions are continuous, and what entropy adds to Q and to V, in rewards.
+# Each learner, and whether its actions are continuous. Entropy must add nothing to their values.
 LEARNERS = {
-    "dqn": (DQN, DQNConfig(**PACE), False, -0.9 * 0.03 * math.log(3), 0.03 * math.log(3)),
-    "discrete sql": (SQL, SOFT, False, 0, math.log(3) / 10),
-    "continuous sql": (SQL, SOFT, True, 0, math.log(2) / 10),
-    "discrete crr": (CRR, CRRConfig(beta=0.1, **PACE), False, 0, 0),
-    "continuous crr": (CRR, CRRConfig(beta=0.1, **PACE), True, 0, 0),
+    "dqn": (DQN, DQNConfig(**PACE), False),
+    "discrete sql": (SQL, SOFT, False),
+    "continuous sql": (SQL, SOFT, True),
+    "sac at a fixed temperature": (SAC, SACConfig(temperature=0.1, **PACE), False),
+    "discrete crr": (CRR, CRRConfig(beta=0.1, scale_free=False, **PACE), False),
+    "continuous crr": (CRR, CRRConfig(beta=0.1, scale_free=False, **PACE), True),
 }
 
 
@@ -52,7 +52,7 @@ def random_play(continuous):
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_termination_truncation_delay_and_choice(name, tmp_path):
-    make, config, continuous, in_q, in_v = LEARNERS[name]
+    make, config, continuous = LEARNERS[name]
     actions = specs.BoundedArray((1,), "float32", -1, 1) if continuous else specs.DiscreteArray(3)
     spec = TeamSpec({"a": AgentSpec(specs.Array((5,), "float32"), actions)}, bare=True)
     rows = read(mava_ext.save_dataset(tmp_path, random_play(continuous), spec))
@@ -73,7 +73,6 @@ def test_termination_truncation_delay_and_choice(name, tmp_path):
 
     replay = Replay.holding(row(rows.groups[0], np.s_[:, 0]))
     action, q = jax.device_get(learn(scrambled_state(learner.init), replay))
-    last = 1 + in_q
-    expected = [last, (last + G * in_v) / (1 - G), in_q + G * (last + in_v), last]
+    expected = [1, 1 / (1 - G), G, 1]
     assert q[:CHOOSES] == pytest.approx(expected, abs=0.04 if continuous else 0.01)
     assert pay(action.continuous[CHOOSES] if continuous else action.discrete[CHOOSES, 0]) > 0.85

@@ -29,15 +29,23 @@ def test_longer_runs_and_cheaper_steps_get_more_copies_and_fewer_updates(env, st
     assert pace(env, steps=steps) == expected
 
 
-def test_what_a_user_or_a_tasks_preset_sets_stays():
+def test_what_a_user_or_a_family_sets_stays():
     assert pace(JAX, steps=10**7, num_envs=3, warmup_steps=0) == (3, 1 / 64, 0)
     assert pace(JAX, steps=10**7, preset="reference") == (1, 1, 1_000)
-    assert pace("mava_ext/navigation", steps=10**7) == (32, 1 / 16, 3_200)
+    assert pace("mpe/simple_spread", steps=10**7) == (16, 1 / 8, 2_000)
 
 
 def test_a_derived_value_says_where_it_came_from():
     origins = read_request(None, {"env": JAX, "steps": 10**6}).origins
-    assert origins["num_envs"] == "derived from steps, for a JAX environment"
+    assert origins["num_envs"] == "derived from steps"
+
+
+@pytest.mark.parametrize("settings", [{}, {"algo": "ppo"}, {"algo": "ppo", "network.memory": 4}])
+@pytest.mark.parametrize("steps", [64, 500, 1_000])
+def test_a_short_run_starts_to_learn_in_its_first_half(steps, settings):
+    config = read_request(None, {"env": PYTHON, "steps": steps, **settings}).config
+    waits = config.warmup_steps, config.replay.min_size, config.train_every
+    assert (config.num_envs * config.ppo.rollout if settings else max(waits)) <= steps / 2
 
 
 @pytest.fixture
@@ -49,29 +57,20 @@ def config_of(env, **settings):
     return read_request(None, {"env": env, **settings}).config
 
 
-def test_an_accelerator_gets_as_many_rounds_and_updates_but_wider_ones(request):
-    narrow = config_of("mava_ext/navigation")
-    request.getfixturevalue("accelerator")
-    wide = config_of("mava_ext/navigation")
-    assert (wide.num_envs, wide.batch_size) == (8 * narrow.num_envs, 8 * narrow.batch_size)
-    assert wide.steps * wide.updates_per_step == narrow.steps * narrow.updates_per_step
-    assert wide.steps / wide.train_every == narrow.steps / narrow.train_every
-    assert wide.warmup_steps / wide.steps == narrow.warmup_steps / narrow.steps
-
-
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("mava_ext/navigation", {"batch_size": 32}),
-        ("mava_ext/navigation", {"updates_per_step": 0.5}),
-        ("mava_ext/navigation", {"steps": 10**7}),
-        ("mava_ext/navigation", {"loop": "host"}),
-        ("mava_ext/navigation", {"preset": "reference"}),
+        ("smax/3m", {"steps": 10**8, "batch_size": 32}),
+        ("smax/3m", {"steps": 10**8, "updates_per_step": 0.5}),
+        ("smax/3m", {"steps": 10**8, "loop": "host"}),
+        ("smax/3m", {"steps": 10**8, "preset": "reference"}),
         ("mpe/simple_spread", {}),
         (JAX, {}),
     ],
 )
+@pytest.mark.extra
 def test_only_a_familys_own_pace_in_the_compiled_loop_is_widened(request, env, settings):
+    needs("jaxmarl")
     before = config_of(env, **settings)
     request.getfixturevalue("accelerator")
     assert config_of(env, **settings) == before

@@ -113,7 +113,7 @@ def test_foragers_with_short_sight_remember_what_they_saw():
 
 @pytest.mark.parametrize(("limit", "waits"), [(30, (1000, 30)), (0, (1000, 1000))])
 def test_the_waits_follow_the_users_episode_limit(limit, waits):
-    config = config_for("Ant-v5", episode_limit=limit)
+    config = config_for("Ant-v5", episode_limit=limit, preset="reference")
     assert (config.episode_limit, config.warmup_steps, config.replay.min_size) == (limit, *waits)
 
 

@@ -103,8 +103,7 @@ class PPO(Learner[PPOState]):
             dataclasses.replace(self.recurrence.layout, continuous=0, heads=(1,))
         )
         self._last_layer = f"policy_{len(setup.networks.config.hidden)}"
-        steps = setup.steps_per_env // config.rollout * config.epochs * config.minibatches
-        self.optimiser = setup.optimiser(config.learning_rate, max(steps, 1))
+        self.optimiser = setup.optimiser(config.learning_rate)
 
     def init(self, key: Key) -> PPOState:
         actor_key, critic_key, memory_key = jax.random.split(key, 3)

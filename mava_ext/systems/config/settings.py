@@ -156,7 +156,8 @@ class ReplayConfig(Settings):
     """Where experience waits to be learned from. A step moves the whole team."""
 
     size: Count = 1_000_000
-    """The most steps kept. A shorter run takes only the room it needs."""
+    """The most steps kept. A shorter run takes only the room it needs, and a default that does
+    not fit in memory is lowered."""
     episodes: Whole = 0
     """Above 0, replay holds this many episodes of full length instead."""
     min_size: Count = 128
