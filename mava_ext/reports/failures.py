@@ -33,7 +33,8 @@ def has_failed(run: Path) -> bool:
 
 def worst_scores(lines: Iterable[Mapping[str, float]]) -> dict[str, float]:
     """What a failed run counts as: its task's evaluation, and training, with the lowest return."""
-    lines, worst = list(lines), {}
+    lines = list(lines)
+    worst: dict[str, float] = {}
     for phase in ("eval_", "train_"):
         scored = [line for line in lines if f"{phase}return" in line]
         lowest = min(scored, key=lambda line: line[f"{phase}return"], default={})

@@ -39,9 +39,10 @@ def trial_row(result: Result) -> dict[str, Any]:
         "status": result.outcome.status,
         "step": result.steps,
         "seconds": result.seconds,
-        "return": result.score,
-        "skill_accuracy": result.accuracy,
+        "return": None if result.failed else result.score,
+        "skill_accuracy": None if result.failed else result.accuracy,
         "error": result.outcome.error,
+        "counted_return": result.score,
     }
 
 

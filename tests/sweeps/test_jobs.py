@@ -82,7 +82,7 @@ def test_a_failed_trial_counts_in_the_tables_and_the_report(swept, tmp_path):
     write_exports(folder, [read_result(folder, trial) for trial in read_plan(swept[0]).trials])
     with (folder.path / "trials.csv").open() as file:
         rows = {row["trial"]: row for row in csv.DictReader(file)}
-    assert (rows[GOOD]["status"], float(rows[GOOD]["return"])) == ("failed", LENGTH)
+    assert (rows[GOOD]["return"], float(rows[GOOD]["counted_return"])) == ("", LENGTH)
     assert "1, of which 1 failed" in (folder.path / "report.html").read_text(encoding="utf-8")
 
 
