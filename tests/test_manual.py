@@ -80,8 +80,6 @@ def follow(page, only=None, **names):
             count += 1
         for words in commands(code) if language == "sh" else []:
             if not NOT_RUN.search(" ".join(words)):
-                if words[0] == "train" and "--out" in words:  # A page may use a name twice.
-                    shutil.rmtree(words[words.index("--out") + 1], ignore_errors=True)
                 assert main(shortened(words)) == 0, words
                 count += 1
     assert count
