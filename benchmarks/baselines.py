@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.peers.environments import HOME, sbx_with_mujoco
-from mava_ext.systems.config.files import parse_assignments
+from mava_ext.config.files import parse_assignments
 
 ROOT, RUNS = Path(__file__).parents[1], HOME.parent / "baselines"
 

@@ -23,7 +23,7 @@ from typing import Any
 from benchmarks.peers import timing
 from benchmarks.peers.environments import python_of, sbx_with_mujoco
 from benchmarks.race_entrants import TASKS, Entrant
-from mava_ext.systems.config.files import parse_assignments
+from mava_ext.config.files import parse_assignments
 
 ROOT = Path(__file__).parents[1]
 # A short line of a log can reach the bar by luck, so training scores are averaged over these steps.

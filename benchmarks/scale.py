@@ -62,7 +62,7 @@ class Sample(NamedTuple):
 def sampled_run(size: int, settings: Mapping[str, Any]) -> tuple[list[Sample], int]:
     """A sample before the run and at each line of its metrics, and the bytes in a replay row."""
     os.environ["MAVA_EXT_CACHE"] = "off"
-    from mava_ext.systems.training import train_with
+    from mava_ext.launch.train import train_with
 
     samples = []
 

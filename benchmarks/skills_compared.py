@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.harness import Figure, main, trained
 from mava_ext import Team
-from mava_ext.systems.config.files import read_toml
+from mava_ext.config.files import read_toml
 
 SYSTEMS = Path(__file__).parents[1] / "systems"
 TASKS = {"spread": "spread_skills.toml", "kitchen": "kitchen_skills.toml"}

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from mava_ext._settings import Settings
+from mava_ext.config.files import toml_value
+from mava_ext.config.settings import AgentConfig, Config
 from mava_ext.sweeps.config import SweepConfig
-from mava_ext.systems.config.files import toml_value
-from mava_ext.systems.config.settings import AgentConfig, Config
 
 PAGE = Path(__file__).with_suffix(".md")
 

@@ -14,8 +14,8 @@ import mava_ext
 from mava_ext import learners, reports
 from mava_ext._settings import Settings
 from mava_ext.envs.jax_env import JaxEnv, JaxStep
-from mava_ext.systems.running.callbacks import Event
-from mava_ext.systems.trained.actor import TeamActor
+from mava_ext.play.actor import TeamActor
+from mava_ext.training.callbacks import Event
 
 PAGE = Path(__file__).with_suffix(".md")
 

@@ -8,31 +8,31 @@ from mava_ext.errors import TrainingError, UsageError
 if TYPE_CHECKING:
     from mava_ext.datasets import save_dataset as save_dataset
     from mava_ext.envs.sources.source import make_spec as make_spec
+    from mava_ext.launch.seeds import train_seeds as train_seeds
+    from mava_ext.launch.train import resume as resume
+    from mava_ext.launch.train import train as train
     from mava_ext.learners.registry import register as register
+    from mava_ext.play.cross_play import crossplay as crossplay
+    from mava_ext.play.recording import record as record
+    from mava_ext.play.team import Team as Team
+    from mava_ext.play.team import load as load
     from mava_ext.specs.team import TeamSpec as TeamSpec
-    from mava_ext.systems.many_seeds import train_seeds as train_seeds
-    from mava_ext.systems.trained.cross_play import crossplay as crossplay
-    from mava_ext.systems.trained.recording import record as record
-    from mava_ext.systems.trained.team import Team as Team
-    from mava_ext.systems.trained.team import load as load
-    from mava_ext.systems.training import resume as resume
-    from mava_ext.systems.training import train as train
 
 __version__ = "0.2.0"
 
 # Imported on first use, so that `--help` and environment workers never load JAX.
 _HOMES = {
-    "Team": "systems.trained.team",
+    "Team": "play.team",
     "TeamSpec": "specs.team",
-    "crossplay": "systems.trained.cross_play",
-    "load": "systems.trained.team",
+    "crossplay": "play.cross_play",
+    "load": "play.team",
     "make_spec": "envs.sources.source",
-    "record": "systems.trained.recording",
+    "record": "play.recording",
     "register": "learners.registry",
-    "resume": "systems.training",
+    "resume": "launch.train",
     "save_dataset": "datasets",
-    "train": "systems.training",
-    "train_seeds": "systems.many_seeds",
+    "train": "launch.train",
+    "train_seeds": "launch.seeds",
 }
 
 __all__ = ["TrainingError", "UsageError"]

@@ -4,9 +4,9 @@ import pytest
 
 from docs import configuration
 from mava_ext._settings import Settings
+from mava_ext.config.resolution import setting_names
+from mava_ext.config.settings import Config
 from mava_ext.sweeps.config import SweepConfig
-from mava_ext.systems.config.resolution import setting_names
-from mava_ext.systems.config.settings import Config
 
 
 def test_the_page_is_current():

@@ -13,12 +13,12 @@ import tomli
 
 import mava_ext
 from mava_ext.cli import _parser, options
+from mava_ext.config.files import parse_assignments
+from mava_ext.config.resolution import nest, setting_names, validate
+from mava_ext.config.settings import Config
 from mava_ext.errors import UsageError
+from mava_ext.play.actor import TeamActor
 from mava_ext.sweeps.config import SweepConfig
-from mava_ext.systems.config.files import parse_assignments
-from mava_ext.systems.config.resolution import nest, setting_names, validate
-from mava_ext.systems.config.settings import Config
-from mava_ext.systems.trained.actor import TeamActor
 from tests.manual import PAGES, ROOT, blocks, commands, inline_code
 
 SETTINGS = {*setting_names(Config), *setting_names(SweepConfig, "sweep.")}

@@ -11,8 +11,8 @@ _FRESH = 10_000
 def own(
     env: str, seed: int, deadline: float, warmup: int, episodes: int, out: str, settings: dict
 ) -> dict:
+    from mava_ext.launch.train import train_with
     from mava_ext.runs.metrics import read_metrics
-    from mava_ext.systems.training import train_with
 
     # The clock is read at each line of metrics. No evaluation takes from the budget.
     fixed = {"steps": 10**8, "log_every": 200, "evaluation.episodes": 0, "warmup_steps": warmup}

@@ -15,13 +15,13 @@ from dm_env import specs
 
 from benchmarks.peers import timing
 from benchmarks.peers.timing import ACTION, BATCH, FEATURES, OBSERVATION, ROWS, SKILLS
+from mava_ext.assembly.system import System
+from mava_ext.assembly.trainer import Trainer
+from mava_ext.config.request import read_request
+from mava_ext.launch.train import train_with
 from mava_ext.replay.ring import Replay
 from mava_ext.specs import AgentSpec, TeamSpec
-from mava_ext.systems.assembly.system import System
-from mava_ext.systems.assembly.trainer import Trainer
-from mava_ext.systems.config.request import read_request
-from mava_ext.systems.loops import host as host_loop
-from mava_ext.systems.training import train_with
+from mava_ext.training.loops import host as host_loop
 
 
 def machine(seconds: float) -> dict:

@@ -15,7 +15,7 @@ def _say(steps: Any, **scores: Any) -> None:
 
 
 def own(seed: int, figure: str, settings: dict) -> dict:
-    from mava_ext.systems.training import train_with
+    from mava_ext.launch.train import train_with
 
     name = {"win_rate": "info/win_rate", "return": "return"}[figure]
 

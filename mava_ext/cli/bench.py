@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Output:
     from mava_ext.cli.tables import percent, table
-    from mava_ext.systems.timing.bench import bench
+    from mava_ext.launch.bench import bench
 
     settings = options.settings(args, *_FLAGS)
     if not (args.file or args.dataset):

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Output:
     from mava_ext.cli.tables import crossplay_table
-    from mava_ext.systems.trained.cross_play import crossplay
+    from mava_ext.play.cross_play import crossplay
 
     result = crossplay(
         args.folders,

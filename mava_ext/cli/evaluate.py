@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Output:
     from mava_ext.cli.tables import scores_table
-    from mava_ext.systems.evaluation.scores import CELL_SIZE
+    from mava_ext.play.evaluation.scores import CELL_SIZE
 
     scores = playing.load_team(args).evaluate(
         args.episodes,

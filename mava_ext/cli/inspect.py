@@ -22,8 +22,8 @@ def run(args: argparse.Namespace) -> Output:
     from rich.console import Group
 
     from mava_ext.cli.tables import table
+    from mava_ext.play.inspection import inspect
     from mava_ext.specs.trees import describe, leaves, tree_from_json
-    from mava_ext.systems.inspection import inspect
 
     report = inspect(options.settings(args, "env", "algo", "n_step"))
     if args.json:

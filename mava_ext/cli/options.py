@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from mava_ext.systems.config.files import parse_assignments
+from mava_ext.config.files import parse_assignments
 
 ENV_HELP = "such as mpe/simple_spread, Pendulum-v1, my_env.py:MyEnv or mava_ext/navigation"
 
@@ -49,8 +49,8 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 def settings(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
     """What `--set`, `--env-arg` and those of the named flags that were given ask for."""
-    from mava_ext.systems.config.resolution import nest
-    from mava_ext.systems.config.settings import merge
+    from mava_ext.config.resolution import nest
+    from mava_ext.config.settings import merge
 
     named = {flag: getattr(args, flag) for flag in flags if getattr(args, flag) is not None}
     if args.env_arg:

@@ -5,11 +5,11 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from mava_ext.cli import options
+from mava_ext.config.files import parse_value
 from mava_ext.errors import UsageError
-from mava_ext.systems.config.files import parse_value
 
 if TYPE_CHECKING:
-    from mava_ext.systems.trained.team import Team
+    from mava_ext.play.team import Team
 
 _PAIR = re.compile(r"\s*(.+?)\s*=\s*(\[[^\]]*\]|[^,=]+)\s*(?:,|$)")
 
@@ -31,7 +31,7 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
 
 
 def load_team(args: argparse.Namespace) -> "Team":
-    from mava_ext.systems.trained.team import load
+    from mava_ext.play.team import load
 
     return load(args.folder, args.step, trust_code=args.trust_code)
 

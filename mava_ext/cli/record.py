@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> str:
-    from mava_ext.systems.config.files import parse_assignments
-    from mava_ext.systems.trained.recording import record
+    from mava_ext.config.files import parse_assignments
+    from mava_ext.play.recording import record
 
     path = record(
         None if args.folder is None else playing.load_team(args),

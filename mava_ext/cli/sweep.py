@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> Output:
 
 def _listing(trials: "list[Trial]", as_json: bool) -> Output:
     from mava_ext.cli.tables import table
-    from mava_ext.systems.config.files import toml_line
+    from mava_ext.config.files import toml_line
 
     lines = {trial.name: [toml_line(*item) for item in trial.values.items()] for trial in trials}
     if as_json:

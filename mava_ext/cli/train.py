@@ -54,8 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Output:
     from mava_ext.cli.tables import scores_table
+    from mava_ext.launch import train as training
     from mava_ext.runs.seeds import SeedsFolder
-    from mava_ext.systems import training
 
     settings = options.settings(args, *_FLAGS)
     of_seeds = bool(args.resume and SeedsFolder(args.resume).started())
@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> Output:
 
 def _train_seeds(args: argparse.Namespace, settings: dict[str, Any]) -> Output:
     from mava_ext.cli.tables import number, table
-    from mava_ext.systems.many_seeds import resume_seeds_with, train_seeds_with
+    from mava_ext.launch.seeds import resume_seeds_with, train_seeds_with
 
     result = table("seed", "return", "run")
     allowed = {"allow_open_ports": args.allow_open_ports, "trust_code": args.trust_code}
@@ -98,8 +98,8 @@ def _train_seeds(args: argparse.Namespace, settings: dict[str, Any]) -> Output:
 
 def _explained_config(file: str | None, settings: dict[str, Any], trust_code: bool) -> list[str]:
     """Valid TOML, with each value's origin as a comment."""
-    from mava_ext.systems.config.files import toml_lines
-    from mava_ext.systems.config.request import read_request
+    from mava_ext.config.files import toml_lines
+    from mava_ext.config.request import read_request
 
     config, origins, *_ = read_request(file, settings, trust_code)
     lines = toml_lines(config.model_dump())

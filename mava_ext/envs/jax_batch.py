@@ -1,5 +1,183 @@
-"""A public name for `mava_ext.envs.compiled.batch`."""
+"""Many copies of a `JaxEnv` as pure functions from actions to frames, for the compiled loop."""
 
-from mava_ext.envs.compiled.batch import JaxBatch
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-__all__ = ["JaxBatch"]
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mava_ext.envs.compiled.arrays import stack
+from mava_ext.envs.compiled.episode import (
+    EpisodeState,
+    JaxEpisode,
+    Signals,
+    check_count,
+    finite_where,
+    nest_like,
+)
+from mava_ext.envs.jax_env import JaxEnv, Stacked
+from mava_ext.errors import UsageError
+from mava_ext.specs.arrays import Action, Array, Observation, select
+from mava_ext.specs.codec import TeamCodec
+from mava_ext.specs.frames import Frame, View
+from mava_ext.specs.trees import Leaf, Nest, leaves
+
+
+class BatchState(NamedTuple):
+    """Every leaf has the leading axis E. Agents are in the spec's order."""
+
+    episode: EpisodeState
+    score: Array  # float32 [E, A]
+    moves: Array  # int32 [E, A]
+    measures: dict[str, Array]  # float32 [E, A]: as of each agent's latest step
+
+
+class JaxBatch:
+    """`count` copies of a `JaxEnv`, with the frames that `EnvBatch` gives for Python ones.
+
+    `reset` and `step` are pure, so they can go in `jit`, `scan` and `vmap`.
+    """
+
+    def __init__(
+        self, env: JaxEnv, codec: TeamCodec, count: int, episode_limit: int | None = None
+    ) -> None:
+        """`episode_limit` can shorten the environment's own episodes, not lengthen them."""
+        JaxEpisode(env)  # Refuses an environment that has no spec to compare.
+        if differences := codec.spec.differences(env.spec):
+            raise UsageError(f"The environment does not fit the team: {'; '.join(differences)}.")
+        if codec.state and env.spec.state is None:
+            raise UsageError(
+                "The team's critics read a global state, which this environment lacks."
+            )
+        groups = [group.keys for group in codec.groups]
+        self._episode = JaxEpisode(env, episode_limit, codec.state is not None, groups)
+        self.env, self.codec = env, codec
+        self.count = check_count(count, "The number of environments")
+        self.episode_limit = self._episode.limit
+
+    @property
+    def measure_names(self) -> list[str]:
+        """The keys of each frame's `measures`."""
+        return self._episode.measure_names
+
+    def reset(self, key: jax.Array) -> tuple[BatchState, Frame]:
+        return jax.vmap(self._reset_one)(jax.random.split(key, self.count))
+
+    def step(
+        self, key: jax.Array, state: BatchState, actions: Sequence[Action]
+    ) -> tuple[BatchState, Frame, Frame]:
+        """The new state, the step's outcome, and the frame to act on next.
+
+        The two frames differ where `outcome.over`: there the second starts a new episode.
+        """
+        state, outcome = self.advance(key, state, actions)
+
+        def restart() -> tuple[BatchState, Frame]:
+            return jax.tree.map(
+                lambda new, old: select(outcome.over, new, old, jnp),
+                self.reset(jax.random.split(key, self.count + 1)[0]),
+                (state, outcome),
+            )
+
+        # Copies with a fixed length end together, so most steps have nothing to reset.
+        state, start = jax.lax.cond(outcome.over.any(), restart, lambda: (state, outcome))
+        return state, outcome, start
+
+    def advance(
+        self, key: jax.Array, state: BatchState, actions: Sequence[Action]
+    ) -> tuple[BatchState, Frame]:
+        """`step` with no new episodes. A copy whose episode is over stays over."""
+        keys = jax.random.split(key, self.count + 1)[1:]
+        return jax.vmap(self._step_one)(keys, state, tuple(actions))
+
+    def _reset_one(self, key: jax.Array) -> tuple[BatchState, Frame]:
+        episode, signals = self._episode.reset(key)
+        moves = jnp.zeros_like(episode.alive, np.int32)
+        state = BatchState(episode, signals.rewards, moves, self._episode.measures(episode.inner))
+        return state, self._frame(state, signals)
+
+    def _step_one(
+        self, key: jax.Array, state: BatchState, actions: Sequence[Action]
+    ) -> tuple[BatchState, Frame]:
+        decoded = [
+            [leaf.spec for leaf in leaves(group.actions.decode(action, jnp))]
+            for group, action in zip(self.codec.groups, actions, strict=True)
+        ]
+        episode, signals = self._episode.step(key, state.episode, decoded)
+        moves = state.moves + state.episode.alive
+        measures = {
+            name: jnp.where(state.episode.alive, values, state.measures[name])
+            for name, values in self._episode.measures(episode.inner).items()
+        }
+        state = BatchState(episode, state.score + signals.rewards, moves, measures)
+        return state, self._frame(state, signals)
+
+    def _frame(self, state: BatchState, signals: Signals) -> Frame:
+        alive = state.episode.alive
+        discount = (~signals.terminated).astype(np.float32)
+        fields = (alive, signals.done, signals.rewards, discount, state.score, state.moves)
+        views = []
+        for g, members in enumerate(self._episode.groups):
+            acting, done, *rest = map(members.take, fields)
+            view = View(self._observe(g, signals, acting, done), acting, done, *rest)
+            views.append(self._with_described(view, g, state, signals))
+        if self.codec.state is None:
+            vector, images = jnp.zeros(0, np.float32), ()
+        else:
+            values = _pick(self.codec.state.leaves, self.env.spec.state, signals.state)
+            vector, images = self.codec.state.encode(values, (), jnp)
+        measures = {name: _finite_mean(values) for name, values in state.measures.items()}
+        shaping = None
+        if (bonuses := self._episode.shaping(state.episode.inner)) is not None:
+            bonuses = jnp.where(alive | signals.done, finite_where(signals.diverged, bonuses), 0)
+            shaping = tuple(members.take(bonuses) for members in self._episode.groups)
+        return Frame(tuple(views), vector, ~alive.any(), measures or None, shaping, images)
+
+    def _observe(self, g: int, signals: Signals, acting: Array, done: Array) -> Observation:
+        group, members = self.codec.groups[g], self._episode.groups[g]
+        nest = nest_like(members.spec.observations, signals.observations[g], lambda x, _: x)
+        flags, size = signals.masks[g], group.actions.mask_size
+        if size and (path := group.observations.mask_path):
+            flags = members.flat_masks(nest[path[0]], f"observation.{path[0]}")
+        if flags is None:
+            flags = jnp.ones((len(acting), size), bool)
+        seen = [leaf.pick(nest) for leaf in group.observations.leaves]
+        # What is said of the dead may be anything, NaN included.
+        seen = [select(acting | done, value, jnp.zeros_like(value), jnp) for value in seen]
+        return group.encode([*seen, flags | ~acting[:, None]], jnp)
+
+    def _with_described(self, view: View, g: int, state: BatchState, signals: Signals) -> View:
+        describer, members = self.codec.groups[g].describer, self._episode.groups[g]
+        if describer is None:
+            return view
+
+        def describe(values: list[Array], info: Any, member: int = 0) -> Array:
+            observation = nest_like(members.spec.observations, values, lambda value, _: value)
+            try:
+                return describer(observation, info, jnp)
+            except UsageError as error:
+                raise UsageError(f"{members.label(str(error), member)}.") from error
+
+        seen, infos = signals.observations[g], self._episode.infos(state.episode.inner)
+        if isinstance(infos, Stacked) or not infos:
+            rows = members.rows(infos, "info") if isinstance(infos, Stacked) else {}
+            described = jax.vmap(describe, axis_size=len(members.agents))(seen, rows)
+        else:
+            described = stack(
+                [
+                    describe([values[i] for values in seen], infos.get(agent, {}), i)
+                    for i, agent in enumerate(members.agents)
+                ]
+            )
+        described = finite_where(members.take(signals.diverged), described)
+        return view._replace(described=select(view.acting | view.done, described, 0, jnp))
+
+
+def _pick(wanted: Sequence[Leaf], spec: Nest, values: Sequence[Array]) -> list[Array]:
+    nest = nest_like(spec, values, lambda value, _: value)
+    return [leaf.pick(nest) for leaf in wanted]
+
+
+def _finite_mean(values: Array) -> Array:
+    return jnp.mean(values, where=jnp.isfinite(values))

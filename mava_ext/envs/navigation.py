@@ -10,8 +10,8 @@ import pydantic
 from dm_env import specs
 
 from mava_ext._settings import Count, NonNegative, Number, Positive, Settings, Whole
-from mava_ext.envs.compiled.parallel import JaxParallelEnv
 from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep, Stacked
+from mava_ext.envs.jax_parallel import JaxParallelEnv
 from mava_ext.envs.sketch import Sketch
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.team import AgentSpec, TeamSpec, check_team_size

@@ -1,5 +1,8 @@
 """All that a plug-in needs. Algorithms are written for one agent, as pure functions."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from mava_ext._settings import (
     Count,
     Fraction,
@@ -16,22 +19,31 @@ from mava_ext.learners.algorithms.ppo import PPO
 from mava_ext.learners.algorithms.sac import SAC
 from mava_ext.learners.algorithms.sql import SQL
 from mava_ext.learners.base import Decision, Learner, Needs, Sequences, TDParts
-from mava_ext.learners.distributions import Choices, Gaussian, chosen, random_action
-from mava_ext.learners.layers import Dense
 from mava_ext.learners.losses import check_shape, lambda_returns, masked_mean, mean_loss, td_target
 from mava_ext.learners.moments import Moments
-from mava_ext.learners.networks import Network, NetworkConfig, Networks, Torso
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.recurrence import Recurrence
 from mava_ext.learners.setup import Setup
-from mava_ext.learners.skills.base import SkillReward, SkillsConfig, SkillSpace, SkillSteps
-from mava_ext.learners.skills.dads import DADS
-from mava_ext.learners.skills.diayn import DIAYN
-from mava_ext.learners.skills.domino import DOMiNO
-from mava_ext.learners.skills.metra import METRA
+from mava_ext.learners.skill_space import SkillSpace
 from mava_ext.learners.trees import as_sequences, merge_axes
+from mava_ext.networks.distributions import Choices, Gaussian, chosen, random_action
+from mava_ext.networks.layers import Dense
+from mava_ext.networks.networks import Network, NetworkConfig, Networks, Torso
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch, Context
+
+if TYPE_CHECKING:
+    from mava_ext.skills.base import SkillReward, SkillsConfig, SkillSteps
+    from mava_ext.skills.dads import DADS
+    from mava_ext.skills.diayn import DIAYN
+    from mava_ext.skills.domino import DOMiNO
+    from mava_ext.skills.metra import METRA
+
+# The package `skills` builds on this one, so its names are imported on first use.
+_IN_SKILLS = {
+    **dict.fromkeys(("SkillReward", "SkillsConfig", "SkillSteps"), "base"),
+    **{name: name.lower() for name in ("DADS", "DIAYN", "DOMiNO", "METRA")},
+}
 
 __all__ = [
     "CRR",
@@ -87,3 +99,9 @@ __all__ = [
     "td_target",
     "update_target",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _IN_SKILLS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"mava_ext.skills.{_IN_SKILLS[name]}"), name)

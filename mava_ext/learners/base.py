@@ -9,7 +9,7 @@ import jax
 
 from mava_ext._settings import Settings
 from mava_ext.errors import UsageError
-from mava_ext.learners.distributions import random_action
+from mava_ext.networks.distributions import random_action
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch, Notes
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mava_ext.learners.base import Array
 from mava_ext.learners.plans import GroupPlan
-from mava_ext.learners.trees import blank
+from mava_ext.learners.trees import mask_out
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Context
 
@@ -22,7 +22,7 @@ def world_vector(state: Array, present: Sequence[Array], seen: Sequence[Observat
     """[B, world_size]: the state's vector, or else the observations of the agents present."""
     if state.shape[-1]:
         return state
-    vectors = [blank(o.vector, there) for o, there in zip(seen, present, strict=True)]
+    vectors = [mask_out(o.vector, there) for o, there in zip(seen, present, strict=True)]
     return jnp.concatenate([v.reshape(len(v), v.shape[1] * v.shape[2]) for v in vectors], axis=-1)
 
 
@@ -61,7 +61,9 @@ class Contexts:
     ) -> list[Context | None]:
         """Contexts with leaves [B, N, ...], and None for a group without a central critic."""
         world, contexts, first = world_vector(state, present, seen), [], 0
-        images = [blank(x, there) for o, there in zip(seen, present, strict=True) for x in o.images]
+        images = [
+            mask_out(x, there) for o, there in zip(seen, present, strict=True) for x in o.images
+        ]
         for plan in self._plans:
             visible = jnp.arange(first, first + plan.size)[:, None] != self._owners
             first += plan.size
@@ -84,7 +86,7 @@ class Contexts:
             if plan.option_count:
                 options = jax.nn.one_hot(action.discrete, max(plan.layout.heads), dtype=jnp.float32)
                 parts.append(options.reshape(len(there), plan.size, -1))
-            columns.append(blank(jnp.concatenate(parts, axis=-1), there).reshape(len(there), -1))
+            columns.append(mask_out(jnp.concatenate(parts, axis=-1), there).reshape(len(there), -1))
         return jnp.concatenate(columns, axis=-1)
 
     def _sees_images(self, plan: GroupPlan) -> bool:

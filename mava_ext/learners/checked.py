@@ -21,8 +21,7 @@ from mava_ext.learners.base import (
     TDParts,
 )
 from mava_ext.learners.losses import check_shape
-from mava_ext.learners.networks import NetworkConfig, TorsoFactory
-from mava_ext.learners.skills.base import SkillReward, SkillSpace, SkillSteps
+from mava_ext.networks.networks import NetworkConfig, TorsoFactory
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
 
@@ -83,7 +82,7 @@ class CheckedLearner(Learner[PyTree]):
 
     def update(self, state: PyTree, key: Key, batch: Batch) -> tuple[PyTree, Metrics]:
         with blaming(self._name, "update"):
-            return _checked_update(state, self.learner.update(state, key, batch))
+            return checked_update(state, self.learner.update(state, key, batch))
 
     def td_parts(self, state: PyTree, key: Key, batch: Batch) -> TDParts:
         with blaming(self._name, "td_parts"):
@@ -107,38 +106,6 @@ class CheckedLearner(Learner[PyTree]):
         return decision._replace(action=action)
 
 
-class CheckedReward(SkillReward[PyTree]):
-    """A user's skill reward, with the same state."""
-
-    def __init__(self, name: str, build: Callable[[], SkillReward]) -> None:
-        with blaming(name, "__init__"):
-            self.model = build()
-            if not isinstance(getattr(self.model, "space", None), SkillSpace):
-                raise TypeError("it should set self.space, such as to SkillSpace(skills.count)")
-        self._name, self.space, self.fits_recent = name, self.model.space, self.model.fits_recent
-        self.holds_out = self.model.holds_out
-        if hasattr(self.model, "predict"):
-            self.predict = self.model.predict
-
-    def init(self, key: Key) -> PyTree:
-        with blaming(self._name, "init"):
-            return jax.tree.map(jnp.asarray, self.model.init(key))
-
-    def reward(self, state: PyTree, key: Key, features: Array, skill: Array) -> Array:
-        return self.model.reward(state, key, features, skill)
-
-    def pay(self, state: PyTree, key: Key, batch: Batch) -> Array:
-        with blaming(self._name, "reward"):
-            rewards = self.model.pay(state, key, batch)
-            assert batch.weights is not None
-            check_shape(batch.weights.shape, rewards=rewards)
-            return rewards
-
-    def update(self, state: PyTree, steps: SkillSteps) -> tuple[PyTree, Metrics]:
-        with blaming(self._name, "update"):
-            return _checked_update(state, self.model.update(state, steps))
-
-
 def checked_torso(plugin: str, make: TorsoFactory) -> TorsoFactory:
     def make_checked(network: NetworkConfig, name: str) -> Callable[[Array], Array]:
         with blaming(plugin, "__init__"):
@@ -155,7 +122,7 @@ def checked_torso(plugin: str, make: TorsoFactory) -> TorsoFactory:
     return make_checked
 
 
-def _checked_update(before: PyTree, result: object) -> tuple[PyTree, Metrics]:
+def checked_update(before: PyTree, result: object) -> tuple[PyTree, Metrics]:
     if not (type(result) is tuple and len(result) == 2 and isinstance(result[1], dict)):
         raise TypeError("it should return the new state and a dict of metrics")
     state, metrics = result

@@ -18,7 +18,7 @@ from mava_ext.learners.base import (
     PyTree,
     TDParts,
 )
-from mava_ext.learners.trees import Tree, blank, either, merge_axes
+from mava_ext.learners.trees import Tree, mask_out, merge_axes, tree_where
 from mava_ext.specs.arrays import Layout, Observation
 from mava_ext.specs.batches import Batch
 
@@ -62,7 +62,9 @@ class Group:
 
     def td_parts(self, state: PyTree, key: Key, batch: Batch) -> TDParts:
         # An agent that is about to join has not acted, but has a part in the next joint value.
-        after, skill = blank((batch.next_observations, batch.skill), batch.valid | batch.next_valid)
+        after, skill = mask_out(
+            (batch.next_observations, batch.skill), batch.valid | batch.next_valid
+        )
         batch = self.prepare(batch)._replace(next_observations=self.identify(after), skill=skill)
         return self.map_rows(self.learner.td_parts, state, key, batch)
 
@@ -78,7 +80,7 @@ class Group:
         def update_if_present(state: PyTree, key: Key, batch: Batch) -> tuple[PyTree, Metrics]:
             # With no rows the gradient is 0, but Adam's momentum and the targets would still move.
             updated, metrics = update(state, key, batch)
-            return either(batch.valid.any(), updated, state), metrics
+            return tree_where(batch.valid.any(), updated, state), metrics
 
         batch = self.prepare(batch)
         if self.shared:
@@ -106,7 +108,7 @@ class Group:
     def prepare(self, batch: Batch) -> Batch:
         """The batch as the learner sees it: padding zeroed, and agents told who they are."""
         recent = None if batch.recent is None else self.prepare(batch.recent)
-        batch = blank(batch._replace(recent=None), batch.valid)
+        batch = mask_out(batch._replace(recent=None), batch.valid)
         return batch._replace(
             observations=self.identify(batch.observations),
             next_observations=self.identify(batch.next_observations),

@@ -14,13 +14,13 @@ import numpy as np
 from mava_ext.learners.algorithms.dqn import DQNConfig
 from mava_ext.learners.base import Array, Key, Metrics, Params, TDParts
 from mava_ext.learners.central import world_vector
-from mava_ext.learners.layers import Dense
 from mava_ext.learners.losses import check_shape, lambda_returns, masked_mean
 from mava_ext.learners.moments import Moments
-from mava_ext.learners.networks import Network
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.trees import as_sequences, merge_axes
+from mava_ext.networks.layers import Dense
+from mava_ext.networks.networks import Network
 from mava_ext.specs.arrays import ImageShapes
 from mava_ext.specs.batches import TeamBatch
 

@@ -17,7 +17,7 @@ from mava_ext.learners.plans import GroupPlan
 from mava_ext.learners.seats import Seats, regroup, reverse
 from mava_ext.learners.stored import StoredRun
 from mava_ext.learners.team import TeamDecision, TeamLearner, TeamMemory, TeamState
-from mava_ext.learners.trees import either
+from mava_ext.learners.trees import tree_where
 from mava_ext.specs.arrays import Action
 from mava_ext.specs.batches import Batch, TeamBatch
 from mava_ext.specs.frames import View
@@ -130,7 +130,7 @@ class PartneredLearner(TeamLearner):
         if len(policy) == len(self.groups):
             return learned._replace(memory=(*learned.memory, memory[-1]))
         under_way = jnp.concatenate([view.moves for view in views], axis=-1).any(axis=-1)
-        seating = either(under_way, memory[-1], self._draw(draw_key, len(under_way)))
+        seating = tree_where(under_way, memory[-1], self._draw(draw_key, len(under_way)))
 
         offered, memories, first = learned.actions, [], 0
         for p, pool in enumerate(self._pools):
@@ -150,7 +150,7 @@ class PartneredLearner(TeamLearner):
         groups = list(zip(seating.taken, offered, learned.actions, learned.notes, strict=True))
         seated: PyTree = seating._replace(memory=tuple(memories))
         return learned._replace(
-            actions=tuple(either(taken, theirs, ours) for taken, theirs, ours, _ in groups),
+            actions=tuple(tree_where(taken, theirs, ours) for taken, theirs, ours, _ in groups),
             memory=(*learned.memory, seated),
             notes=tuple({**notes, _NOTE: taken} for taken, _, _, notes in groups),
         )

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Literal
 
 from mava_ext.learners.base import LearnerFactory
-from mava_ext.learners.skills.base import SkillSpace
+from mava_ext.learners.skill_space import SkillSpace
 from mava_ext.specs.arrays import ImageShapes, Layout
 
 

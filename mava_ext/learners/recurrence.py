@@ -10,9 +10,9 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from mava_ext.learners.base import Array, Key, Memory, Params, Sequences
-from mava_ext.learners.layers import Dense
-from mava_ext.learners.networks import Network, Networks
-from mava_ext.learners.trees import as_sequences, blank, merge_axes
+from mava_ext.learners.trees import as_sequences, mask_out, merge_axes
+from mava_ext.networks.layers import Dense
+from mava_ext.networks.networks import Network, Networks
 from mava_ext.specs.arrays import Layout, Observation
 from mava_ext.specs.batches import Batch
 
@@ -92,7 +92,7 @@ class Recurrence:
         window_ends = jnp.clip(times[:, None] + span - 1, 0, length - 1)
         before_next = jnp.take_along_axis(states, window_ends[..., None], axis=0)
         # An agent that has not acted yet remembers nothing.
-        remembered = blank(merge_axes(before_next), batch.valid)
+        remembered = mask_out(merge_axes(before_next), batch.valid)
         next_observations, _ = self.step(params, batch.next_observations, remembered)
         trained = (times >= self._burn_in) & (times < self._burn_in + period)
         return batch._replace(

@@ -5,9 +5,9 @@ from typing import Literal
 
 import optax
 
-from mava_ext.learners.networks import Networks
 from mava_ext.learners.optimisers import Optimiser, OptimiserFactory, scheduled
 from mava_ext.learners.stored import StoredSkills
+from mava_ext.networks.networks import Networks
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from mava_ext._settings import Settings, Whole
 from mava_ext.learners.base import LearnerFactory
-from mava_ext.learners.skills.base import SkillSpace
+from mava_ext.learners.skill_space import SkillSpace
 
 
 class StoredRun(Settings):

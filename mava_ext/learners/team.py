@@ -10,7 +10,7 @@ from mava_ext.learners.base import Array, Key, Memory, Metrics, Params, PyTree, 
 from mava_ext.learners.central import Contexts
 from mava_ext.learners.group import Group, Mode
 from mava_ext.learners.plans import GroupPlan
-from mava_ext.learners.trees import blank, either
+from mava_ext.learners.trees import mask_out, tree_where
 from mava_ext.specs.arrays import Action
 from mava_ext.specs.batches import Notes, TeamBatch, TeamStep
 from mava_ext.specs.frames import Frame, View
@@ -91,10 +91,10 @@ class TeamLearner:
         decided = []
         for g, (group, group_key) in enumerate(zip(self.groups, self._keys(key), strict=True)):
             view = views[g]
-            before = blank(memory[g], view.moves > 0)
+            before = mask_out(memory[g], view.moves > 0)
             observation = view.observation._replace(skill=skills[g])
             action, after, notes = group.act(policy[g], group_key, observation, before, mode)
-            decided.append((action, either(view.acting, after, before), notes or {}, before))
+            decided.append((action, tree_where(view.acting, after, before), notes or {}, before))
         return TeamDecision(*zip(*decided, strict=True))
 
     def update(

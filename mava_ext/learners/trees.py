@@ -11,12 +11,12 @@ from mava_ext.specs.arrays import select
 Tree = TypeVar("Tree")
 
 
-def either(condition: Array, chosen: Tree, other: Tree) -> Tree:
+def tree_where(condition: Array, chosen: Tree, other: Tree) -> Tree:
     """`chosen` where the condition holds, and `other` elsewhere, along the leading axes."""
     return jax.tree.map(lambda a, b: select(condition, a, b, jnp), chosen, other)
 
 
-def blank(rows: Tree, valid: Array) -> Tree:
+def mask_out(rows: Tree, valid: Array) -> Tree:
     """Zeroes invalid rows. A mask in the loss is not enough: 0 * NaN would reach the gradient."""
     return jax.tree.map(lambda x: select(valid, x, jnp.zeros((), x.dtype), jnp), rows)
 

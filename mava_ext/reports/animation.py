@@ -14,14 +14,14 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from mava_ext.envs.sources.source import EnvSource
+from mava_ext.play.adaptation import skills_to_play
+from mava_ext.play.evaluation.episodes import Player, check_count
+from mava_ext.play.evaluation.traces import Episode, Stretch
+from mava_ext.play.team import Team, as_team
 from mava_ext.reports.files import checked_path, write_file
 from mava_ext.reports.films import SIDE, Camera, Film, draw_paths
+from mava_ext.skills.search import spread_skills
 from mava_ext.specs.arrays import Array
-from mava_ext.systems.evaluation.episodes import Player, check_count
-from mava_ext.systems.evaluation.traces import Episode, Stretch
-from mava_ext.systems.trained.adaptation import skills_to_play
-from mava_ext.systems.trained.skill_search import spread_skills
-from mava_ext.systems.trained.team import Team, as_team
 
 log = logging.getLogger("mava_ext")
 

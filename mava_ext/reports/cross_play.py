@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mava_ext.errors import UsageError
+from mava_ext.play.cross_play import crossplay
 from mava_ext.reports.experiments import SavedRun
 from mava_ext.reports.markup import Markup, join, number, tag
-from mava_ext.systems.trained.cross_play import crossplay
 
 _EPISODES = 20
 

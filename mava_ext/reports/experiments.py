@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mava_ext.config.request import stored_settings
+from mava_ext.config.resolution import flatten
 from mava_ext.errors import UsageError
+from mava_ext.play.team import Team
 from mava_ext.reports.failures import OF_THE_TASK, has_failed, worst_scores
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
-from mava_ext.systems.config.request import stored_settings
-from mava_ext.systems.config.resolution import flatten
-from mava_ext.systems.trained.team import Team
 
 # These do not change what is being tried.
 _INCIDENTAL = ("seed", "env_workers", "log_every", "checkpoint")

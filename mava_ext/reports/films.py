@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from mava_ext.assembly.system import System
+from mava_ext.play.evaluation.traces import Episode
 from mava_ext.reports import paths
-from mava_ext.systems.assembly.system import System
-from mava_ext.systems.evaluation.traces import Episode
 
 log = logging.getLogger("mava_ext")
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mava_ext.play.evaluation.episodes import check_count
+from mava_ext.play.team import Team
 from mava_ext.reports import charts
 from mava_ext.reports.behaviour import behaviour
 from mava_ext.reports.cross_play import cross_play
@@ -17,8 +19,6 @@ from mava_ext.reports.markup import Markup, join, number, percent, swatch, table
 from mava_ext.reports.paths import colour
 from mava_ext.reports.statistics import bootstrap_interval, combine_curves, interquartile_mean
 from mava_ext.runs.folder import RunFolder
-from mava_ext.systems.evaluation.episodes import check_count
-from mava_ext.systems.trained.team import Team
 
 _CURVES = {
     "eval_return": "Return in evaluation",

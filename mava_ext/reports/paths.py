@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mava_ext.learners.skills.base import SkillSpace
+from mava_ext.assembly.system import System
+from mava_ext.learners.skill_space import SkillSpace
+from mava_ext.play.evaluation.traces import agent_features
 from mava_ext.specs.descriptors import INFO, InfoEntry
-from mava_ext.systems.assembly.system import System
-from mava_ext.systems.evaluation.traces import agent_features
 
 # Okabe and Ito's palette, which suits most colour-blind readers, and three darker colours.
 _PALETTE = (

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from mava_ext.config.files import parse_value
+from mava_ext.config.limits import MAX_FORMULA_CHARACTERS
 from mava_ext.errors import UsageError, suggest
-from mava_ext.systems.config.files import parse_value
-from mava_ext.systems.config.limits import MAX_FORMULA_CHARACTERS
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

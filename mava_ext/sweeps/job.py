@@ -8,14 +8,14 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from mava_ext.config.request import names_same_code, read_request
 from mava_ext.errors import TrainingError, UsageError
+from mava_ext.launch import train as training
 from mava_ext.runs.folder import RunFolder
 from mava_ext.sweeps.config import SweepConfig
 from mava_ext.sweeps.folder import Outcome, SweepFolder
 from mava_ext.sweeps.stopping import EarlyStopping
-from mava_ext.systems import training
-from mava_ext.systems.config.request import names_same_code, read_request
-from mava_ext.systems.running.callbacks import Callback
+from mava_ext.training.callbacks import Callback
 
 log = logging.getLogger("mava_ext")
 

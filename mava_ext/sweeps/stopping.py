@@ -9,7 +9,7 @@ import numpy as np
 from mava_ext.reports.failures import has_failed
 from mava_ext.runs.metrics import read_metrics
 from mava_ext.sweeps.config import EarlyStoppingConfig
-from mava_ext.systems.running.callbacks import Event
+from mava_ext.training.callbacks import Event
 
 
 @dataclasses.dataclass

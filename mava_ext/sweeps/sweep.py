@@ -6,6 +6,13 @@ import os
 import re
 from pathlib import Path
 
+from mava_ext.config import placement
+from mava_ext.config.files import read_toml, to_toml, toml_value
+from mava_ext.config.presets import Default
+from mava_ext.config.request import Request, with_moved_files
+from mava_ext.config.resolution import changed, flatten
+from mava_ext.config.settings import Config
+from mava_ext.config.target import planning_for
 from mava_ext.errors import UsageError
 from mava_ext.runs.folder import RunFolder
 from mava_ext.sweeps.exports import write_exports
@@ -14,14 +21,7 @@ from mava_ext.sweeps.job import Job
 from mava_ext.sweeps.results import Result, read_result
 from mava_ext.sweeps.trials import Plan, Trial, by_setting, read_plan
 from mava_ext.sweeps.tuning import check_installed, run_jobs
-from mava_ext.systems import starting
-from mava_ext.systems.config import placement
-from mava_ext.systems.config.files import read_toml, to_toml, toml_value
-from mava_ext.systems.config.presets import Default
-from mava_ext.systems.config.request import Request, with_moved_files
-from mava_ext.systems.config.resolution import changed, flatten
-from mava_ext.systems.config.settings import Config
-from mava_ext.systems.config.target import planning_for
+from mava_ext.training import starting
 
 log = logging.getLogger("mava_ext")
 

@@ -10,13 +10,13 @@ from typing import Any
 import jax
 
 from mava_ext._extras import require
+from mava_ext.distributed.ray_cluster import connected
 from mava_ext.errors import UsageError
 from mava_ext.sweeps.config import SweepConfig
 from mava_ext.sweeps.folder import Outcome, SweepFolder
 from mava_ext.sweeps.job import Job
-from mava_ext.systems.distributed.ray_cluster import connected
-from mava_ext.systems.running.callbacks import Event
-from mava_ext.systems.running.interrupts import Interrupts
+from mava_ext.training.callbacks import Event
+from mava_ext.training.interrupts import Interrupts
 
 log = logging.getLogger("mava_ext")
 

@@ -8,11 +8,11 @@ import time
 import psutil
 
 import mava_ext
+from mava_ext.config.files import to_toml
+from mava_ext.config.settings import merge
+from mava_ext.launch import train as training
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
-from mava_ext.systems import training
-from mava_ext.systems.config.files import to_toml
-from mava_ext.systems.config.settings import merge
 from tests.distributed import probes
 
 ENDLESS = 10**6

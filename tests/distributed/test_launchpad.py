@@ -22,7 +22,7 @@ IN_THREADS = ONE_ACTOR | {"launchpad_threads": True}
 OWN_LAUNCH = """
 import sys
 import launchpad as lp
-from mava_ext.systems.distributed import make_program
+from mava_ext.distributed import make_program
 
 program = make_program(config=sys.argv[1], out=sys.argv[2], actors=3, allow_open_ports=True)
 assert isinstance(program, lp.Program)

@@ -11,18 +11,18 @@ from hypothesis import strategies
 
 from mava_ext import TrainingError, make_spec
 from mava_ext._remote import capture
+from mava_ext.assembly.system import System
+from mava_ext.assembly.trainer import Trainer
+from mava_ext.config.request import read_request
+from mava_ext.distributed import ray_launcher
+from mava_ext.distributed.learner import LearnerNode
+from mava_ext.distributed.policies import PolicyClient, PolicySource
+from mava_ext.distributed.rate_limiter import RateLimiter
+from mava_ext.distributed.remote import NodeClient, NodeLost, NodeServer, pickled_calls
+from mava_ext.launch import train as training
 from mava_ext.replay.ring import Replay
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
-from mava_ext.systems import training
-from mava_ext.systems.assembly.system import System
-from mava_ext.systems.assembly.trainer import Trainer
-from mava_ext.systems.config.request import read_request
-from mava_ext.systems.distributed import ray_launcher
-from mava_ext.systems.distributed.learner import LearnerNode
-from mava_ext.systems.distributed.policies import PolicyClient, PolicySource
-from mava_ext.systems.distributed.rate_limiter import RateLimiter
-from mava_ext.systems.distributed.remote import NodeClient, NodeLost, NodeServer, pickled_calls
 from tests.distributed import probes, runs
 from tests.systems.test_as_written import normalised
 

@@ -12,8 +12,8 @@ import pytest
 
 import mava_ext
 from mava_ext import TrainingError, UsageError
+from mava_ext.distributed.ray_cluster import connected
 from mava_ext.runs.metrics import read_metrics
-from mava_ext.systems.distributed.ray_cluster import connected
 from tests.distributed import probes, runs
 from tests.netns import private_network
 from tests.systems import tiny_runs

@@ -7,7 +7,7 @@ import pytest
 import mava_ext
 from mava_ext import TrainingError
 from mava_ext.adders.reverb import RowSampler
-from mava_ext.systems.distributed.stores import ReverbReplay
+from mava_ext.distributed.stores import ReverbReplay
 from tests.distributed import runs
 from tests.netns import private_network
 
@@ -95,7 +95,7 @@ def test_rows_with_large_errors_are_drawn_more_often(tmp_path, monkeypatch):
 def test_a_starved_table_is_reported_with_its_counters(tmp_path, monkeypatch):
     # The learner is told of rows that never reached the table.
     monkeypatch.setattr(
-        "mava_ext.systems.distributed.nodes.ActorNode._write", lambda _, rows, __: len(rows.state)
+        "mava_ext.distributed.nodes.ActorNode._write", lambda _, rows, __: len(rows.state)
     )
     monkeypatch.setattr(ReverbReplay, "fetch", with_patience(ReverbReplay.fetch, 0.3))
     counters = "Updates: 0.*size 0 of 16, sampling from 1, 0 inserted, 0 sampled"

@@ -8,11 +8,11 @@ import pytest
 import mava_ext
 from mava_ext import UsageError
 from mava_ext.cli import main
-from mava_ext.systems.config import placement as settings
-from mava_ext.systems.config.files import to_toml
-from mava_ext.systems.config.resolution import changed
-from mava_ext.systems.config.settings import Config
-from mava_ext.systems.distributed import make_program
+from mava_ext.config import placement as settings
+from mava_ext.config.files import to_toml
+from mava_ext.config.resolution import changed
+from mava_ext.config.settings import Config
+from mava_ext.distributed import make_program
 from tests.distributed import probes, runs
 
 

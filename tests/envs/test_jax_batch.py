@@ -6,8 +6,8 @@ from dm_env import specs
 from numpy.testing import assert_array_equal
 
 from mava_ext.envs.batch import EnvBatch
-from mava_ext.envs.compiled.batch import JaxBatch
 from mava_ext.envs.compiled.episode import flat_mask
+from mava_ext.envs.jax_batch import JaxBatch
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Action

@@ -5,7 +5,7 @@ import pytest
 
 from mava_ext.envs.adapters import gymnax
 from mava_ext.envs.adapters.single import AGENT
-from mava_ext.envs.compiled.hosted import HostedJaxEnv
+from mava_ext.envs.jax_host import HostedJaxEnv
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from tests.extras import needs

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
-from mava_ext.envs.compiled.hosted import HostedJaxEnv
-from mava_ext.envs.compiled.parallel import JaxParallelEnv
+from mava_ext.envs.jax_host import HostedJaxEnv
+from mava_ext.envs.jax_parallel import JaxParallelEnv
 from mava_ext.errors import UsageError
 from tests.envs.jax_toys import Coin, Echo, Lives
 

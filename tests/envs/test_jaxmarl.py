@@ -8,8 +8,8 @@ import pytest
 from mava_ext.descriptors import kitchen_work
 from mava_ext.envs.adapters import jaxmarl
 from mava_ext.envs.adapters.jaxmarl_families import State
-from mava_ext.envs.compiled.batch import JaxBatch
-from mava_ext.envs.compiled.hosted import HostedJaxEnv
+from mava_ext.envs.jax_batch import JaxBatch
+from mava_ext.envs.jax_host import HostedJaxEnv
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.specs.codec import TeamCodec

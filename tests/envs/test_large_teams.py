@@ -6,9 +6,9 @@ import pytest
 from gymnasium import spaces
 
 from mava_ext import UsageError, make_spec
-from mava_ext.envs.compiled.batch import JaxBatch
-from mava_ext.envs.compiled.hosted import HostedJaxEnv
+from mava_ext.envs.jax_batch import JaxBatch
 from mava_ext.envs.jax_env import Stacked
+from mava_ext.envs.jax_host import HostedJaxEnv
 from mava_ext.envs.navigation import Navigation
 from mava_ext.specs.arrays import Action
 from mava_ext.specs.codec import TeamCodec

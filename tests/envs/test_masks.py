@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from mava_ext import make_spec
-from mava_ext.envs.compiled.batch import JaxBatch
+from mava_ext.envs.jax_batch import JaxBatch
 from mava_ext.envs.masks import masked_agents
 from mava_ext.runs.folder import RunFolder
 from mava_ext.specs import TeamSpec

@@ -5,7 +5,7 @@ import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from mava_ext import make_spec
-from mava_ext.envs.compiled.hosted import HostedJaxEnv
+from mava_ext.envs.jax_host import HostedJaxEnv
 from mava_ext.envs.navigation import LAYOUTS, Navigation, parallel_env
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError

@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 
+from mava_ext.config.presets import table
 from mava_ext.learners import NetworkConfig, Networks, Setup
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.optimisers import Trainable
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch, Context
-from mava_ext.systems.config.presets import table
 
 TINY = NetworkConfig(hidden=(8,), layer_norm=False, conv_filters=(2,), conv_outputs=4)
 

@@ -7,6 +7,10 @@ import pytest
 
 import mava_ext
 from benchmarks import demonstrated as tasks
+from mava_ext.assembly import demonstrations
+from mava_ext.assembly.system import System
+from mava_ext.assembly.updates import TrainState, Updates
+from mava_ext.config.request import read_request
 from mava_ext.learners.algorithms.dqn import DQN, DQNConfig
 from mava_ext.learners.algorithms.sac import SAC, SACConfig
 from mava_ext.learners.algorithms.sql import SQL, SQLConfig
@@ -14,10 +18,6 @@ from mava_ext.learners.moments import Moments
 from mava_ext.learners.wrappers.aquadem import AQuaDem, AQuaDemConfig
 from mava_ext.replay.ring import Replay
 from mava_ext.specs.arrays import Action, Layout
-from mava_ext.systems.assembly import demonstrations
-from mava_ext.systems.assembly.system import System
-from mava_ext.systems.assembly.updates import TrainState, Updates
-from mava_ext.systems.config.request import read_request
 from tests.learners.batches import (
     CONTINUOUS,
     assert_gradient,

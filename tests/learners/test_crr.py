@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mava_ext.learners.algorithms.crr import CRR, ClippedGaussian, CRRConfig
-from mava_ext.learners.distributions import Choices
+from mava_ext.networks.distributions import Choices
 from mava_ext.specs.arrays import Layout
 from tests.learners.batches import (
     DISCRETE,

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from mava_ext.learners import Setup
-from mava_ext.learners.skills.base import SkillsConfig, SkillSteps
-from mava_ext.learners.skills.metra import METRA, METRAConfig
+from mava_ext.skills.base import SkillsConfig, SkillSteps
+from mava_ext.skills.metra import METRA, METRAConfig
 from tests.learners.batches import assert_same, fresh, normal, scrambled_state
 
 

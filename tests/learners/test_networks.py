@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from mava_ext.learners.algorithms.sac import SAC, SACConfig
-from mava_ext.learners.networks import Network, NetworkConfig, Networks
 from mava_ext.learners.setup import Setup
+from mava_ext.networks.networks import Network, NetworkConfig, Networks
 from mava_ext.specs.arrays import Layout
 from tests.learners.batches import (
     assert_same,

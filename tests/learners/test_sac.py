@@ -7,8 +7,8 @@ import optax
 import pytest
 
 from mava_ext.learners.algorithms.sac import SAC, SACConfig
-from mava_ext.learners.distributions import Choices, Gaussian
 from mava_ext.learners.optimisers import Trainable, update_target
+from mava_ext.networks.distributions import Choices, Gaussian
 from mava_ext.specs.arrays import Layout
 from tests.learners.batches import (
     HYBRID,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mava_ext.learners import DADS, DIAYN, METRA, DOMiNO, Settings, Setup, SkillsConfig, SkillSteps
-from mava_ext.learners.skills.domino import DOMiNOConfig
+from mava_ext.skills.domino import DOMiNOConfig
 from tests.learners.batches import normal
 
 KEY = jax.random.key(0)

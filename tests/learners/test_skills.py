@@ -9,11 +9,12 @@ from dm_env import specs
 
 from mava_ext.errors import UsageError
 from mava_ext.learners import Settings, Setup
-from mava_ext.learners.skills.base import SkillsConfig, SkillSpace, SkillSteps
-from mava_ext.learners.skills.dads import DADS, DADSConfig
-from mava_ext.learners.skills.diayn import DIAYN
-from mava_ext.learners.skills.metra import METRA, METRAConfig
-from mava_ext.learners.wrappers.skilled import Skilled
+from mava_ext.learners.skill_space import SkillSpace
+from mava_ext.skills.base import SkillsConfig, SkillSteps
+from mava_ext.skills.dads import DADS, DADSConfig
+from mava_ext.skills.diayn import DIAYN
+from mava_ext.skills.metra import METRA, METRAConfig
+from mava_ext.skills.wrapper import Skilled
 from mava_ext.specs.arrays import Layout
 from mava_ext.specs.observations import ObservationCodec, ObservationConfig
 from tests.learners.batches import (

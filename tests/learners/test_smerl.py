@@ -6,12 +6,12 @@ import mava_ext
 from mava_ext.errors import UsageError
 from mava_ext.learners import Settings, Setup
 from mava_ext.learners.algorithms.sac import SAC, SACConfig
-from mava_ext.learners.skills.base import SkillsConfig
-from mava_ext.learners.skills.diayn import DIAYN
-from mava_ext.learners.skills.luck import Luck, Starts
-from mava_ext.learners.skills.metra import METRA, METRAConfig
-from mava_ext.learners.skills.smerl import SMERL, Finished, SMERLConfig
-from mava_ext.learners.wrappers.skilled import Skilled
+from mava_ext.skills.base import SkillsConfig
+from mava_ext.skills.baseline import ReturnBaseline, Starts
+from mava_ext.skills.diayn import DIAYN
+from mava_ext.skills.metra import METRA, METRAConfig
+from mava_ext.skills.smerl import SMERL, Finished, SMERLConfig
+from mava_ext.skills.wrapper import Skilled
 from mava_ext.specs.arrays import Layout
 from tests.learners.batches import (
     all_finite,
@@ -252,7 +252,7 @@ def test_a_balanced_reward_amplifies_a_faint_signal_and_stays_small():
 @pytest.mark.parametrize("lucky", [True, False])
 def test_the_luck_of_a_start_is_removed_and_nothing_else_is(lucky):
     """Each start is seen again and again, so a single network would learn its return by heart."""
-    rng, luck = np.random.default_rng(0), Luck(4, Setup())
+    rng, luck = np.random.default_rng(0), ReturnBaseline(4, Setup())
     starts, merit = normal(rng, 300, 4), normal(rng, 300)
     returns = merit + lucky * 3 * np.abs(starts[:, 0])
     batch = finished(returns)._replace(start=starts, half=np.arange(300) % 2 == 0)

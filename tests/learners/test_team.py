@@ -6,13 +6,14 @@ from mava_ext.learners import Setup
 from mava_ext.learners.algorithms.sac import SAC, SACConfig
 from mava_ext.learners.algorithms.uniform import Random
 from mava_ext.learners.plans import GroupPlan
-from mava_ext.learners.skills.base import SkillsConfig, SkillSpace
-from mava_ext.learners.skills.dads import DADS, DADSConfig
-from mava_ext.learners.skills.smerl import SMERL, SMERLConfig
+from mava_ext.learners.skill_space import SkillSpace
 from mava_ext.learners.team import TeamLearner
 from mava_ext.learners.wrappers.frozen import Frozen
 from mava_ext.learners.wrappers.normalise import Normalised
-from mava_ext.learners.wrappers.skilled import Skilled
+from mava_ext.skills.base import SkillsConfig
+from mava_ext.skills.dads import DADS, DADSConfig
+from mava_ext.skills.smerl import SMERL, SMERLConfig
+from mava_ext.skills.wrapper import Skilled
 from mava_ext.specs.arrays import Layout, select
 from mava_ext.specs.batches import TeamBatch
 from mava_ext.specs.frames import View

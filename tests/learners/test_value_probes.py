@@ -11,7 +11,7 @@ from mava_ext.learners.algorithms.crr import CRR, CRRConfig
 from mava_ext.learners.algorithms.dqn import DQN, DQNConfig
 from mava_ext.learners.algorithms.sac import SAC, SACConfig
 from mava_ext.learners.algorithms.sql import SQL, SQLConfig
-from mava_ext.learners.distributions import chosen
+from mava_ext.networks.distributions import chosen
 from mava_ext.replay.ring import Replay
 from mava_ext.specs.arrays import Layout
 from mava_ext.specs.team import AgentSpec, TeamSpec

@@ -18,7 +18,7 @@ from mava_ext.sweeps.results import read_result
 from mava_ext.sweeps.stopping import EarlyStopping
 from mava_ext.sweeps.sweep import checked_plan, prepare_jobs
 from mava_ext.sweeps.trials import read_plan
-from mava_ext.systems.running.callbacks import Event
+from mava_ext.training.callbacks import Event
 from tests.sweeps.toy import LENGTH, SHARED, STEPS, write_sweep
 
 # The discount changes nothing here, except through the reward that is derived from it.

@@ -9,8 +9,8 @@ import time
 
 import psutil
 
+from mava_ext.distributed.ray_cluster import connected
 from mava_ext.runs.metrics import read_metrics
-from mava_ext.systems.distributed.ray_cluster import connected
 from tests.extras import needs
 from tests.sweeps.toy import LENGTH, STEPS, write_sweep
 

@@ -6,14 +6,14 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
+from mava_ext.assembly.seeds import derive_key
+from mava_ext.assembly.system import System
+from mava_ext.assembly.trainer import initial_state
+from mava_ext.config.files import to_toml
+from mava_ext.config.resolution import nest, validate
+from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import make_spec
 from mava_ext.runs.folder import RunFolder
-from mava_ext.systems.assembly.seeds import derive_key
-from mava_ext.systems.assembly.system import System
-from mava_ext.systems.assembly.trainer import initial_state
-from mava_ext.systems.config.files import to_toml
-from mava_ext.systems.config.resolution import nest, validate
-from mava_ext.systems.config.settings import Config
 from tests import toys
 
 WALKERS = "tests.systems.made_runs:Walkers"

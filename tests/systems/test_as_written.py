@@ -11,10 +11,10 @@ from gymnasium import spaces
 import mava_ext
 from mava_ext import UsageError
 from mava_ext.cli import main
+from mava_ext.config.files import read_toml, to_toml
+from mava_ext.config.observations import fitted_to_observations
+from mava_ext.config.request import read_request
 from mava_ext.runs.metrics import read_metrics
-from mava_ext.systems.config.files import read_toml, to_toml
-from mava_ext.systems.config.observations import fitted_to_observations
-from mava_ext.systems.config.request import read_request
 from tests.envs.conventions import OnePerProcess, Packed
 from tests.systems import tiny_runs as tiny
 

@@ -7,12 +7,12 @@ import pytest
 
 import mava_ext
 from mava_ext.cli import main
+from mava_ext.config.request import env_source
+from mava_ext.config.resolution import changed
+from mava_ext.distributed.nodes import EvaluatorNode, NodeConfig
+from mava_ext.distributed.policies import PolicySource
 from mava_ext.errors import UsageError
 from mava_ext.runs.folder import RunFolder
-from mava_ext.systems.config.request import env_source
-from mava_ext.systems.config.resolution import changed
-from mava_ext.systems.distributed.nodes import EvaluatorNode, NodeConfig
-from mava_ext.systems.distributed.policies import PolicySource
 from tests.systems import tiny_runs
 from tests.systems.cues import assert_close
 from tests.systems.made_runs import WALKERS, make_run

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax._src.compilation_cache import compress_executable
 
-from mava_ext.systems.assembly import cache_upkeep, compilation
+from mava_ext.assembly import cache_upkeep, compilation
 
 
 @pytest.fixture

@@ -10,19 +10,19 @@ import pytest
 import mava_ext
 from mava_ext.adders.recorder import Recorder
 from mava_ext.adders.staging import Staging
+from mava_ext.assembly import memory
+from mava_ext.assembly.system import System
+from mava_ext.assembly.timeline import Timeline
+from mava_ext.assembly.trainer import Trainer
+from mava_ext.assembly.updates import initial_state
+from mava_ext.config.request import read_request
 from mava_ext.envs.compiled.faults import Fault
 from mava_ext.errors import TrainingError, UsageError
+from mava_ext.launch.train import train_with
 from mava_ext.replay.ring import Replay
 from mava_ext.runs.folder import RunFolder
-from mava_ext.systems.assembly import memory
-from mava_ext.systems.assembly.system import System
-from mava_ext.systems.assembly.timeline import Timeline
-from mava_ext.systems.assembly.trainer import Trainer
-from mava_ext.systems.assembly.updates import initial_state
-from mava_ext.systems.config.request import read_request
-from mava_ext.systems.loops import compiled as compiled_loop
-from mava_ext.systems.loops.rounds import Limits, Rounds
-from mava_ext.systems.training import train_with
+from mava_ext.training.loops import compiled as compiled_loop
+from mava_ext.training.loops.rounds import Limits, Rounds
 from tests.extras import needs
 from tests.systems.cues import CUES, LIMIT, TINY, assert_close, follows_cues, lines, saved_rows
 

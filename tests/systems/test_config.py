@@ -4,7 +4,7 @@ import pytest
 import tomli
 
 from mava_ext.cli import main
-from mava_ext.systems.config.request import read_request
+from mava_ext.config.request import read_request
 
 CLEAN = """\
 # Skills à la carte

@@ -10,16 +10,16 @@ import pytest
 
 import mava_ext
 from mava_ext import TrainingError, UsageError, learners
+from mava_ext.assembly.timeline import Timeline, read_timeline, write_timeline
+from mava_ext.config.request import read_request
+from mava_ext.config.settings import Config
+from mava_ext.distributed import reverb_loop
+from mava_ext.launch import train as training
 from mava_ext.learners import Action, Decision, Needs, Sequences, Trainable
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
-from mava_ext.systems import starting, training
-from mava_ext.systems.assembly.timeline import Timeline, read_timeline, write_timeline
-from mava_ext.systems.config.request import read_request
-from mava_ext.systems.config.settings import Config
-from mava_ext.systems.distributed import reverb_loop
-from mava_ext.systems.running import run as running
-from mava_ext.systems.running import saving
+from mava_ext.training import run as running
+from mava_ext.training import saving, starting
 from tests import toys
 from tests.systems import cues
 from tests.systems import tiny_runs as tiny

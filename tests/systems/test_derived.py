@@ -2,8 +2,8 @@
 
 import pytest
 
-from mava_ext.systems.config.presets import widened
-from mava_ext.systems.config.request import read_request
+from mava_ext.config.presets import widened
+from mava_ext.config.request import read_request
 from tests.extras import needs
 
 PYTHON, JAX = "tests.toys:Scripted", "tests.envs.jax_toys:Coin"

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 import mava_ext
+from mava_ext.assembly.describing import with_feature_sizes
+from mava_ext.assembly.system import System
+from mava_ext.config.files import read_toml
+from mava_ext.config.request import read_request
+from mava_ext.config.resolution import flatten, nest
 from mava_ext.learners import Learner, SkillReward, registry
-from mava_ext.systems.assembly.describing import with_feature_sizes
-from mava_ext.systems.assembly.system import System
-from mava_ext.systems.config.files import read_toml
-from mava_ext.systems.config.request import read_request
-from mava_ext.systems.config.resolution import flatten, nest
-from mava_ext.systems.running.waits import forewarn
+from mava_ext.training.waits import forewarn
 from tests.extras import needs
 
 FOLDER = Path(__file__).parents[2] / "systems"

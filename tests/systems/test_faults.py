@@ -10,12 +10,12 @@ import pytest
 
 import mava_ext
 from mava_ext import TrainingError, UsageError
+from mava_ext.assembly import memory
+from mava_ext.config.files import to_toml
+from mava_ext.config.request import read_request
+from mava_ext.config.settings import merge
 from mava_ext.envs import batch
-from mava_ext.systems import starting
-from mava_ext.systems.assembly import memory
-from mava_ext.systems.config.files import to_toml
-from mava_ext.systems.config.request import read_request
-from mava_ext.systems.config.settings import merge
+from mava_ext.training import starting
 from tests.systems import tiny_runs as tiny
 
 FAULTY = "tests.toys:Faulty"

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import mava_ext
+from mava_ext.assembly.system import System
+from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
-from mava_ext.systems.assembly.system import System
-from mava_ext.systems.config.settings import Config
-from mava_ext.systems.evaluation.chance import compare_with_random
-from mava_ext.systems.evaluation.episodes import Player
-from mava_ext.systems.evaluation.traces import Episode
-from mava_ext.systems.running.diagnosis import diagnose
+from mava_ext.play.evaluation.chance import compare_with_random
+from mava_ext.play.evaluation.episodes import Player
+from mava_ext.play.evaluation.traces import Episode
+from mava_ext.training.diagnosis import diagnose
 from tests.envs.jax_toys import Lives
 from tests.systems import tiny_runs
 from tests.systems.made_runs import make_run

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import mava_ext
+from mava_ext.assembly.saved import saved_state
 from mava_ext.errors import UsageError
 from mava_ext.learners.wrappers.base import unwrap
 from mava_ext.runs.folder import RunFolder
-from mava_ext.systems.assembly.saved import saved_state
 from tests.systems.cues import AGENTS, CUES, TINY, assert_close, saved_rows
 from tests.systems.made_runs import WALKERS, make_run
 

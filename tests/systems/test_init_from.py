@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import mava_ext
+from mava_ext.assembly.seeds import derive_key
+from mava_ext.assembly.updates import initial_state
 from mava_ext.cli import main
+from mava_ext.config.request import read_request
 from mava_ext.errors import UsageError
-from mava_ext.systems import starting
-from mava_ext.systems.assembly.seeds import derive_key
-from mava_ext.systems.assembly.updates import initial_state
-from mava_ext.systems.config.request import read_request
-from mava_ext.systems.trained.team import Team
+from mava_ext.play.team import Team
+from mava_ext.training import starting
 from tests.systems.cues import CUES, assert_close
 from tests.systems.made_runs import WALKERS, make_run
 from tests.systems.test_playing import ann_follows_cues

@@ -7,10 +7,11 @@ import pytest
 import mava_ext
 from mava_ext import UsageError, _memory
 from mava_ext.cli import main
-from mava_ext.systems.config import limits
-from mava_ext.systems.config.request import read_request
-from mava_ext.systems.evaluation.episodes import MOST_EPISODES
-from mava_ext.systems.trained import adaptation, borrowing, cross_play
+from mava_ext.config import limits
+from mava_ext.config.request import read_request
+from mava_ext.play import adaptation, cross_play
+from mava_ext.play.evaluation.episodes import MOST_EPISODES
+from mava_ext.play.pool import borrowing
 from tests.systems.tiny_runs import ROOT
 
 SETTINGS = [name for name in limits.LIMITS if name not in ("episodes", "budget", "seeds")]

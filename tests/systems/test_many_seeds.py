@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import mava_ext
+from mava_ext.assembly import memory
 from mava_ext.cli import main
 from mava_ext.errors import UsageError
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
-from mava_ext.systems.assembly import memory
 from tests.systems.cues import CUES, TINY, assert_close, follows_cues, lines, saved_rows
 
 # With no warm-up, the step at which learning starts depends on when a seed's episodes end.

@@ -5,9 +5,9 @@ import pytest
 
 import mava_ext
 from mava_ext.cli import main
+from mava_ext.play.evaluation.diversity import pair_distances
+from mava_ext.skills.recognition import explained_share, recognise
 from mava_ext.specs.arrays import Action, Layout
-from mava_ext.systems.evaluation.diversity import pair_distances
-from mava_ext.systems.evaluation.recognition import explained_share, recognise
 from tests.systems.made_runs import HEADINGS, make_run
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mava_ext.systems.evaluation.opposition import Evidence, mirrored_sides
+from mava_ext.play.evaluation.opposition import Evidence, mirrored_sides
 
 STEPS = 20
 

@@ -9,16 +9,16 @@ import pytest
 from dm_env import specs
 
 import mava_ext
+from mava_ext.assembly.saved import saved_state
+from mava_ext.assembly.seeds import derive_key
+from mava_ext.assembly.updates import Updates, initial_state
+from mava_ext.config.request import read_request
 from mava_ext.envs.jax_env import JaxEnv, JaxStep
 from mava_ext.errors import UsageError
 from mava_ext.runs.checkpoints import Counters
 from mava_ext.runs.folder import RunFolder
 from mava_ext.specs import AgentSpec, TeamSpec
-from mava_ext.systems import starting
-from mava_ext.systems.assembly.saved import saved_state
-from mava_ext.systems.assembly.seeds import derive_key
-from mava_ext.systems.assembly.updates import Updates, initial_state
-from mava_ext.systems.config.request import read_request
+from mava_ext.training import starting
 from tests.systems.cues import TINY, assert_close
 from tests.systems.made_runs import make_run
 from tests.systems.test_crossplay import always

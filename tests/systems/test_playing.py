@@ -7,12 +7,12 @@ import pytest
 
 import mava_ext
 from mava_ext.cli import main
+from mava_ext.config.resolution import changed
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import TrainingError, UsageError
-from mava_ext.systems.config.resolution import changed
-from mava_ext.systems.evaluation import episodes
-from mava_ext.systems.evaluation.episodes import Player
-from mava_ext.systems.trained.earlier_runs import with_measured_targets
+from mava_ext.play.evaluation import episodes
+from mava_ext.play.evaluation.episodes import Player
+from mava_ext.play.pool.earlier_runs import with_measured_targets
 from tests.systems.cues import CUES, LIMIT, Cues
 from tests.systems.made_runs import WALKERS, Walkers, make_run
 

@@ -7,16 +7,16 @@ import tomli
 from gymnasium.spaces import Box, Dict
 
 from mava_ext import UsageError, make_spec
+from mava_ext.assembly import memory
+from mava_ext.assembly.system import System
 from mava_ext.cli import main
+from mava_ext.config import presets
+from mava_ext.config.request import read_request
+from mava_ext.config.resolution import Layer, resolve, validate
+from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.learners import DQN, PPO, DOMiNO
-from mava_ext.systems import starting
-from mava_ext.systems.assembly import memory
-from mava_ext.systems.assembly.system import System
-from mava_ext.systems.config import presets
-from mava_ext.systems.config.request import read_request
-from mava_ext.systems.config.resolution import Layer, resolve, validate
-from mava_ext.systems.config.settings import Config
+from mava_ext.training import starting
 from tests.extras import needs
 
 # Thousands of steps, the episode limit, and SQL's reward scale.

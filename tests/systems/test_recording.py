@@ -8,10 +8,10 @@ from mava_ext.adders.windows import GroupRule, Windows
 from mava_ext.cli import main
 from mava_ext.datasets.native import DatasetWriter
 from mava_ext.errors import UsageError
+from mava_ext.play import recording
+from mava_ext.play.evaluation import episodes
 from mava_ext.specs.arrays import Action
 from mava_ext.specs.batches import TeamStep
-from mava_ext.systems.evaluation import episodes
-from mava_ext.systems.trained import recording
 from tests import toys
 from tests.datasets.reading import G, moves, read
 from tests.learners.batches import assert_same

@@ -20,17 +20,17 @@ from dm_env import specs
 
 import mava_ext
 from mava_ext import UsageError
+from mava_ext.assembly.system import System
 from mava_ext.cli import main
+from mava_ext.config.resolution import validate
+from mava_ext.config.settings import Config
+from mava_ext.play.pool import earlier_runs
 from mava_ext.runs.checkpoints import Checkpoint
 from mava_ext.runs.metrics import read_metrics
 from mava_ext.specs import AgentSpec, TeamSpec
-from mava_ext.systems import starting
-from mava_ext.systems.assembly.system import System
-from mava_ext.systems.config.resolution import validate
-from mava_ext.systems.config.settings import Config
-from mava_ext.systems.running.interrupts import Interrupts
-from mava_ext.systems.running.recovery import how_to_resume
-from mava_ext.systems.trained import earlier_runs
+from mava_ext.training import starting
+from mava_ext.training.interrupts import Interrupts
+from mava_ext.training.recovery import how_to_resume
 from tests.systems import tiny_runs as tiny
 
 ENDLESS = 10**7

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import mava_ext
+from mava_ext.assembly.system import System
+from mava_ext.assembly.updates import Updates, initial_state
+from mava_ext.config.request import read_request
 from mava_ext.errors import UsageError
 from mava_ext.replay.ring import Priorities, Replay
 from mava_ext.replay.sources import Prioritised
 from mava_ext.specs.batches import TeamBatch
-from mava_ext.systems.assembly.system import System
-from mava_ext.systems.assembly.updates import Updates, initial_state
-from mava_ext.systems.config.request import read_request
 from tests.learners.batches import DISCRETE, differs, random_batch
 from tests.systems import tiny_runs
 from tests.systems.cues import CUES, TINY, follows_cues

@@ -9,13 +9,13 @@ import pytest
 
 import mava_ext
 from mava_ext.cli import main
+from mava_ext.config.request import read_request
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
-from mava_ext.systems import starting
-from mava_ext.systems.config.request import read_request
-from mava_ext.systems.evaluation.episodes import Player
-from mava_ext.systems.evaluation.matches import evaluate_in_training
-from mava_ext.systems.evaluation.sides import find_sides
+from mava_ext.play.evaluation.episodes import Player
+from mava_ext.play.evaluation.matches import evaluate_in_training
+from mava_ext.play.evaluation.sides import find_sides
+from mava_ext.training import starting
 from tests import toys
 from tests.envs.jax_toys import Lives
 from tests.systems import tiny_runs

@@ -12,13 +12,13 @@ import pytest
 
 import mava_ext
 from mava_ext import UsageError
+from mava_ext.assembly import memory
+from mava_ext.config.presets import widened
+from mava_ext.config.request import read_request
 from mava_ext.sweeps.folder import SweepFolder
 from mava_ext.sweeps.sweep import checked_plan, prepare_jobs
 from mava_ext.sweeps.trials import read_plan
-from mava_ext.systems import starting
-from mava_ext.systems.assembly import memory
-from mava_ext.systems.config.presets import widened
-from mava_ext.systems.config.request import read_request
+from mava_ext.training import starting
 from tests.extras import needs
 from tests.sweeps.toy import write_sweep
 from tests.systems.tiny_runs import NOISY

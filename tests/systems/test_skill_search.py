@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mava_ext.learners.skills.base import SkillSpace
-from mava_ext.systems.trained.skill_search import search
+from mava_ext.learners.skill_space import SkillSpace
+from mava_ext.skills.search import search
 
 
 def regret(agents, count, budget, seed, shared=0.0, noise=0.0, luck=0.0):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import mava_ext
+from mava_ext.config.files import read_toml, to_toml
 from mava_ext.runs.migrations import migrate
 from mava_ext.runs.storage import FORMAT
-from mava_ext.systems.config.files import read_toml, to_toml
 from tests.systems import tiny_runs as tiny
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

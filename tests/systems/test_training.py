@@ -10,9 +10,9 @@ from tensorboardX.proto.event_pb2 import Event
 
 import mava_ext
 from mava_ext.cli import main
+from mava_ext.config.request import read_request
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.runs.metrics import read_metrics
-from mava_ext.systems.config.request import read_request
 
 AGENTS = ["agent_0", "agent_1", "agent_2"]
 # Run in a process of its own, which then says what it imported and whether it bound a socket.

@@ -12,6 +12,10 @@ import pytest
 
 import mava_ext
 from mava_ext.cli import main
+from mava_ext.config.files import read_toml, to_toml
+from mava_ext.config.request import read_request
+from mava_ext.config.resolution import nest
+from mava_ext.config.settings import merge
 from mava_ext.errors import UsageError
 from mava_ext.learners import registry
 from mava_ext.reports import write_gif
@@ -20,10 +24,6 @@ from mava_ext.runs.seeds import SeedsFolder
 from mava_ext.runs.storage import FORMAT
 from mava_ext.sweeps.folder import SweepFolder
 from mava_ext.sweeps.sweep import checked_plan, prepare_jobs
-from mava_ext.systems.config.files import read_toml, to_toml
-from mava_ext.systems.config.request import read_request
-from mava_ext.systems.config.resolution import nest
-from mava_ext.systems.config.settings import merge
 from tests.systems.made_runs import WALKERS, make_run
 
 # It leaves the file `ran` behind, and then raises, which spares playing or training.

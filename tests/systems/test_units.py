@@ -16,6 +16,6 @@ def marked(method):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("method", map(marked, METHODS))
+@pytest.mark.parametrize("method", [*map(marked, METHODS)])
 def test_a_method_learns_in_any_units(method, case):
     assert score(method, *CASES[case], steps=4_000) > 0.9  # Random play: about 0.3.

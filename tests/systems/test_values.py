@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from mava_ext import UsageError
 from mava_ext.cli import main
+from mava_ext.config.files import parse_value, read_toml, to_toml, toml_value
+from mava_ext.config.request import read_request, with_moved_files
 from mava_ext.runs.folder import RunFolder
-from mava_ext.systems.config.files import parse_value, read_toml, to_toml, toml_value
-from mava_ext.systems.config.request import read_request, with_moved_files
 
 SEEDED = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 

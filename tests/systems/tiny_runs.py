@@ -13,8 +13,8 @@ import numpy as np
 from safetensors.numpy import load_file
 
 import mava_ext
+from mava_ext.config.settings import merge
 from mava_ext.runs.folder import RunFolder
-from mava_ext.systems.config.settings import merge
 from tests import toys
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -38,7 +38,7 @@ def as_team(env: UserEnv, kind: KindOrAuto = "auto") -> TeamEnv:
     if isinstance(env, TeamEnv):
         return env
     if getattr(env, "is_jax_env", False):
-        return importlib.import_module("mava_ext.envs.compiled.hosted").HostedJaxEnv(env)
+        return importlib.import_module("mava_ext.envs.jax_host").HostedJaxEnv(env)
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise UsageError(
             "This is a vector environment. Give a single one: the setting num_envs makes copies."

@@ -13,10 +13,10 @@ from mava_ext._settings import (
     Settings,
 )
 from mava_ext.learners.base import Array, Decision, Key, Learner, Memory, Metrics, Needs, Params
-from mava_ext.learners.distributions import Choices, chosen, normal_noise
 from mava_ext.learners.losses import check_shape, masked_mean, mean_loss, td_target
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.setup import Setup
+from mava_ext.networks.distributions import Choices, chosen, normal_noise
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
 

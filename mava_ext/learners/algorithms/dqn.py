@@ -34,12 +34,12 @@ from mava_ext.learners.base import (
     Sequences,
     TDParts,
 )
-from mava_ext.learners.distributions import Choices, chosen, random_action, uniform_entropy
 from mava_ext.learners.losses import check_shape, lambda_returns, masked_mean, mean_loss, td_target
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.recurrence import Recurrence
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.trees import as_sequences, merge_axes
+from mava_ext.networks.distributions import Choices, chosen, random_action, uniform_entropy
 from mava_ext.specs.arrays import Layout, Observation
 from mava_ext.specs.batches import Batch
 

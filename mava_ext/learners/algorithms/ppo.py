@@ -25,19 +25,19 @@ from mava_ext.learners.base import (
     Params,
     Sequences,
 )
-from mava_ext.learners.distributions import (
-    Choices,
-    Gaussian,
-    chosen,
-    normal_log_density,
-    normal_noise,
-)
 from mava_ext.learners.losses import check_shape, lambda_returns, masked_mean
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.optimisers import Trainable
 from mava_ext.learners.recurrence import Recurrence
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.trees import Tree, as_sequences, merge_axes, minibatches
+from mava_ext.networks.distributions import (
+    Choices,
+    Gaussian,
+    chosen,
+    normal_log_density,
+    normal_noise,
+)
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch, Context
 

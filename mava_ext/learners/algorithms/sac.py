@@ -18,11 +18,11 @@ from mava_ext._settings import (
     Settings,
 )
 from mava_ext.learners.base import Array, Decision, Key, Learner, Memory, Metrics, Needs, Params
-from mava_ext.learners.distributions import Choices, chosen, normal_log_density, uniform_entropy
 from mava_ext.learners.losses import check_shape, masked_mean, mean_loss, td_target
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.recurrence import Recurrence
 from mava_ext.learners.setup import Setup
+from mava_ext.networks.distributions import Choices, chosen, normal_log_density, uniform_entropy
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
 

@@ -19,17 +19,17 @@ from mava_ext._settings import (
     Whole,
 )
 from mava_ext.learners.base import Array, Decision, Key, Learner, Memory, Metrics, Needs, Params
-from mava_ext.learners.distributions import (
+from mava_ext.learners.losses import check_shape, masked_mean, mean_loss, td_target
+from mava_ext.learners.optimisers import Trainable, update_target
+from mava_ext.learners.setup import Setup
+from mava_ext.networks.distributions import (
     Choices,
     chosen,
     normal_noise,
     tanh_log_jacobian,
     uniform_entropy,
 )
-from mava_ext.learners.losses import check_shape, masked_mean, mean_loss, td_target
-from mava_ext.learners.networks import Network, Networks
-from mava_ext.learners.optimisers import Trainable, update_target
-from mava_ext.learners.setup import Setup
+from mava_ext.networks.networks import Network, Networks
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
 

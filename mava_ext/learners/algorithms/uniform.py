@@ -2,8 +2,8 @@
 
 from mava_ext._settings import Settings
 from mava_ext.learners.base import Decision, Key, Learner, Memory, Metrics, Needs, Params
-from mava_ext.learners.distributions import random_action
 from mava_ext.learners.setup import Setup
+from mava_ext.networks.distributions import random_action
 from mava_ext.specs.arrays import Layout, Observation
 from mava_ext.specs.batches import Batch
 

@@ -32,14 +32,14 @@ from mava_ext.learners.base import (
     Params,
     PyTree,
 )
-from mava_ext.learners.layers import Dense, glorot
 from mava_ext.learners.losses import check_shape, masked_mean
 from mava_ext.learners.moments import Moments
-from mava_ext.learners.networks import Network, Networks
 from mava_ext.learners.optimisers import Trainable
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.wrappers.base import Wrapper
 from mava_ext.learners.wrappers.normalise import standardised
+from mava_ext.networks.layers import Dense, glorot
+from mava_ext.networks.networks import Network, Networks
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
 

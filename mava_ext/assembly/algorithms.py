@@ -1,0 +1,152 @@
+"""Builds a group's learner from its settings: the algorithm, inside its wrappers."""
+
+import functools
+from collections.abc import Callable
+
+from mava_ext.config.settings import AgentConfig, Config
+from mava_ext.errors import UsageError
+from mava_ext.learners import registry
+from mava_ext.learners.base import Learner, LearnerFactory, Needs
+from mava_ext.learners.checked import CheckedLearner, checked_torso
+from mava_ext.learners.registry import Plugin
+from mava_ext.learners.setup import Setup
+from mava_ext.learners.wrappers.frozen import Frozen
+from mava_ext.learners.wrappers.history import History
+from mava_ext.learners.wrappers.normalise import Normalised
+from mava_ext.learners.wrappers.scale_rewards import ScaledRewards
+from mava_ext.networks.networks import Networks, TorsoFactory
+from mava_ext.skills.base import SkillReward
+from mava_ext.skills.baseline import ReturnBaseline
+from mava_ext.skills.checked import CheckedReward
+from mava_ext.skills.smerl import SMERL
+from mava_ext.skills.wrapper import Skilled
+from mava_ext.specs.arrays import Layout
+
+
+def make_setup(run: Config, group: AgentConfig, n_step: int, offline: bool) -> Setup:
+    plugin = registry.find(group.network.torso)
+    torso: TorsoFactory = functools.partial(plugin.code, group.section(plugin))
+    updates = run.steps if offline else round((run.steps - run.warmup_steps) * run.update_rate)
+    return Setup(
+        discount=group.discount,
+        networks=Networks(
+            group.network, torso if plugin.built_in else checked_torso(plugin.name, torso)
+        ),
+        n_step=n_step,
+        make_optimiser=registry.find(group.optimiser).code,
+        max_grad_norm=group.max_grad_norm,
+        schedule=group.learning_rate_schedule,
+        updates=updates,
+        steps_per_env=run.steps // run.num_envs,
+        paper_form=run.preset == "reference",
+    )
+
+
+def skill_model(config: AgentConfig, features: int, setup: Setup) -> SkillReward:
+    plugin = config.skill_reward
+    assert plugin is not None
+    build = functools.partial(plugin.code, features, config.skills, config.section(plugin), setup)
+    model = build() if plugin.built_in else CheckedReward(plugin.name, build)
+    if config.skills.dimensions and model.space.kind == "discrete":
+        raise UsageError(
+            f"The skills of {plugin.name} are discrete: set skills.count, not skills.dimensions."
+        )
+    return model
+
+
+def make_gate(run: Config, config: AgentConfig, model: SkillReward) -> SMERL:
+    count = model.space.size if model.space.kind == "discrete" else 0
+    steps_per_update = None if config.base_needs.data == "rollouts" else 1 / run.update_rate
+    return SMERL(config.smerl, count, config.gated, config.discount, steps_per_update)
+
+
+def learner_factory(
+    config: AgentConfig,
+    setup: Setup,
+    model: SkillReward | None,
+    gate: SMERL | None,
+    observed: int,
+    mixed: bool = False,
+) -> LearnerFactory:
+    """The base learner in its wrappers, innermost first.
+
+    `observed` is the vector's own size. If the learner is `mixed`, its mixer scales the rewards.
+    """
+    make: LearnerFactory = functools.partial(_base_learner, config, setup)
+    if config.base_needs.data == "nothing" and not config.outer_wrapper:
+        return make
+    if config.normalize_rewards and not mixed:
+        make = _wrapped(ScaledRewards, make)
+    if model:
+        scale, blur = config.skills.reward_scale, config.skills.blur
+        luck = (
+            ReturnBaseline(observed, setup)
+            if gate and config.smerl.start_baseline and observed
+            else None
+        )
+        make = _wrapped(Skilled, make, model, scale, gate, blur, luck, config.skills.recent_share)
+    if config.normalize_observations:
+        make = _wrapped(Normalised, make)
+    if config.observation.history > 1:
+        make = _wrapped(History, make, config.observation.history)
+    if config.outer_wrapper:
+        make = _wrapped(functools.partial(_outer_wrapper, config, setup), make)
+    return _wrapped(Frozen, make) if config.frozen else make
+
+
+def _wrapped(
+    wrapper: Callable[..., Learner], make_inner: LearnerFactory, *arguments: object
+) -> LearnerFactory:
+    return lambda layout: wrapper(layout, make_inner, *arguments)
+
+
+def _base_learner(config: AgentConfig, setup: Setup, layout: Layout) -> Learner:
+    plugin = config.base_learner
+    _check_supported(plugin, config.base_needs, layout)
+
+    def build(layout: Layout) -> Learner:
+        return plugin.code(layout, config.section(plugin), setup)
+
+    learner = build(layout) if plugin.built_in else CheckedLearner(plugin.name, layout, build)
+    data = learner.needs.data
+    if config.network.memory and not learner.memory_size and data != "nothing":
+        raise UsageError(
+            f"{plugin.name} has no recurrent form. Use dqn, sac or ppo, or give it "
+            "observation.history in place of network.memory."
+        )
+    if config.has_skills and data not in ("replay", "rollouts"):
+        raise UsageError(f"Skills are learned online, which {plugin.name} is not. Use sac or ppo.")
+    return learner
+
+
+def _outer_wrapper(
+    config: AgentConfig, setup: Setup, layout: Layout, make_inner: LearnerFactory
+) -> Learner:
+    plugin = config.outer_wrapper
+    assert plugin is not None
+    _check_supported(plugin, getattr(plugin.code, "needs", Needs()), layout)
+    wrapper = plugin.code(layout, make_inner, config.section(plugin), setup)
+    if wrapper.needs.demonstrations is not None and wrapper.needs.data != "replay":
+        raise UsageError(
+            f"{plugin.name} mixes demonstrations into replay, which {config.base_learner.name} "
+            f"does not learn from. Set {plugin.section}.learner to dqn, sac or sql."
+        )
+    return wrapper
+
+
+def _check_supported(plugin: Plugin, needs: Needs, layout: Layout) -> None:
+    if needs.actions == "discrete" and layout.continuous:
+        raise UsageError(
+            f"{plugin.name} needs discrete actions, and these are continuous. Use sac, sql or ppo, "
+            "or aquadem to learn a discrete set of actions from demonstrations."
+        )
+    if needs.actions == "continuous" and (layout.options.size > 1 or not layout.continuous):
+        raise UsageError(
+            f"{plugin.name} needs continuous actions, and these are already discrete, wholly or in "
+            "part. Use dqn, sac, sql or ppo, or crr to learn from a dataset."
+        )
+    if needs.central_critic == "refused" and layout.context:
+        raise UsageError(
+            f"{plugin.name} cannot have a central critic: an agent must act on what it sees "
+            "alone. Set central_critic=false, or use sac or ppo."
+        )

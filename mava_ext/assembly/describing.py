@@ -1,0 +1,80 @@
+"""Tries a new run's descriptors and `info.KEY` features on random moves, before it trains."""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from mava_ext.assembly.features import load_descriptor, sources
+from mava_ext.assembly.system import System, grouped
+from mava_ext.config.resolution import changed
+from mava_ext.config.settings import Config
+from mava_ext.envs.adapters.trials import random_timesteps
+from mava_ext.envs.base import TeamEnv
+from mava_ext.envs.jax_batch import JaxBatch
+from mava_ext.envs.sources.source import EnvSource
+from mava_ext.errors import TrainingError, UsageError
+from mava_ext.specs.descriptors import NotInInfo, Source, changed_size, read_source
+from mava_ext.specs.ids import AgentId
+from mava_ext.specs.observations import ObservationCodec
+from mava_ext.specs.team import TeamSpec
+
+_MOMENTS = 200
+
+
+def with_feature_sizes(config: Config, spec: TeamSpec, source: EnvSource | None) -> Config:
+    """The config with `skills.sizes` filled in, so that the run can load without its descriptor."""
+    spec = grouped(spec, config)
+    wanted: dict[str, list[Source]] = {}
+    for name, agents in spec.groups.items():
+        settings, first = config.for_group(name), spec.agents[agents[0]]
+        if settings.has_skills:
+            if settings.skills.descriptor:
+                load_descriptor(settings.skills.descriptor, reload=True)
+            codec = ObservationCodec(first.observations, settings.observation, f"group {name!r}")
+            wanted[name] = sources(settings.skills, codec)
+    if source is None or not any(wanted.values()):
+        return config
+    with contextlib.closing(source.make(like=spec)) as env:
+        sizes = {
+            name: _sizes(env, spec.groups[name], found) for name, found in wanted.items() if found
+        }
+    if len(spec.groups) == 1 and not config.groups:
+        return changed(config, {"skills.sizes": sizes.popitem()[1]})
+    return changed(config, {"groups": {name: {"skills.sizes": s} for name, s in sizes.items()}})
+
+
+def check_compiles(system: System, source: EnvSource | None) -> None:
+    """Traces the descriptors of a JAX environment, which training and evaluation will compile."""
+    described = any(group.describer for group in system.codec.groups)
+    if described and source is not None and source.is_jax and system.config.loop != "host":
+        envs = JaxBatch(source.build(), system.codec, 1)
+        jax.eval_shape(lambda: envs.reset(jax.random.key(0)))
+
+
+def _sizes(env: TeamEnv, agents: Sequence[AgentId], found: Sequence[Source]) -> list[int]:
+    """How many values each source gives. What an `info` lacks at first may come with a step."""
+    sizes: dict[int, int] = {}
+    missing: dict[int, str] = {}
+    for moment in itertools.islice(random_timesteps(env), _MOMENTS):
+        present = [agent for agent in moment.acting if agent in agents]
+        for agent, (s, source) in itertools.product(present, enumerate(found)):
+            who = f"Agent {env.spec.keys[agent]!r}"
+            try:
+                with np.errstate(all="ignore"):
+                    vector = read_source(
+                        source, moment.observations[agent], moment.infos.get(agent)
+                    )
+                if sizes.setdefault(s, len(vector)) != len(vector):
+                    raise UsageError(changed_size(source, sizes[s], len(vector)))
+            except NotInInfo as error:
+                missing[s] = f"{who}: {error}."
+            except (UsageError, TrainingError) as error:
+                raise UsageError(f"{who}: {str(error).rstrip('.')}.") from error
+    for s, source in enumerate(found):
+        if s not in sizes:
+            absent = f"No agent that uses {source.name} acted in {_MOMENTS} random moves."
+            raise UsageError(missing.get(s, absent))
+    return [sizes[s] for s in range(len(found))]

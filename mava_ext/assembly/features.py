@@ -1,0 +1,79 @@
+"""From `skills.features` and `skills.descriptor` to what is read, and where it is found."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from mava_ext.errors import UsageError
+from mava_ext.learners import registry
+from mava_ext.learners.checked import blaming
+from mava_ext.skills.base import SkillsConfig
+from mava_ext.specs.codec import GroupCodec
+from mava_ext.specs.descriptors import INFO, Describer, Descriptor, InfoEntry, Source
+from mava_ext.specs.observations import ObservationCodec
+
+
+def sources(skills: SkillsConfig, observations: ObservationCodec) -> list[Source]:
+    """Each `info.KEY` among the features, and then the descriptor."""
+    found: list[Source] = [
+        InfoEntry(str(item).removeprefix(INFO))
+        for item in skills.features
+        if _is_info(item, observations)
+    ]
+    if skills.descriptor:
+        load = functools.partial(load_descriptor, skills.descriptor)
+        found.append(Descriptor(skills.descriptor, load))
+    return found
+
+
+def describer(skills: SkillsConfig, observations: ObservationCodec) -> Describer | None:
+    """None if there is nothing to describe, or until a new run has measured the sizes."""
+    found = sources(skills, observations)
+    return Describer(found, skills.sizes) if found and len(found) == len(skills.sizes) else None
+
+
+def positions(skills: SkillsConfig, codec: GroupCodec) -> np.ndarray | None:
+    """Where the features are in the observation's vector followed by `View.described`.
+
+    None stands for the whole observation.
+    """
+    if skills.whole_observation:
+        return None
+    observations = codec.observations
+    if codec.describer is None and sources(skills, observations):
+        raise UsageError(
+            "skills.sizes should have a number for each info.KEY in skills.features, and one for "
+            "skills.descriptor. A new run fills it in."
+        )
+    spans = codec.describer.spans if codec.describer else []
+    described = (observations.size + np.array(span) for span in spans)
+    parts = [
+        next(described)
+        if _is_info(item, observations)
+        else observations.indices([item], "skills.features")
+        for item in skills.features
+    ]
+    return np.concatenate([*parts, *described]).astype(np.int32)
+
+
+def _is_info(item: int | str, observations: ObservationCodec) -> bool:
+    """An observation's own entry of that name comes first."""
+    if not (isinstance(item, str) and item.startswith(INFO)):
+        return False
+    return not any(f"{name}.".startswith(f"{item}.") for name in observations.spans)
+
+
+def load_descriptor(name: str, reload: bool = False) -> Callable:
+    """The function, ready to be pickled. With `reload`, a file that has changed is run again."""
+    if not (registry.is_code(name) or name in registry.names()):
+        raise UsageError(
+            f"skills.descriptor is {name!r}. Name a function as module:name or file.py:name, or "
+            f"call mava_ext.register({name!r}, function) first."
+        )
+    with blaming(name, "its import"):
+        function = registry.find(name, reload).code
+    if not callable(function):
+        raise UsageError(f"The descriptor {name!r} is not a function.")
+    registry.export([name])
+    return function

@@ -1,0 +1,296 @@
+"""A config and a spec give the codec, the team's learner and the layout of replay."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from mava_ext.adders.windows import GroupRule, Windows
+from mava_ext.assembly import guests
+from mava_ext.assembly.algorithms import learner_factory, make_gate, make_setup, skill_model
+from mava_ext.assembly.features import describer, positions
+from mava_ext.assembly.needs import team_needs
+from mava_ext.assembly.schedule import Schedule
+from mava_ext.config.settings import AgentConfig, Config
+from mava_ext.errors import UsageError, suggest
+from mava_ext.learners.base import Key, Memory, Params
+from mava_ext.learners.central import world_size
+from mava_ext.learners.group import Mode
+from mava_ext.learners.mixers import Mixer
+from mava_ext.learners.partners import PartneredLearner
+from mava_ext.learners.plans import GroupPlan
+from mava_ext.learners.setup import Setup
+from mava_ext.learners.team import TeamDecision, TeamLearner, TeamState
+from mava_ext.specs.arrays import Array
+from mava_ext.specs.batches import Notes, TeamBatch, TeamStep
+from mava_ext.specs.codec import TeamCodec
+from mava_ext.specs.features import Features
+from mava_ext.specs.frames import View
+from mava_ext.specs.sides import checked_sides, seat_mask
+from mava_ext.specs.team import TeamSpec
+
+
+def grouped(spec: TeamSpec, config: Config) -> TeamSpec:
+    """The spec with the groups that the config makes."""
+    chosen = {name: group["agents"] for name, group in config.groups.items() if "agents" in group}
+    if chosen:
+        as_lists = {
+            name: ids if isinstance(ids, list | tuple) else [ids] for name, ids in chosen.items()
+        }
+        spec = spec.regroup(as_lists)
+    for name in config.groups:
+        if name not in spec.groups:
+            raise UsageError(
+                f"The team has no group {name!r}. {suggest(name, spec.groups)} "
+                f"To make it, list its members in groups.{name}.agents."
+            )
+    return spec
+
+
+class System:
+    """Everything about a run that never changes. It holds no environment and no parameters."""
+
+    def __init__(self, config: Config, spec: TeamSpec, with_partners: bool = True) -> None:
+        """`with_partners` seats the partners that the config has, as training does."""
+        self.config, self.spec = config, grouped(spec, config)
+        self.sides = checked_sides(config.sides, self.spec)
+        """The sides that the settings name."""
+        self.groups = tuple(map(config.for_group, self.spec.groups))
+        """Each group's settings."""
+        self.learning = tuple(g for g, group in enumerate(self.groups) if group.learns)
+        """The groups that learn."""
+        self.offline = any(self.groups[g].offline for g in self.learning)
+        """Whether the team learns from datasets alone."""
+        central = any(self.groups[g].central_critic for g in self.learning)
+        self.joint = central or config.mixer != "none"
+        """Whether learning looks at all agents at once, through a central critic or a mixer."""
+        self._check(central)
+        # Datasets do not keep a state that holds an image.
+        images = all(group.observation.state_images for group in self.groups) and not config.dataset
+        self.codec = self.codec_for(self.spec, with_state=self.joint, state_images=images)
+        indices = range(len(self.groups))
+        self.features = tuple(map(self._features, indices))
+        self.learner = self._team_learner([self._plan(g) for g in indices], with_partners)
+        self.group_needs = tuple(group.learner.needs for group in self.learner.groups)
+        self.needs = team_needs(self.groups, self.group_needs)
+        length, period = self.needs.sequences or (1, 1)
+        rules = [self._rule(g) for g in indices]
+        self.windows = Windows(rules, self.spec.turn_based, self.joint, length, period)
+        self.schedule = Schedule.of(config, self.windows, self.needs.data == "rollouts")
+        self.mixer = self._mixer()
+        self.act = jax.jit(self._act, static_argnames="mode")
+        self.draw_skills = jax.jit(self._draw_skills, static_argnames=("count", "task_only"))
+
+    @property
+    def has_skills(self) -> bool:
+        return any(self.features)
+
+    @property
+    def has_memory(self) -> bool:
+        return any(group.learner.memory_size for group in self.learner.groups)
+
+    def check_fits(self, spec: TeamSpec, problem: str, with_state: bool = False) -> None:
+        """Refuses another spec unless this team can play in it; `with_state`, also learn in it."""
+        differences = self.spec.differences(spec, with_state and self.joint, in_order=True)
+        if not differences and list(spec.keys.values()) != list(self.spec.keys.values()):
+            differences = ["its agents come in another order"]
+        if differences:
+            raise UsageError(f"{problem}: {'; '.join(differences)}.")
+
+    def codec_for(
+        self, spec: TeamSpec, with_state: bool = False, state_images: bool = False
+    ) -> TeamCodec:
+        """A codec for a spec that fits, whose ids may be objects where saved ones are text."""
+        groups = self.spec.groups
+        configs = dict(zip(groups, self.groups, strict=True))
+        codec = TeamCodec(
+            spec.regroup({name: map(self.spec.keys.__getitem__, groups[name]) for name in groups}),
+            observations={name: configs[name].observation for name in groups},
+            actions={name: configs[name].action for name in groups},
+            with_state=with_state,
+            state_images=state_images,
+        )
+        for group, settings in zip(codec.groups, self.groups, strict=True):
+            if settings.has_skills:
+                group.describer = describer(settings.skills, group.observations)
+        return codec
+
+    def blank_skills(self, *lead: int) -> tuple[Array, ...]:
+        plans = self.learner.plans
+        return tuple(np.zeros((*lead, plan.size, plan.skill_size), np.float32) for plan in plans)
+
+    def blank_step(self, *lead: int) -> TeamStep:
+        """A step of zeros, with the shapes of a real one."""
+        frame = self.codec.blank_frame(*lead)
+        shapes = jax.eval_shape(lambda: self.learner.initial_memory(*lead)[: len(self.groups)])
+        memory = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        actions = tuple(plan.layout.blank_action(*lead, plan.size) for plan in self.learner.plans)
+        notes = jax.tree.map(lambda x: np.zeros((*lead, *x.shape[1:]), x.dtype), self._notes)
+        step = TeamStep(frame, actions, self.blank_skills(*lead), frame, memory, memory, notes)
+        return self.windows.with_origin(step, None)
+
+    @functools.cached_property
+    def blank_row(self) -> TeamBatch:
+        """One row of replay, made by the code that makes them all."""
+        length = self.windows.length
+        return jax.tree.map(
+            lambda x: x[0] if length == 1 else x.repeat(length, axis=0),
+            self.windows(self.blank_step(1), 1),
+        )
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(leaf.nbytes for leaf in jax.tree.leaves(self.blank_row))
+
+    @functools.cached_property
+    def _notes(self) -> tuple[Notes, ...]:
+        """The shapes of each group's notes, for one environment."""
+
+        def act(key: Key) -> tuple[Notes, ...]:
+            policy, memory = self.learner.policy(self.init(key)), self.learner.initial_memory(1)
+            views, skills = self.codec.blank_frame(1).groups, self.blank_skills(1)
+            return self.learner.act(policy, key, views, skills, memory, "explore").notes
+
+        return jax.eval_shape(act, jax.eval_shape(jax.random.key, 0))
+
+    @functools.cached_property
+    def init(self) -> Callable[[Key], TeamState]:
+        """`learner.init`, traced only once."""
+        return jax.jit(self.learner.init)
+
+    def _act(
+        self,
+        policy: Params,
+        key: Key,
+        tick: int,
+        views: Sequence[View],
+        skills: Sequence[Array],
+        memory: Sequence[Memory],
+        mode: Mode,
+    ) -> TeamDecision:
+        """`tick` makes a new key inside the compiled call: cheaper than a split outside."""
+        return self.learner.act(policy, jax.random.fold_in(key, tick), views, skills, memory, mode)
+
+    def _draw_skills(self, key: Key, tick: int, count: int, task_only: bool) -> tuple[Array, ...]:
+        return self.learner.draw_skills(jax.random.fold_in(key, tick), count, task_only)
+
+    def _check(self, central: bool) -> None:
+        shared = [group for group in self.groups if _shares_skill(group)]
+        if self.spec.turn_based and (self.joint or shared):
+            setting = "central_critic" if central else "skills.scope=team" if shared else "mixer"
+            raise UsageError(
+                f"{setting} needs agents that move at the same time, and this game is turn-based."
+            )
+        if len({(g.skill_reward, g.skills.count, g.skills.dimensions) for g in shared}) > 1:
+            raise UsageError(
+                "Groups with skills.scope=team share one skill, so they need the same method, "
+                "skills.count and skills.dimensions."
+            )
+        for group, (name, agents) in zip(self.groups, self.spec.groups.items(), strict=True):
+            if group.has_skills:
+                group.skills.check_draw(name, len(agents))
+
+    def _features(self, g: int) -> Features | None:
+        if not self.groups[g].has_skills:
+            return None
+        joint = _shares_skill(self.groups[g])
+        sources: dict[int, np.ndarray | None] = {}
+        for other, group in enumerate(self.groups):
+            if other == g or (joint and _shares_skill(group)):
+                sources[other] = positions(group.skills, self.codec.groups[other])
+        return Features(g, sources, joint)
+
+    def _n_step(self, g: int) -> int:
+        """Windows that must end together must be equally long."""
+        lengths = [_hold(group) or group.n_step for group in self.groups]
+        return (
+            max((lengths[other] for other in self.learning), default=1)
+            if self.joint
+            else lengths[g]
+        )
+
+    def _setup(self, g: int) -> Setup:
+        setup = make_setup(self.config, self.groups[g], self._n_step(g), self.offline)
+        skills = guests.stored_skills(self.groups[g], self.codec.groups[g].keys[0], self._guest)
+        return dataclasses.replace(setup, stored_skills=skills)
+
+    def _guest(self, config: Config) -> "System":
+        return System(config, self.spec)
+
+    def _team_learner(self, plans: Sequence[GroupPlan], with_partners: bool) -> TeamLearner:
+        partners, state_size = self.config.partners, self.codec.state_size
+        if not (with_partners and partners.stored):
+            return TeamLearner(plans, state_size)
+        agents = sum(plans[g].size for g in self.learning)
+        guests.check_partners(self.config, [self.groups[g] for g in self.learning], agents)
+        pools = guests.partner_pools(partners.stored, self.codec, self._guest)
+        sides = [seat_mask(self.codec, keys) for keys in self.sides.values()]
+        return PartneredLearner(plans, state_size, partners, pools, self.learning, sides)
+
+    def _plan(self, g: int) -> GroupPlan:
+        group, codec, features = self.groups[g], self.codec.groups[g], self.features[g]
+        setup, model, central = self._setup(g), None, None
+        if features:
+            model = skill_model(group, features(self.codec.blank_frame().groups).shape[-1], setup)
+        gate = make_gate(self.config, group, model) if model and group.keeps_to_task else None
+        task_share = gate.task_share if gate else 0.0
+        if group.central_critic and group.learns:
+            central = "state" if group.base_needs.central_critic == "state" else "state and actions"
+        mixed = self.config.mixer != "none"
+        return GroupPlan(
+            codec.layout,
+            len(codec.agents),
+            learner_factory(group, setup, model, gate, codec.layout.vector, mixed),
+            share_weights=group.share_weights,
+            central_critic=central,  # type: ignore[arg-type]
+            central_images=group.central_images,
+            state_images=self.codec.state_image_shapes,
+            skills=model.space if model else None,
+            team_skill=group.skills.scope == "team",
+            distinct_skills=group.skills.draw == "distinct" and not group.skills.dimensions,
+            task_share=task_share if group.learns else 0.0,
+            keeps_skill=not (group.learns or task_share),
+        )
+
+    def _rule(self, g: int) -> GroupRule:
+        needs = self.group_needs[g]
+        one_step = self.needs.one_step if self.joint else needs.one_step
+        return GroupRule(
+            n_step=1 if one_step or self.needs.data == "rollouts" else self._n_step(g),
+            discount=self.groups[g].discount,
+            features=self.features[g],
+            returns=needs.episode_returns,
+            hold=_hold(self.groups[g]),
+            ordered=self.has_memory or self.needs.sequences is not None,
+            starts=needs.episode_starts,
+            halves=needs.episode_halves,
+        )
+
+    def _mixer(self) -> Mixer | None:
+        if self.config.mixer == "none" or not self.learning:
+            return None
+        first, plans = self.learning[0], self.learner.plans
+        config = self.groups[first]
+        for group in map(self.groups.__getitem__, self.learning):
+            if not group.mixable:
+                raise UsageError(
+                    f"A mixer combines the agents' action values, which {group.base_learner.name} "
+                    "does not give. Use dqn, or central_critic in place of the mixer."
+                )
+            if (group.discount, group.dqn.td_lambda) != (config.discount, config.dqn.td_lambda):
+                raise UsageError("Under a mixer, groups need the same discount and dqn.td_lambda.")
+        agents, world = sum(plans[g].size for g in self.learning), self.codec.state_size
+        sizes = agents, world_size(plans, world), self.windows.length
+        scaled = any(self.groups[g].normalize_rewards for g in self.learning)
+        setup, images = self._setup(first), self.codec.state_image_shapes
+        return Mixer(self.config.mixer, *sizes, config.dqn, setup, scaled, images)
+
+
+def _hold(group: AgentConfig) -> int:
+    return group.hierarchy.hold if group.chooses_skills else 0
+
+
+def _shares_skill(group: AgentConfig) -> bool:
+    return group.has_skills and group.skills.scope == "team"

@@ -1,0 +1,147 @@
+"""The layers of settings that lie between the defaults and what a user gives.
+
+They are the algorithm's own defaults and the tuning for the environment's family, or in place of
+both the published settings.
+"""
+
+import fnmatch
+import functools
+import inspect
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from mava_ext._settings import Settings
+from mava_ext.config.files import read_toml
+from mava_ext.config.settings import Config
+from mava_ext.errors import UsageError, suggest
+from mava_ext.learners import registry
+from mava_ext.learners.registry import Plugin
+from mava_ext.skills.diayn import DIAYN
+
+Layers = Iterator[tuple[str, Mapping[str, Any]]]
+"""Labels and settings, weakest first."""
+
+
+class Default(str):
+    """The label of a layer that the user did not write."""
+
+
+class FromTable(Default):
+    """The label of a layer from one of this folder's tables."""
+
+
+class Preset(Settings):
+    """One `[[preset]]` entry of a table."""
+
+    name: str
+    envs: tuple[str, ...] = ("*",)
+    """Shell patterns for the environments that it applies to."""
+    variant: str = ""
+    """The variant that the run must ask for."""
+    settings: dict[str, Any] = pydantic.Field(default_factory=dict)
+    learner: dict[str, dict[str, Any]] = pydantic.Field(default_factory=dict)
+    """More settings, by the learner inside any wrappers, such as `skills.learner`."""
+    algo: dict[str, dict[str, Any]] = pydantic.Field(default_factory=dict)
+    """More settings, by algorithm."""
+    waits_one_episode: bool = False
+    """Whether `replay.min_size` is the run's `episode_limit`."""
+
+    def applies_to(self, env: str) -> bool:
+        return any(fnmatch.fnmatchcase(env, pattern) for pattern in self.envs)
+
+    def layers(self, kind: str, asked: Config) -> Layers:
+        label = FromTable(f"{kind} '{self.name}'")
+        yield label, self.settings
+        for sections, used in ((self.learner, asked.base_learner), (self.algo, asked.algorithm)):
+            for name, settings in sections.items():
+                if used.is_a(registry.find(name).code):
+                    yield label, settings
+
+
+@functools.cache
+def table(name: str) -> tuple[Preset, ...]:
+    entries = read_toml(Path(__file__).with_name(f"{name}.toml"))["preset"]
+    return tuple(Preset(**entry) for entry in entries)
+
+
+def presets_for(asked: Config, algo: str) -> list[tuple[str, Mapping[str, Any]]]:
+    """The layers under what the user asked for, if the algorithm is `algo`."""
+    asked = asked.model_copy(update={"algo": algo})
+    chosen = _published(asked) if asked.preset == "reference" else _tuned(asked)
+    return [*chosen, *_variants(asked)]
+
+
+def _tuned(asked: Config) -> Layers:
+    for plugin in filter(None, (asked.base_learner, asked.outer_wrapper, asked.skill_reward)):
+        yield from _class_defaults(plugin)
+    yield from _implied(asked)
+    for family in table("families"):
+        if family.applies_to(asked.env):
+            yield from family.layers("family", asked)
+
+
+def _class_defaults(plugin: Plugin) -> Layers:
+    """A subclass's go on top of its parents'."""
+    for cls in reversed(inspect.getmro(plugin.code)) if inspect.isclass(plugin.code) else ():
+        if defaults := vars(cls).get("defaults"):
+            yield Default(f"default of {cls.__name__}"), defaults
+
+
+def _implied(asked: Config) -> Layers:
+    """Defaults that follow from another setting."""
+    if asked.network.memory:
+        # A batch of sequences holds few episodes, and costs more than one of steps.
+        yield Default("default with memory"), {"batch_size": 256, "updates_per_step": 0.125}
+    yield from _for_mixer(asked)
+    is_diayn = asked.skill_reward is not None and asked.skill_reward.is_a(DIAYN)
+    if is_diayn and asked.skills.whole_observation:
+        # An observation often holds something that identifies the episode, such as its goal.
+        yield Default("default for the whole observation"), {"skills.held_out": True}
+    if not asked.keeps_to_task:
+        return
+    label = Default("default for skills that do the task")
+    if asked.smerl.scale != "adaptive":
+        yield label, {"normalize_rewards": True}
+    if is_diayn:
+        # In a replay full of skills that were alike, the first differences would be lost.
+        yield label, {"skills.recent_share": 0.75, "replay.recent": 1_000}
+    if asked.smerl.target != "auto":
+        # Otherwise the task's reward makes a discrete policy certain before the skills differ.
+        # Under an auto target this floor would lower the return that the target is measured from.
+        yield label, {"sac.min_entropy": 0.3}
+    elif asked.gated:
+        # An auto target starts low, so every gate is open before the task is learned.
+        yield label, {"smerl.initial_scale": 0.05}
+
+
+def _for_mixer(asked: Config) -> Layers:
+    if asked.mixer != "none":
+        # A longer window counts team-mates' random actions, and hides a payoff that needs them all.
+        yield Default("default with a mixer"), {"n_step": 1}
+
+
+def _published(asked: Config) -> Layers:
+    presets = [preset for preset in table("reference") if preset.applies_to(asked.env)]
+    for preset in presets:
+        yield from preset.layers("reference", asked)
+    yield from _for_mixer(asked)
+    if presets[-1].waits_one_episode:
+        limits = [preset.settings.get("episode_limit") for preset in presets]
+        limit = next(filter(None, (asked.episode_limit, *reversed(limits))))
+        yield FromTable(f"reference '{presets[-1].name}'"), {"replay.min_size": limit}
+
+
+def _variants(asked: Config) -> Layers:
+    presets = [preset for preset in table("variants") if preset.applies_to(asked.env)]
+    offered = [preset.variant for preset in presets if preset.variant]
+    if asked.variant and asked.variant not in offered:
+        raise UsageError(
+            f"{asked.env or 'This run'} has no variant {asked.variant!r}. "
+            f"{suggest(asked.variant, offered)}"
+        )
+    for preset in presets:
+        if preset.variant in ("", asked.variant):
+            yield from preset.layers("variant", asked)

@@ -1,0 +1,155 @@
+"""From presets, a file and flags to one validated config, remembering where each value is from."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import pydantic
+
+from mava_ext._settings import Settings
+from mava_ext.config.plugins import find_plugins
+from mava_ext.config.presets import Default, presets_for
+from mava_ext.config.settings import AgentConfig, Config, merge, with_plugins
+from mava_ext.errors import UsageError, suggest
+
+Model = TypeVar("Model", bound=Settings)
+
+
+class Layer(NamedTuple):
+    label: str
+    settings: Mapping[str, Any]
+
+
+class Resolved(NamedTuple):
+    config: Config
+    origins: dict[str, str]
+    """For each dotted name that is not at its default, the label of the layer that set it."""
+
+
+def nest(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"a.b": 1}` as `{"a": {"b": 1}}`, with paths as strings."""
+    nested: dict[str, Any] = {}
+    for name, value in settings.items():
+        *sections, last = str(name).split(".")
+        if isinstance(value, Mapping) and last != "env_args":
+            value = nest(value)
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        for key in (last, *reversed(sections)):
+            value = {key: value}
+        nested = merge(nested, value)
+    return nested
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def resolve(given: Sequence[Layer]) -> Resolved:
+    """Puts the presets under `given`, in which later layers beat earlier ones."""
+    given = [Layer(label, nest(settings)) for label, settings in given]
+    asked = validate(Config, _stack(given))
+    # A family's preset may choose the algorithm, whose own presets then apply too.
+    algo = validate(Config, _stack([*_presets(asked, asked.algo), *given])).algo
+    layers = [*_presets(asked, algo), *given]
+
+    # A group with an algorithm of its own gets that algorithm's presets.
+    config = validate(Config, _stack(layers))
+    shared, model = dict(flatten(config.model_dump())), config.group_model
+    for name, group in config.groups.items():
+        changes = {key: value for key, value in group.items() if key != "agents"}
+        group_algo = _checked(model, changes, f"groups.{name}.").algo
+        if "algo" in group and group_algo != algo:
+            preset = validate(Config, _stack([*_presets(asked, group_algo), *given]))
+            values = flatten(preset.model_dump(include=set(model.model_fields) - {"algo"}))
+            differing = nest({key: value for key, value in values if value != shared[key]})
+            layers.insert(
+                0, Layer(Default(f"default for {group_algo}"), {"groups": {name: differing}})
+            )
+    origins = {name: label for label, layer in layers for name, _ in flatten(layer)}
+    return Resolved(validate(Config, _stack(layers)), origins)
+
+
+def changed(config: Config, changes: Mapping[str, Any]) -> Config:
+    """`config` with some settings changed, and no preset applied again."""
+    return validate(Config, merge(config.model_dump(), nest(changes)))
+
+
+def validate(model: type[Model], settings: Mapping[str, Any], prefix: str = "") -> Model:
+    """Checks `settings`, and those of any plug-ins that they name, with one line for each fault."""
+    if issubclass(model, AgentConfig):
+        settings, plugins = find_plugins(settings)
+        return _checked(with_plugins(model, plugins), settings, prefix)
+    return _checked(model, settings, prefix)
+
+
+def _checked(model: type[Model], settings: Mapping[str, Any], prefix: str) -> Model:
+    try:
+        return model.model_validate(settings)
+    except pydantic.ValidationError as error:
+        raise UsageError(_explain(model, error, prefix)) from None
+
+
+def _stack(layers: Sequence[Layer]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for layer in layers:
+        settings = merge(settings, layer.settings)
+    return settings
+
+
+def _presets(asked: Config, algo: str) -> list[Layer]:
+    return [Layer(label, nest(settings)) for label, settings in presets_for(asked, algo)]
+
+
+def setting_names(model: type[Settings], prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        if isinstance(field.default, Settings):
+            yield from setting_names(type(field.default), f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}"
+
+
+def _explain(model: type[Settings], error: pydantic.ValidationError, prefix: str) -> str:
+    """One line for each wrong setting. A union fails once for each member, so those are joined."""
+    known = list(setting_names(model))
+    lines, wrong = [], dict[tuple[str, str], list[str]]()
+    for problem in error.errors():
+        path = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            if isinstance(problem["input"], Mapping):
+                path = next(flatten(problem["input"], f"{path}."), (path,))[0]
+            lines.append(_unknown(path, known, prefix))
+            continue
+        name = next((name for name in known if f"{path}.".startswith(f"{name}.")), path)
+        wanted = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if problem["type"] == "model_type":
+            wanted = (
+                f"is a section, holding {', '.join(k for k in known if k.startswith(f'{path}.'))}"
+            )
+        wrong.setdefault((name, repr(problem["input"])), []).append(wanted)
+    for (name, value), options in wrong.items():
+        lines.append(f"{prefix}{name} {', or '.join(dict.fromkeys(options))}; it is {value}.")
+    return "\n".join(lines)
+
+
+def _unknown(name: str, known: Sequence[str], prefix: str) -> str:
+    if name.endswith("allow_open_ports"):
+        return (
+            "allow_open_ports is not a setting, so that no file can open ports for you. "
+            "Pass --allow-open-ports (in Python, allow_open_ports=True)."
+        )
+    if prefix and name in setting_names(Config):
+        return f"{name} holds for the whole run, so it cannot be set under {prefix[:-1]}."
+    last = name.rpartition(".")[2]
+    elsewhere = [other for other in known if other.rpartition(".")[2] == last]
+    hint = suggest(name, known)
+    if elsewhere and not any(repr(other) in hint for other in elsewhere):
+        hint = f"Did you mean {' or '.join(map(repr, elsewhere))}?"
+    if hint.startswith("Choose from"):
+        hint = "To list them all, use train --print-config."
+    if last in known and not prefix:
+        hint += f" In a file, {last} goes above the first [section]."
+    return f"There is no setting {prefix + name!r}. {hint}"

@@ -1,0 +1,108 @@
+"""The Launchpad program. It imports no JAX, so that only the learner's node finds a GPU."""
+
+import dataclasses
+import pickle
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from mava_ext._extras import require
+from mava_ext.distributed.remote import NodeClient, NodeLost, NodeServer, pickled_calls
+from mava_ext.training.interrupts import Interrupts
+
+if TYPE_CHECKING:
+    from mava_ext.training.callbacks import Callback
+    from mava_ext.training.run import Run
+
+
+@dataclasses.dataclass(frozen=True)
+class ProgramSpec:
+    """All that is needed to build the program in another process."""
+
+    open_run: bytes
+    """Pickled: the config, and a function whose context makes or reopens the run."""
+    nodes: tuple[str, ...]
+    """The names of all but the learner."""
+
+
+def launchpad() -> Any:
+    return require("launchpad", "launchpad")
+
+
+def build(
+    program_spec: ProgramSpec, learner: Callable[[ProgramSpec, Mapping[str, Any]], None]
+) -> Any:
+    """The `lp.Program`, with the groups `replay`, `actor`, `evaluator` and `learner`."""
+    lp = launchpad()
+    program = lp.Program("mava_ext")
+    handles = {
+        name: program.add_node(lp.CourierNode(_server), label=name.split()[0])
+        for name in program_spec.nodes
+    }
+    program.add_node(lp.PyNode(learner, program_spec, handles), label="learner")
+    return program
+
+
+def _server() -> NodeServer:
+    kind = launchpad().context.get_context().launch_type
+    return NodeServer(own_process=not kind.value.endswith("_mt"))
+
+
+def learn_then_stop(program_spec: ProgramSpec, clients: Mapping[str, Any]) -> None:
+    """The learner of a program that somebody else launches, whose other nodes never finish."""
+    stopped = launchpad().stop_event()
+    try:
+        learn(program_spec, clients, lambda: signal.SIGTERM if stopped.is_set() else None)
+    finally:
+        launchpad().stop()
+
+
+def learn(
+    program_spec: ProgramSpec,
+    clients: Mapping[str, Any],
+    stop_signal: Callable[[], int | None],
+    callbacks: Sequence["Callback"] = (),
+    on_start: Callable[["Run"], None] = lambda run: None,
+) -> "Run":
+    """Trains until the run ends or `stop_signal` gives the number of a signal."""
+    from mava_ext.assembly.compilation import COMPILATION_CACHE
+    from mava_ext.distributed.learner import LearnerNode
+    from mava_ext.training.run import Run
+
+    _, open_run = pickle.loads(program_spec.open_run)
+    with COMPILATION_CACHE, open_run() as start:
+        # No program is built unless the user has allowed open ports.
+        run = Run(start, _StopRequests(stop_signal), False, callbacks, allow_open_ports=True)
+        on_start(run)
+        with run.monitor:
+            if run.monitor.running:
+                LearnerNode(run, lambda name: _client(clients[name])).run()
+    return run
+
+
+class _StopRequests(Interrupts):
+    """`Interrupts` without handlers: Launchpad has its own, and repeats each signal."""
+
+    def __init__(self, stop_signal: Callable[[], int | None]) -> None:
+        self._stop_signal = stop_signal
+
+    @property
+    def received(self) -> int | None:  # type: ignore[override]
+        return self._stop_signal()
+
+
+def _client(starting: Any) -> NodeClient:
+    client = starting
+
+    def send(request: bytes) -> bytes:
+        nonlocal client
+        try:
+            reply = client.answer(request)
+        except Exception as error:
+            raise NodeLost(str(error)) from error
+        # The first call waits for the node to come up. Later ones must not wait for a dead one.
+        if client is starting:
+            client = launchpad().CourierClient(starting.address, wait_for_ready=False)
+        return reply
+
+    return NodeClient(pickled_calls(send))

@@ -1,0 +1,203 @@
+"""The learner: it holds the parameters and the run folder, and tells the other nodes what to do."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+
+from mava_ext.config import placement
+from mava_ext.distributed.handles import NodeGroup, NodeHandle, Stalled
+from mava_ext.distributed.nodes import (
+    ActorNode,
+    CollectRequest,
+    EvaluatorNode,
+    Experience,
+    NodeConfig,
+)
+from mava_ext.distributed.policies import PolicySource, PolicyUpdate
+from mava_ext.distributed.rate_limiter import REQUESTS_PER_ACTOR, RateLimiter
+from mava_ext.distributed.remote import PlaceNode
+from mava_ext.distributed.stores import POLL_SECONDS, LocalReplay, ReverbReplay
+from mava_ext.envs.sources.source import EnvSource
+from mava_ext.errors import TrainingError
+from mava_ext.training.run import Run
+
+# Training pauses rather than get further ahead of the evaluator.
+_MOST_EVALUATIONS = 2
+
+
+class LearnerNode:
+    """Requests steps from the actors, learns from them, and sends evaluations to the evaluator."""
+
+    def __init__(self, run: Run, place: PlaceNode, restarts: int = 0) -> None:
+        """`restarts` is how often `place` may be asked again for a node that was lost."""
+        self._run, self._monitor, self._config = run, run.monitor, run.system.config
+        config, self._first_step = self._config, run.monitor.steps
+        self._rollouts = run.system.needs.data == "rollouts"
+        self._actor_count = placement.actor_count(config)
+        self._limiter = RateLimiter(
+            run.monitor.steps,
+            config.steps,
+            run.system.schedule.ticks * config.num_envs,
+            self._actor_count,
+            self._rollouts,
+        )
+        self._nodes = NodeGroup(place, config.timeouts, restarts)
+        self._store = (ReverbReplay if placement.uses_reverb(config) else LocalReplay)(run)
+        self._policies, self._published = PolicySource(run.trainer.policy), run.monitor.updates
+        self._actors: list[NodeHandle] = []
+        self._evaluator: NodeHandle | None = None
+        self._timed = time.monotonic()
+
+    def run(self, between_steps: Callable[[], None] = lambda: None) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._monitor.write_lines)
+            stack.callback(self._nodes.close)
+            stack.callback(self._store.close)
+            try:
+                self._start_nodes()
+                while self._monitor.running:
+                    self._step()
+                    between_steps()
+                while self._evaluations and not self._monitor.interrupted:
+                    self._receive(POLL_SECONDS)
+            except Stalled as stall:
+                raise TrainingError(f"{stall}. {self._counters()}") from None
+
+    def _start_nodes(self) -> None:
+        run = self._run
+        self._store.open(self._nodes, self._receive)
+        if self._monitor.interrupted:
+            return
+        for index in range(self._actor_count):
+            constructor = functools.partial(self._actor_constructor, run.training_source, index)
+            self._actors.append(self._nodes.add(f"actor {index}", constructor))
+        if run.player and placement.has_evaluator(self._config):
+            source = run.player.source
+            self._evaluator = self._nodes.add(
+                "evaluator", lambda restart: (EvaluatorNode, self._node_config(source, restart))
+            )
+            self._monitor.evaluate_elsewhere = self._evaluate
+
+    def _actor_constructor(self, source: EnvSource, index: int, restart: int) -> tuple[object, ...]:
+        node_config = self._node_config(source, index, restart)
+        return ActorNode, node_config, self._store.table, self._run.trainer.timeline
+
+    def _node_config(self, source: EnvSource, *stream: int) -> NodeConfig:
+        return NodeConfig(self._config, self._run.system.spec, source, (self._first_step, *stream))
+
+    def _step(self) -> None:
+        """Keeps the actors busy, and learns for one round if one is due."""
+        limiter, monitor = self._limiter, self._monitor
+        waits = {"replay_wait": 0.0, "actor_wait": 0.0}
+        self._request_steps()
+        if not limiter.owes_round:
+            with _timing(waits, "actor_wait"):
+                self._nodes.wait(POLL_SECONDS)
+        else:
+            with _timing(waits, "replay_wait"):
+                ready = self._store.fetch()
+            if ready:
+                self._learn()
+                limiter.learn_round()
+        self._receive(0)
+        with _timing(waits, "replay_wait"):
+            self._store.flush()
+
+        before, self._timed = self._timed, time.monotonic()
+        for name, seconds in waits.items():
+            monitor.add_share(name, seconds, self._timed - before)
+        # The last step ends the run, so it is not announced while updates are owed.
+        if limiter.collected < self._config.steps or limiter.finished or monitor.interrupted:
+            monitor.advance(limiter.collected)
+            if monitor.overdue:
+                monitor.save()
+        self._run.check_episodes_end()
+
+    def _learn(self) -> None:
+        self._store.flush()
+        # A rollout's rows can still be waiting for their episodes to end.
+        if self._run.ready_at(self._limiter.collected):
+            count = self._run.trainer.next_updates
+            # As in one process, a rollout is learned from at the step that completes it.
+            rollout = self._rollouts * self._run.system.schedule.ticks * self._config.num_envs
+            metrics = self._store.learn(count, self._limiter.learned + rollout)
+            self._monitor.add_updates(count, metrics)
+
+    def _receive(self, seconds: float) -> bool:
+        """Takes the nodes' replies. False once the run is stopping, which may end them first."""
+        if seconds:
+            self._nodes.wait(seconds)
+        if not self._monitor.interrupted:
+            self._nodes.poll()
+        return not self._monitor.interrupted
+
+    def _request_steps(self) -> None:
+        limiter = self._limiter
+        while self._evaluations < _MOST_EVALUATIONS:
+            actor = min(self._actors, key=lambda actor: actor.pending)
+            start = limiter.requested
+            if actor.pending >= REQUESTS_PER_ACTOR or not (steps := limiter.request()):
+                return
+            actor.call(
+                "collect",
+                self._policy_for(actor),
+                CollectRequest(steps, start, self._store.priority),
+                on_reply=functools.partial(self._add_experience, steps),
+                on_loss=functools.partial(limiter.cancel, steps),
+            )
+            # Actors take turns where the learner cannot keep them all busy.
+            self._actors.remove(actor)
+            self._actors.append(actor)
+
+    def _add_experience(self, steps: int, experience: Experience) -> None:
+        self._limiter.collect(steps, self._rollouts or self._run.ready_at(self._limiter.collected))
+        self._store.add(experience)
+        self._run.trainer.env_statistics |= experience.env_statistics
+        # Whether the next experience earns updates depends on the first rows having been stored.
+        if not self._run.trainer.rows:
+            self._store.flush()
+        self._monitor.add_outcomes(experience.outcomes)
+
+    @property
+    def _evaluations(self) -> int:
+        """How many are under way or waiting."""
+        return self._evaluator.pending if self._evaluator else 0
+
+    def _evaluate(self, episodes: int) -> Future:
+        assert self._evaluator is not None
+        scores: Future = Future()
+        self._evaluator.call(
+            "evaluate",
+            self._policy_for(self._evaluator),
+            episodes,
+            dict(self._run.trainer.env_statistics),
+            self._monitor.sides,
+            on_reply=scores.set_result,
+            on_loss=lambda: scores.set_result(None),
+        )
+        return scores
+
+    def _policy_for(self, node: NodeHandle) -> PolicyUpdate:
+        if self._published != self._monitor.updates:
+            self._policies.publish(self._run.trainer.policy)
+            self._published = self._monitor.updates
+        update = self._policies.since(node.policy_version)
+        node.policy_version = update.version
+        return update
+
+    def _counters(self) -> str:
+        limiter = self._limiter
+        return (
+            f"Steps: {limiter.collected:,} collected, "
+            f"{limiter.requested - limiter.collected:,} awaited. "
+            f"Updates: {self._monitor.updates:,}. Replay: {self._store.counters()}."
+        )
+
+
+@contextlib.contextmanager
+def _timing(totals: dict[str, float], name: str) -> Iterator[None]:
+    started = time.monotonic()
+    yield
+    totals[name] += time.monotonic() - started

@@ -1,0 +1,1 @@
+"""The entry points that start a run: `train`, `resume`, `train_seeds` and `bench`."""

@@ -1,0 +1,1 @@
+"""Encoders, torsos, heads and distributions."""

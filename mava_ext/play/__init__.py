@@ -1,0 +1,1 @@
+"""A trained `Team`, and what is done with one."""

@@ -1,0 +1,204 @@
+"""Chooses a team's skills for a changed environment, and keeps the choice beside the run."""
+
+import hashlib
+import json
+import logging
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from mava_ext.assembly.seeds import derive_seeds
+from mava_ext.assembly.system import System
+from mava_ext.envs.sources.source import EnvSource
+from mava_ext.errors import UsageError
+from mava_ext.learners.base import Params
+from mava_ext.learners.skill_space import SkillSpace
+from mava_ext.play.evaluation.episodes import Player, check_seed
+from mava_ext.play.skill_vectors import to_vectors
+from mava_ext.runs.storage import check_format, write_text
+from mava_ext.skills.search import search
+
+log = logging.getLogger("mava_ext")
+
+LARGEST_BUDGET = 10_000
+_FILE, _FORMAT = "adapted.json", 1
+_LEAST_BUDGET = 20
+_MOST_DEALS = 120
+
+_Place = tuple[int, int]
+"""An agent's group, and its index there."""
+
+
+class _Seat(NamedTuple):
+    """Those who make one choice: an agent, all that share a team skill, or a group with roles."""
+
+    places: list[_Place]
+    space: SkillSpace
+    deals: np.ndarray | None = None  # [choices, agents, skills]: the roles that each choice means
+
+    def skills(self, choice: np.ndarray) -> list[np.ndarray]:
+        """The skill at each place."""
+        if self.deals is None:
+            return [choice] * len(self.places)
+        return list(self.deals[choice.argmax()])
+
+
+def choose_skills(
+    system: System, policy: Params, source: EnvSource, budget: int | None, seed: int
+) -> dict[str, Any]:
+    """The best skills found in `budget` episodes, and every episode that was played.
+
+    The default budget tries every discrete skill, and then the best ones again.
+    """
+    play_seed, search_seed = derive_seeds(2, check_seed(seed), "adaptation")
+    rng, plans = np.random.default_rng(search_seed), system.learner.plans
+    spaces = [plan.skills for plan in plans if plan.skills]
+    most = max((space.size for space in spaces if space.kind == "discrete"), default=0)
+    budget = budget or max(_LEAST_BUDGET, 2 * most)
+    seats = _seats(system, budget, rng)
+    tried: list[dict[str, Any]] = []
+
+    def by_place(choices: list[np.ndarray]) -> dict[_Place, np.ndarray]:
+        return {
+            place: skill
+            for seat, choice in zip(seats, choices, strict=True)
+            for place, skill in zip(seat.places, seat.skills(choice), strict=True)
+        }
+
+    def by_agent(choices: list[np.ndarray]) -> dict[str, Any]:
+        discrete = [plan.skills and plan.skills.kind == "discrete" for plan in plans]
+        chosen = {
+            (g, i): int(skill.argmax()) if discrete[g] else skill.tolist()
+            for (g, i), skill in by_place(choices).items()
+        }
+        places = ((key, system.codec.places[agent]) for agent, key in system.spec.keys.items())
+        return {key: chosen[place] for key, place in places if place in chosen}
+
+    def play(choices: list[np.ndarray], scene: int) -> np.ndarray:
+        vectors = system.blank_step(1).skills
+        for (g, i), skill in by_place(choices).items():
+            vectors[g][0, i] = skill
+        (episode,) = player.play(policy, 1, skills=vectors, scene=scene)
+        lives = [
+            [episode.returns[g][i] for g, i in seat.places if episode.moves[g][i]] for seat in seats
+        ]
+        tried.append({"skills": by_agent(choices), "return": episode.team_return})
+        return np.array([np.mean(returns) if returns else np.nan for returns in lives])
+
+    with Player(system, source, 1, play_seed) as player:
+        found = search([seat.space for seat in seats], play, budget, rng)
+    if budget < most:
+        log.warning("A budget of %d cannot try each of the %d skills even once.", budget, most)
+    return {
+        "skills": by_agent(found.skills),
+        **_environment(source),
+        "episodes": found.episodes,
+        "tried": tried,
+    }
+
+
+def _seats(system: System, budget: int, rng: np.random.Generator) -> list[_Seat]:
+    seats, team = [], None
+    for g, plan in enumerate(system.learner.plans):
+        if plan.skills is None:
+            continue
+        places = [(g, i) for i in range(plan.size)]
+        if plan.team_skill:
+            team = _Seat([*(team.places if team else ()), *places], plan.skills)
+        elif plan.distinct_skills:
+            deals = _deals(plan.skills.size, plan.size, budget // 2, rng)
+            seats.append(_Seat(places, SkillSpace(len(deals)), np.eye(plan.skills.size)[deals]))
+        else:
+            seats += [_Seat([place], plan.skills) for place in places]
+    return [*seats, team] if team else seats
+
+
+def _deals(skills: int, agents: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    """Ways [count, agents] to hand out roles: each role to each agent, then others up to `most`."""
+    deals = dict.fromkeys(tuple((k + np.arange(agents)) % skills) for k in range(skills))
+    while len(deals) < min(most, math.perm(skills, agents), _MOST_DEALS):
+        deals[tuple(rng.permutation(skills)[:agents])] = None
+    return np.array(list(deals))
+
+
+def skills_to_play(skills: Any, choice: Mapping[str, Any] | None, source: EnvSource) -> Any:
+    """What the `skills` of `evaluate` and `render` stand for. None is every skill."""
+    if skills is None and choice and _made_for(choice, source):
+        log.info("Using the skills that adapt chose here. To play every skill: --skills all")
+        return "adapted"
+    return None if isinstance(skills, str) and skills == "all" else skills
+
+
+def _made_for(choice: Mapping[str, Any], source: EnvSource) -> bool:
+    # Objects that have no ENV string can share a name, as every lambda does.
+    named = not source.name.startswith("<")
+    here = _environment(source)
+    same_name = _without_folder(choice["env"]) == _without_folder(here["env"])
+    return named and same_name and choice["env_args"] == here["env_args"]
+
+
+def _without_folder(name: str) -> str:
+    """`file.py:Env` for a name that holds a path, since projects are moved and copied."""
+    return Path(name).name if ".py:" in name else name
+
+
+def _environment(source: EnvSource) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+    # As JSON would give them back, so that a tuple equals a list. JSON has no infinity.
+    text = json.dumps(source.args, default=plain, skipkeys=True)
+    return {"env": source.name, "env_args": json.loads(text, parse_constant=str)}
+
+
+def _digest(policy: Params) -> str:
+    """Tells apart checkpoints of the same step, as of two runs or of a run that was set back."""
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(policy):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()
+
+
+def save_choice(run: Path, choice: Mapping[str, Any], steps: int, policy: Params) -> None:
+    """`steps` and `policy` are those of the checkpoint whose skills these are."""
+    checkpoint = {"steps": steps, "weights": _digest(policy)}
+    try:
+        text = json.dumps({"format": _FORMAT, **checkpoint, **choice}, indent=2)
+        write_text(run / _FILE, text + "\n")
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {run / _FILE}: {error.strerror}. Copy the run to a folder that you can "
+            f"write to, or pass the skills yourself: {json.dumps(choice['skills'])}"
+        ) from error
+
+
+def read_choice(run: Path, steps: int, system: System, policy: Params) -> dict[str, Any] | None:
+    """The saved choice, if it was made for this checkpoint. A run is whole without it."""
+    path = run / _FILE
+    if not path.exists():
+        return None
+    try:
+        saved = json.loads(path.read_text(encoding="utf-8-sig"))
+        check_format(saved, path)
+        choice = {key: saved[key] for key in ("skills", "env", "env_args", "episodes", "tried")}
+        to_vectors(system, dict(choice["skills"].items()))
+        choice["env"] = str(choice["env"])
+        made_at = int(saved["steps"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        log.warning("Ignoring %s (%s). Run adapt again to replace it.", path, error)
+        return None
+    weights = _digest(policy)
+    if made_at != steps or saved.get("weights", weights) != weights:
+        log.warning(
+            "Ignoring %s: its skills were chosen at step %s, with other weights than this team's "
+            "at step %s. Run adapt again.",
+            path,
+            f"{made_at:,}",
+            f"{steps:,}",
+        )
+        return None
+    return choice

@@ -1,0 +1,222 @@
+"""Cross-play: how agents that were trained apart do together."""
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from mava_ext.assembly.seeds import derive_key
+from mava_ext.assembly.system import System
+from mava_ext.envs.sources.source import EnvSource
+from mava_ext.errors import UsageError
+from mava_ext.play.adaptation import skills_to_play
+from mava_ext.play.evaluation.episodes import Player, check_count, check_seed
+from mava_ext.play.evaluation.lineups import Lineup, Seating, check_can_join
+from mava_ext.play.evaluation.scores import standard_error
+from mava_ext.play.evaluation.sides import find_sides, given_sides, recorded_sides
+from mava_ext.play.evaluation.traces import Episode
+from mava_ext.play.team import Team, as_team
+from mava_ext.specs.sides import Sides, seat_mask
+
+MOST_ENTRIES = 64
+
+Run = str | os.PathLike | Team
+
+
+class _Entry(NamedTuple):
+    """A row of the matrix, and the column with the same number."""
+
+    name: str
+    team: Team
+    skills: Any  # as for `Team.evaluate`
+
+
+def crossplay(
+    runs: Sequence[Run | tuple[Run, Any]],
+    episodes: int = 20,
+    *,
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    seats: Iterable[Any] | None = None,
+    each_skill: bool = False,
+    greedy: bool = True,
+    seed: int = 0,
+    trust_code: bool = False,
+) -> dict[str, Any]:
+    """Plays every run with every other, and with itself, from the same starts.
+
+    Args:
+        runs: Runs' folders or teams, each alone or as `(run, skills)` with skills as for
+            `Team.evaluate`.
+        episodes: How many each pair plays.
+        env, env_args: Where to play, as for the first run's `Team.evaluate`.
+        seats: The agents that a row's run plays; the column's run plays the rest. By default, the
+            first side of a game with sides, or else the first half of the team.
+        each_skill: Whether a run with discrete skills gets a row for each.
+        greedy: Whether to take the best actions, or to sample.
+        seed: Decides the episodes.
+        trust_code: As for `load`.
+
+    Returns:
+        A dict that is ready for JSON. `returns[row][column]` is the team's mean return and `stderr`
+        its standard error. In a game with `sides`, both are those of the row's side. `row_returns`
+        and `column_returns` count one run's agents only, and `column_stderr` goes with the latter.
+        `self_play` is the mean of the diagonal, and `cross_play` that of the other cells.
+
+    Example:
+        >>> mava_ext.crossplay(["runs/a", "runs/b"], episodes=20)["returns"]
+        [[212.0, 18.0], [24.0, 204.0]]
+    """
+    check_count("episodes", episodes)
+    entries = _entries(runs, each_skill, trust_code)
+    check_count("The episodes of all pairs", episodes * len(entries) ** 2)
+    host = entries[0].team
+    first, source = host.system, host.environment(env, env_args)
+    for entry in entries:
+        check_can_join(first, entry.team.system, f"{entry.team.path} cannot play with {host.path}")
+    keys = list(first.spec.keys.values())
+    in_row = _named_seats(first, seats)
+    sides = _known_sides(entries, same_game=env is None and not env_args)
+    vectors = [_skill_vectors(entry, source, episodes, check_seed(seed)) for entry in entries]
+
+    # Runs with equal settings have the same networks. The lineup has each kind once for each side.
+    settings = [(entry.team.spec.groups, entry.team.system.groups) for entry in entries]
+    kinds = [settings.index(each) for each in settings]
+    distinct = list(dict.fromkeys(kinds))
+    lineup, cells = Lineup([entries[k].team.system for k in distinct * 2]), []
+    with Player(first, source, episodes, seed, lineup=lineup) as player:
+        if sides is None:
+            anyone = tuple(np.zeros(len(group.keys), int) for group in first.codec.groups)
+            seating = Seating(tuple(entries[k].team.params for k in distinct * 2), anyone)
+            skills = [group for k in distinct * 2 for group in vectors[k]]
+            sides = find_sides(player, seating, skills=skills, greedy=greedy) or {}
+        in_row = in_row or set(next(iter(sides.values()), keys[: len(keys) // 2]))
+        masks = [np.array([key in in_row for key in group.keys]) for group in first.codec.groups]
+        # Seats that span several sides count as a side of their own.
+        row_side = next((side for side in sides.values() if in_row <= set(side)), in_row)
+        counted = seat_mask(first.codec, row_side if sides else keys)
+        for row, column in itertools.product(range(len(entries)), repeat=2):
+            left, right = distinct.index(kinds[row]), len(distinct) + distinct.index(kinds[column])
+            playing = distinct * 2
+            playing[left], playing[right] = row, column
+            policies = tuple(entries[k].team.params for k in playing)
+            seating = Seating(policies, tuple(np.where(mask, left, right) for mask in masks))
+            skills = [group for k in playing for group in vectors[k]]
+            batches = player.batches(seating, episodes, greedy, skills, scene=0)
+            cells.append(_summary(list(itertools.chain(*batches)), masks, counted))
+
+    size = len(entries)
+    result: dict[str, Any] = {
+        "names": [entry.name for entry in entries],
+        "row_agents": [key for key in keys if key in in_row],
+        "column_agents": [key for key in keys if key not in in_row],
+        "sides": {name: list(side) for name, side in sides.items()},
+        "episodes": int(episodes),
+    }
+    for field in cells[0]:
+        result[field] = [[cell[field] for cell in cells[r * size :][:size]] for r in range(size)]
+    returns, diagonal = np.array(result["returns"]), np.eye(size, dtype=bool)
+    result["self_play"] = float(returns[diagonal].mean())
+    result["cross_play"] = float(returns[~diagonal].mean()) if size > 1 else None
+    return result
+
+
+def _entries(
+    runs: Sequence[Run | tuple[Run, Any]], each_skill: bool, trust_code: bool
+) -> list[_Entry]:
+    runs = [runs] if isinstance(runs, str | os.PathLike | Team) else list(runs)
+    check_count("The number of runs", len(runs), MOST_ENTRIES)
+    pairs = [run if isinstance(run, tuple) else (run, None) for run in runs]
+    loaded = {run: as_team(run, trust_code) for run in dict.fromkeys(run for run, _ in pairs)}
+    teams, entries = [loaded[run] for run, _ in pairs], []
+    for team, name, (_, skills) in zip(teams, _names(teams), pairs, strict=True):
+        every = each_skill and skills is None and team.system.has_skills
+        for option in range(_discrete_skills(team)) if every else [skills]:
+            entries.append(
+                _Entry(name if option is None else f"{name}, skill {option}", team, option)
+            )
+    check_count("The number of runs and skills", len(entries), MOST_ENTRIES)
+    return entries
+
+
+def _skill_vectors(
+    entry: _Entry, source: EnvSource, episodes: int, seed: int
+) -> tuple[np.ndarray, ...]:
+    """The entry's skills in each episode: those that were named, or else draws from their prior."""
+    skills = skills_to_play(entry.skills, entry.team.adapted, source)
+    if skills is not None or not entry.team.system.has_skills:
+        return entry.team.skill_vectors(skills, episodes)
+    key = derive_key(seed, "cross-play")
+    return jax.device_get(entry.team.system.draw_skills(key, 0, episodes, False))
+
+
+def _discrete_skills(team: Team) -> int:
+    spaces = [plan.skills for plan in team.system.learner.plans if plan.skills]
+    if any(space.kind != "discrete" for space in spaces):
+        raise UsageError(
+            f"The skills of {team.path} are continuous, so there is no row for each. "
+            "In Python, list the ones to play as (run, vector)."
+        )
+    return min(space.size for space in spaces)
+
+
+def _names(teams: Sequence[Team]) -> list[str]:
+    """As much of each path as tells the runs apart, and the step where one run comes twice."""
+    paths = [team.path.resolve() for team in teams]
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    steps = {
+        path: {t.step for t, p in zip(teams, paths, strict=True) if p == path} for path in paths
+    }
+    return [
+        str(path.relative_to(root)) + f" at step {team.step:,}" * (len(steps[path]) > 1)
+        for team, path in zip(teams, paths, strict=True)
+    ]
+
+
+def _known_sides(entries: Sequence[_Entry], same_game: bool) -> Sides | None:
+    """Those that a run's settings name, or else those that the first found in this same game."""
+    host = entries[0].team
+    given = (given_sides(entry.team.system) for entry in entries)
+    named = next((sides for sides in given if sides is not None), None)
+    return recorded_sides(host.system, host.path) if named is None and same_game else named
+
+
+def _named_seats(system: System, seats: Iterable[Any] | None) -> set[str]:
+    """The keys of the agents that the caller gives to the row's run, if any."""
+    spec, keys = system.spec, list(system.spec.keys.values())
+    if len(keys) < 2:
+        raise UsageError("Cross-play needs two agents or more, and this team has one.")
+    if seats is None:
+        return set()
+    chosen = {
+        spec.keys[spec.find(agent)] for agent in ([seats] if isinstance(seats, str) else seats)
+    }
+    if not 0 < len(chosen) < len(keys):
+        raise UsageError(
+            f"seats should name some of the agents, not all: {', '.join(map(repr, keys))}."
+        )
+    return chosen
+
+
+def _summary(
+    played: Sequence[Episode], masks: Sequence[np.ndarray], counted: np.ndarray
+) -> dict[str, float | None]:
+    """`masks` marks the row's seats in each group, and `counted` those that make up the return."""
+    returns = np.array([np.concatenate(episode.returns) for episode in played], np.float64)
+    present = np.array([np.concatenate(episode.moves) > 0 for episode in played])
+    by_episode, in_row = [episode.return_of(counted) for episode in played], np.concatenate(masks)
+
+    def mean_of(side: np.ndarray) -> float | None:
+        return float(returns[present & side].mean()) if (present & side).any() else None
+
+    return {
+        "returns": float(np.mean(by_episode)),
+        "stderr": standard_error(by_episode),
+        "row_returns": mean_of(in_row),
+        "column_returns": mean_of(~in_row),
+        "column_stderr": standard_error([episode.return_of(~in_row) for episode in played]),
+    }

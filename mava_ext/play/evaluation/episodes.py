@@ -1,0 +1,251 @@
+"""The play loop: whole episodes with a fixed policy, for every command that plays a team."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+
+import jax
+import numpy as np
+
+from mava_ext._memory import free_bytes
+from mava_ext.assembly.seeds import derive_key, derive_seeds
+from mava_ext.assembly.system import System
+from mava_ext.envs.base import Statistics
+from mava_ext.envs.batch import EnvBatch
+from mava_ext.envs.jax_host import HostedJaxEnv
+from mava_ext.envs.sources.source import EnvSource
+from mava_ext.errors import UsageError
+from mava_ext.learners.base import Params
+from mava_ext.learners.group import Mode
+from mava_ext.play.evaluation.lineups import Lineup
+from mava_ext.play.evaluation.rollouts import (
+    Acting,
+    CompiledRollout,
+    HostRollout,
+    Noise,
+    Rollout,
+)
+from mava_ext.play.evaluation.traces import Episode, Stretch, Trace, path_bytes
+
+log = logging.getLogger("mava_ext")
+
+MOST_EPISODES = 1_000_000
+# Where nobody states a time limit, a greedy policy that is stuck would otherwise play for ever.
+LONGEST_EPISODE = 100_000
+
+_MOST_HOST_COPIES = 10
+# Each number of copies is a program to compile, so there are few to choose from.
+_COMPILED_COPIES = (1, 16, 128)
+
+
+def check_count(name: str, value: object, most: int = MOST_EPISODES) -> None:
+    """Refuses anything but a whole number from 1 to `most`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise UsageError(f"{name} should be a whole number, 1 or more; it is {value!r}.")
+    if value > most:
+        raise UsageError(f"{name} should be at most {most:,}; it is {value:,}.")
+
+
+def check_seed(seed: object) -> int:
+    """The seed as a Python number, if it is whole and not negative."""
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+        raise UsageError(f"seed should be a whole number, 0 or more; it is {seed!r}.")
+    return int(seed)
+
+
+class Player:
+    """Plays a system's policies on copies of an environment that fits it.
+
+    JAX environments are played in compiled code, unless the caller needs what only Python gives:
+    pictures (`render`), the environment's own values (`record`), or `noise` in the actions.
+
+    Args:
+        system: Whose policies are played.
+        source: The environment.
+        copies: How many episodes are likely to be asked for at once.
+        seed: Decides every episode.
+        lineup: Acts in place of the system, which must be its first.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        source: EnvSource,
+        copies: int,
+        seed: int,
+        *,
+        render: bool = False,
+        record: bool = False,
+        noise: Noise | None = None,
+        lineup: Lineup | None = None,
+    ) -> None:
+        check_count("episodes", copies)
+        self.system, self.source, self._seed = system, source, check_seed(seed)
+        self._plays, self._warned = 0, False
+        with contextlib.closing(source.make(like=system.spec)) as probe:
+            self.spec = probe.spec
+            """The environment's own spec, whose ids may be objects where saved ones are text."""
+        system.check_fits(self.spec, f"{source.name} does not fit this team")
+        stated = [limit for limit in (system.config.episode_limit, probe.episode_limit) if limit]
+        limit = min(stated, default=LONGEST_EPISODE)
+        self._cut_at = None if stated else limit
+
+        acting = Acting((lineup or system).act, (lineup or system.learner).initial_memory)
+        self._rollout: Rollout
+        needs_host = render or record or noise or system.config.loop == "host"
+        if isinstance(probe, HostedJaxEnv) and not needs_host:
+            count = next((n for n in _COMPILED_COPIES if n >= copies), _COMPILED_COPIES[-1])
+            self._rollout = CompiledRollout(system, acting, probe.env, count, limit)
+            return
+        # A recording keeps the global state, since a central critic may want it later.
+        self.codec = system.codec_for(self.spec, with_state=record)
+        seeds = derive_seeds(min(copies, _MOST_HOST_COPIES), seed, "evaluation")
+        self.envs = EnvBatch(source, self.codec, seeds, limit, render, keep_timesteps=record)
+        """The copies, unless play is compiled."""
+        self._rollout = HostRollout(system, acting, self.envs, noise)
+
+    def play(
+        self,
+        policy: Params,
+        episodes: int,
+        greedy: bool = True,
+        skills: Sequence[np.ndarray] | None = None,
+        watch: Callable[[Stretch], None] | None = None,
+        *,
+        keep_paths: bool = False,
+        scene: int | None = None,
+        most_steps: int | None = None,
+        at_random: bool = False,
+        random_seats: np.ndarray | None = None,
+    ) -> list[Episode]:
+        """Plays whole episodes.
+
+        Args:
+            policy: The parameters to act with.
+            episodes: How many to play.
+            greedy: Whether to take the best actions, or to sample.
+            skills: [episodes, N, Z] for each group. By default each is played equally often.
+            watch: Sees every frame, a short stretch at a time. It can raise to give up.
+            keep_paths: Whether paths are kept even if the team has no skills.
+            scene: Calls with equal numbers start alike. By default every episode is new.
+            most_steps: Episodes are stopped after so many steps, and marked as `cut`.
+            at_random: Whether agents that learn take random legal actions, as in warm-up.
+            random_seats: bool [agents], group after group: those that take uniform legal actions,
+                whatever their policies choose.
+        """
+        keep_paths = keep_paths or self.system.has_skills
+        played: list[Episode] = []
+        options = keep_paths, scene, most_steps, at_random, random_seats
+        for batch in self.batches(policy, episodes, greedy, skills, watch, *options):
+            if not played and (needed := path_bytes(batch) * episodes / len(batch)) > free_bytes():
+                raise UsageError(
+                    f"The paths of {episodes:,} episodes would take {needed / 1e9:,.1f} GB, and "
+                    f"{free_bytes() / 1e9:.1f} GB is free. Ask for fewer episodes."
+                )
+            played += batch
+        return played
+
+    def batches(
+        self,
+        policy: Params,
+        episodes: int,
+        greedy: bool = True,
+        skills: Sequence[np.ndarray] | None = None,
+        watch: Callable[[Stretch], None] | None = None,
+        keep_paths: bool = False,
+        scene: int | None = None,
+        most_steps: int | None = None,
+        at_random: bool = False,
+        random_seats: np.ndarray | None = None,
+    ) -> Iterator[list[Episode]]:
+        """As `play`, giving each batch of episodes that were played side by side as it ends."""
+        self._plays += 1
+        skills = self.balanced_skills(episodes) if skills is None else skills
+        mode: Mode = "random" if at_random else "greedy" if greedy else "explore"
+        count, sizes = self._rollout.count, [plan.size for plan in self.system.learner.plans]
+        random_seats = np.zeros(sum(sizes), bool) if random_seats is None else random_seats
+        by_group = tuple(np.split(random_seats, np.cumsum(sizes)[:-1]))
+        # A batch is played to its end. Taking the first to finish would favour short episodes.
+        for first in range(0, episodes, count):
+            chosen = tuple(group[first : min(first + count, episodes)] for group in skills)
+            if scene is None:
+                key, seeds = derive_key(self._seed, "evaluation", self._plays, first), None
+            else:
+                key = derive_key(self._seed, "scene", scene, first)
+                seeds = derive_seeds(count, self._seed, "scene", scene, first)
+            trace = Trace(self.system, chosen, keep_paths)
+            stretches = self._rollout(policy, mode, chosen, key, seeds, by_group)
+            for stretch in _up_to(most_steps, stretches):
+                trace.add(stretch)
+                if watch:
+                    watch(stretch)
+            batch = trace.episodes(self._cut_at)
+            # A control that never ends its episode says nothing against the team.
+            if not (most_steps or at_random or random_seats.any()):
+                self._report_cuts(batch)
+            yield batch
+
+    def balanced_skills(self, episodes: int) -> tuple[np.ndarray, ...]:
+        """Discrete skills in a shuffled rota; continuous ones from their prior."""
+        plans = self.system.learner.plans
+        skills = [np.zeros((episodes, plan.size, 0), np.float32) for plan in plans]
+        if any(plan.skills and plan.skills.kind != "discrete" for plan in plans):
+            key = derive_key(self._seed, "skills")
+            drawn = self.system.draw_skills(key, self._plays, episodes, False)
+            skills = list(jax.device_get(drawn))
+        rng = np.random.default_rng(derive_seeds(1, self._seed, "skills", self._plays))
+        team_order = rng.permutation(episodes)
+        for g, plan in enumerate(plans):
+            if plan.distinct_skills:
+                # Each round of K episodes passes a fresh deal round the group.
+                size, turns = plan.skill_size, np.arange(episodes)[:, None]
+                deals = rng.random((-(-episodes // size), size)).argsort(axis=1)
+                roles = deals[turns // size, (turns + np.arange(plan.size)) % size]
+                skills[g] = np.eye(size, dtype=np.float32)[roles]
+            elif plan.skills and plan.skills.kind == "discrete":
+                orders = [
+                    team_order if plan.team_skill else rng.permutation(episodes)
+                    for _ in range(plan.size)
+                ]
+                one_hots = np.eye(plan.skill_size, dtype=np.float32)
+                skills[g] = one_hots[np.stack(orders, axis=1) % plan.skill_size]
+        return tuple(skills)
+
+    def set_statistics(self, statistics: Statistics) -> None:
+        """Gives the environment's wrappers the running statistics of training, to keep."""
+        if statistics and isinstance(self._rollout, HostRollout):
+            self.envs.set_statistics(statistics, frozen=True)
+
+    def close(self) -> None:
+        self._rollout.close()
+
+    def __enter__(self) -> "Player":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _report_cuts(self, batch: Sequence[Episode]) -> None:
+        cut = next((episode for episode in batch if episode.cut), None)
+        if cut and not self._warned:
+            self._warned = True
+            log.warning(
+                "An episode of %s had not ended after %s steps, and was cut there: its return is "
+                "that of those steps.%s",
+                self.source.name,
+                f"{cut.steps:,}",
+                " Set episode_limit to choose where episodes end." if self._cut_at else "",
+            )
+
+
+def _up_to(steps: int | None, stretches: Iterator[Stretch]) -> Iterator[Stretch]:
+    """The stretches of the first frame and the `steps` frames after it."""
+    if steps is None:
+        yield from stretches
+        return
+    left = steps + 1
+    for stretch in stretches:
+        yield stretch._replace(live=stretch.live & (np.arange(len(stretch.live)) < left)[:, None])
+        left -= len(stretch.live)
+        if left <= 0:
+            return

@@ -1,0 +1,146 @@
+"""A team as one file that acts with JAX alone."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.export
+import numpy as np
+
+from mava_ext.assembly.system import System
+from mava_ext.envs.adapters.statistics import observation_scaling
+from mava_ext.envs.base import Statistics
+from mava_ext.envs.compiled.episode import jax_dtype
+from mava_ext.errors import UsageError
+from mava_ext.learners.base import Params
+from mava_ext.play.policy import Policy
+from mava_ext.play.reading import trained_with_masks
+from mava_ext.specs.forms import MASK
+from mava_ext.specs.team import TeamSpec
+from mava_ext.specs.trees import map_leaves
+
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+
+
+def export(
+    system: System,
+    policy: Policy,
+    params: Params,
+    out: str | os.PathLike,
+    greedy: bool,
+    batched: bool,
+    statistics: Statistics,
+) -> Path:
+    """Writes the policy and its weights in `jax.export`'s format. See `Team.export`.
+
+    `statistics` are what the run saved of its environment.
+    """
+    path = Path(out).expanduser()
+    if path.suffix != ".jax" and path.exists():
+        raise UsageError(f"{path} exists, and only a .jax file is replaced. Choose another --out.")
+    spec, params = system.spec, jax.device_get(params)
+    scaling = observation_scaling(statistics)
+
+    def act(observations: Any, **more: Any) -> Any:
+        if scaling is not None:
+            shift, scale = (np.asarray(x, np.float32) for x in scaling)
+            observations = (observations - shift) / scale
+        infos = None
+        if "masks" in more:
+            by_key = {key: {MASK: mask} for key, mask in _by_key(spec, more["masks"]).items()}
+            infos = _by_key_in_form(spec, by_key)
+        key = None if greedy else jax.random.key(more["seed"], impl="threefry2x32")
+        memory = _unpacked(system, more["memory"]) if system.has_memory else None
+        result = policy(
+            params, observations, infos=infos, key=key, memory=memory, acting=more.get("acting")
+        )
+        if not system.has_memory:
+            return _plain(result)
+        return _plain(result[0]), jax.numpy.concatenate(
+            [x.ravel() for x in jax.tree.leaves(result[1])]
+        )
+
+    observations, more = _inputs(system, greedy, bool(trained_with_masks(spec, statistics)))
+    if batched:
+        (batch,) = jax.export.symbolic_shape("batch")
+        observations, more = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((batch, *x.shape), x.dtype), (observations, more)
+        )
+    function = jax.jit(jax.vmap(act) if batched else act)
+    data = jax.export.export(function, platforms=_PLATFORMS)(observations, **more).serialize()
+    _write(path, bytes(data))
+    return path
+
+
+def _inputs(system: System, greedy: bool, masked: bool) -> tuple[Any, dict[str, Any]]:
+    """The shapes of one moment's observations, and of the keyword arguments that the team needs."""
+    spec, observations, masks = system.spec, {}, {}
+    for agent, key in spec.keys.items():
+        shapes = map_leaves(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, jax_dtype(leaf)),
+            spec.agents[agent].observations,
+        )
+        observations[key] = _plain(shapes)
+        size = system.codec.groups[system.codec.places[agent][0]].actions.mask_size
+        masks[key] = jax.ShapeDtypeStruct((size,), np.bool_)
+    more: dict[str, Any] = {}
+    if masked:
+        more["masks"] = _by_key_in_form(spec, masks)
+    if not greedy:
+        more["seed"] = jax.ShapeDtypeStruct((), np.int32)
+    if system.has_memory:
+        size = sum(x.size for x in jax.tree.leaves(system.learner.initial_memory()))
+        more["memory"] = jax.ShapeDtypeStruct((size,), np.float32)
+        # The file takes every agent's observation, but only those who move may remember it.
+        if spec.joins_late or (spec.turn_based and not spec.masks_show_turn):
+            flags = dict.fromkeys(observations, jax.ShapeDtypeStruct((), np.bool_))
+            more["acting"] = _by_key_in_form(spec, flags)
+    return _by_key_in_form(spec, observations), more
+
+
+def _by_key_in_form(spec: TeamSpec, by_key: Mapping[str, Any]) -> Any:
+    """Values for every agent, in the form in which the environment holds its observations."""
+    if spec.bare:
+        return next(iter(by_key.values()))
+    if spec.container == "dict":
+        return dict(by_key)
+    return tuple(by_key.values()) if spec.container == "tuple" else list(by_key.values())
+
+
+def _by_key(spec: TeamSpec, values: Any) -> Mapping[str, Any]:
+    if spec.container == "dict" and not spec.bare:
+        return values
+    return dict(zip(spec.keys.values(), [values] if spec.bare else values, strict=True))
+
+
+def _unpacked(system: System, memory: jax.Array) -> Any:
+    """Each group's memory, from the one flat array that the file takes."""
+    parts, structure = jax.tree.flatten(system.learner.initial_memory())
+    pieces = jax.numpy.split(memory, np.cumsum([part.size for part in parts])[:-1])
+    return jax.tree.unflatten(
+        structure, [x.reshape(part.shape) for x, part in zip(pieces, parts, strict=True)]
+    )
+
+
+def _plain(nest: Any) -> Any:
+    """Named tuples as plain ones, since whoever reads the file does not have their classes."""
+    if isinstance(nest, Mapping):
+        return {key: _plain(value) for key, value in nest.items()}
+    if isinstance(nest, tuple | list):
+        return (list if isinstance(nest, list) else tuple)(map(_plain, nest))
+    return nest
+
+
+def _write(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(data)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error

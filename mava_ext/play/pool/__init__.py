@@ -1,0 +1,1 @@
+"""The policies that a run takes from earlier runs."""

@@ -1,0 +1,82 @@
+"""DOMiNO: a skill earns reward for pushing its mean features away from its nearest neighbour's.
+
+With psi_z the mean features of skill z, and j the skill whose mean is nearest, the reward is
+
+    (f(s') - psi_j) . (psi_z - psi_j) / |psi_z - psi_j|
+
+It is as steep while skills are alike as after they have parted, which a discriminator's is not.
+"""
+
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from mava_ext._settings import Count, Settings
+from mava_ext.learners.base import Array, Key, Metrics
+from mava_ext.learners.losses import check_shape, masked_mean
+from mava_ext.learners.moments import Moments
+from mava_ext.learners.setup import Setup
+from mava_ext.learners.skill_space import SkillSpace
+from mava_ext.skills.base import SkillReward, SkillsConfig, SkillSteps
+
+
+class DOMiNOConfig(Settings):
+    """DOMiNO's reward. Its target, margin and multipliers are set under `smerl`."""
+
+    memory: Count = 10_000
+    """How many sampled steps each skill's mean features remember."""
+    normalize: bool = True
+    """Whether each feature is measured in its own standard deviations, or in its own units."""
+
+
+class DOMiNOState(NamedTuple):
+    by_skill: Moments  # leaves [K, ...]
+    features: Moments
+
+
+class DOMiNO(SkillReward[DOMiNOState]):
+    """Pays a skill for moving its mean features away from those of its nearest neighbour."""
+
+    settings = DOMiNOConfig
+    # Its reward is steep from the start, so its multipliers start low.
+    defaults: ClassVar = {"smerl.initial_scale": 0.2, "smerl.min_scale": 0.02}
+    needs_task = True
+
+    def __init__(
+        self, features: int, skills: SkillsConfig, config: DOMiNOConfig, setup: Setup
+    ) -> None:
+        self.space, self.config, self._features = SkillSpace(skills.count), config, features
+
+    def init(self, key: Key) -> DOMiNOState:
+        moments = Moments.create(self._features)
+        by_skill = jax.tree.map(lambda x: jnp.stack([x] * self.space.size), moments)
+        return DOMiNOState(by_skill, moments)
+
+    def reward(self, state: DOMiNOState, key: Key, features: Array, skill: Array) -> Array:
+        means = self._scaled(state, state.by_skill.mean)
+        gaps = _squared_distances(means, means)
+        nearest = means[jnp.where(jnp.eye(len(means), dtype=bool), jnp.inf, gaps).argmin(axis=1)]
+        away = means - nearest
+        away /= jnp.maximum(jnp.linalg.norm(away, axis=-1, keepdims=True), 1e-12)
+        beyond = self._scaled(state, features[:, 1:]) - (skill @ nearest)[:, None]
+        return (beyond * (skill @ away)[:, None]).sum(axis=-1)
+
+    def update(self, state: DOMiNOState, steps: SkillSteps) -> tuple[DOMiNOState, Metrics]:
+        check_shape((len(steps.after), self.space.size), skill=steps.skill)
+        means, seen = (self._scaled(state, x) for x in (state.by_skill.mean, steps.after))
+        hits = _squared_distances(seen, means).argmin(axis=1) == steps.skill.argmax(axis=1)
+
+        def follow(moments: Moments, played: Array) -> Moments:
+            return moments.update(steps.after, played * steps.valid, self.config.memory)
+
+        by_skill = jax.vmap(follow)(state.by_skill, steps.skill.T)
+        state = DOMiNOState(by_skill, state.features.update(steps.after, steps.valid))
+        return state, {"skill_accuracy": masked_mean(hits, steps.valid)}
+
+    def _scaled(self, state: DOMiNOState, features: Array) -> Array:
+        return state.features.standardise(features) if self.config.normalize else features
+
+
+def _squared_distances(points: Array, others: Array) -> Array:
+    return ((points[:, None] - others) ** 2).sum(axis=-1)

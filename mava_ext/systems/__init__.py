@@ -1,1 +1,0 @@
-"""Configuration, assembly and the training loops."""

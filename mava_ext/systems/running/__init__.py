@@ -1,1 +1,0 @@
-"""What every loop shares: logging, evaluating, saving and signals."""

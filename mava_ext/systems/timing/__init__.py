@@ -1,1 +1,0 @@
-"""How fast a run goes on this machine, and where its time goes."""

@@ -1,1 +1,0 @@
-"""A trained team, and what can be done with it."""

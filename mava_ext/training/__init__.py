@@ -1,0 +1,1 @@
+"""Opening a run, the loops that train it, and what watches over them."""

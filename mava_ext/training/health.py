@@ -1,0 +1,195 @@
+"""Watches a run's metrics for failures that raise no error, and names the setting to try."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from mava_ext.assembly.trainer import Trainer
+from mava_ext.config.settings import AgentConfig
+from mava_ext.play.evaluation.chance import Comparison
+from mava_ext.specs.sides import Sides
+
+FEWEST_STEPS = 1_000
+"""A shorter run is a trial of the code, and is not judged."""
+
+# As shares of the run. An untrained network's values mean nothing, and rewards may take a while.
+_VALUES_FROM, _REWARD_BY = 0.1, 0.25
+# A healthy critic overshoots a little.
+_OVERSHOOT, _SLACK = 2.0, 5.0
+# In a learner's settings, the first of these that it has makes it explore more.
+_EXPLORATION = ("epsilon", "entropy_bonus", "initial_temperature")
+
+
+class Health:
+    """Each warning is given once."""
+
+    def __init__(self, trainer: Trainer, earlier: Iterable[Mapping[str, float]]) -> None:
+        """`earlier` holds the lines of metrics from before a resume."""
+        self._system, self._config = trainer.system, trainer.system.config
+        settings = self._system.groups
+        self.task_groups = [
+            g
+            for g in self._system.learning
+            if settings[g].keeps_to_task or not settings[g].has_skills
+        ]
+        """The groups that learn from the environment's rewards."""
+        self.unequal_returns: dict[str, float] = {}
+        """The agents' mean returns, by key, when they last differed. Empty if they never have."""
+        self._said: set[str] = set()
+        # For each metric, the largest size that it has had.
+        self._peaks = {"largest_reward": _largest_in_data(trainer)}
+        for line in earlier:
+            self._remember(line)
+
+    def warnings(self, step: int, line: Mapping[str, float]) -> Iterator[str]:
+        """Takes each line of metrics as it is written."""
+        self._remember(line)
+        share = step / self._config.steps
+        found = {
+            "values": share >= _VALUES_FROM and self._past_bound(step, line),
+            "reward": share >= _REWARD_BY and step >= FEWEST_STEPS and self._no_reward(step),
+            "shaping": share >= _REWARD_BY and step >= FEWEST_STEPS and self._no_shaping(),
+        }
+        for kind, warning in found.items():
+            if warning and kind not in self._said:
+                self._said.add(kind)
+                yield warning
+
+    def note_returns(self, returns: Mapping[str, float | None]) -> None:
+        """Takes each agent's mean return over some episodes; None for one that did not play."""
+        played = {key: value for key, value in returns.items() if value is not None}
+        if played and not math.isclose(min(played.values()), max(played.values()), rel_tol=1e-5):
+            self.unequal_returns = played
+
+    def about_sides(self, sides: Sides) -> Iterator[str]:
+        """Takes the game's sides, once they are known."""
+        keys = {key for g in self._system.learning for key in self._system.codec.groups[g].keys}
+        names = [name for name, members in sides.items() if keys.intersection(members)]
+        if self._system.mixer and len(names) > 1:
+            yield (
+                f"mixer={self._config.mixer} makes all agents optimise the mean of their rewards, "
+                f"but the sides {' and '.join(names)} are opposed. For each to follow its own, "
+                "set mixer=none."
+            )
+
+    def against_random(
+        self, comparison: Comparison, side: str | None, sides: Sides
+    ) -> Iterator[str]:
+        """Takes the closing comparison with random play: the team's, or that of one of `sides`."""
+        who = "The team" if side is None else f"Against fixed opponents, the side {side}"
+        if comparison.sampled_return is not None:
+            yield (
+                f"{who} works when it samples its actions: it then earns "
+                f"{comparison.sampled_return:.4g}, against {comparison.team_return:.4g} with "
+                f"greedy actions and {comparison.random_return:.4g} for random play. Play it with "
+                "--sample (greedy=False), and set evaluation.greedy=false for a run's evaluations."
+            )
+            return
+        if not comparison.no_better:
+            return
+        group = next(
+            self._system.groups[g]
+            for g in self.task_groups
+            if side is None or set(sides[side]).intersection(self._system.codec.groups[g].keys)
+        )
+        untried = [
+            f"{name}=true"
+            for name, on in (
+                ("normalize_observations", group.normalize_observations),
+                ("normalize_rewards", group.normalize_rewards),
+                ("network.layer_norm", group.network.layer_norm),
+            )
+            if not on
+        ]
+        first = "better data" if self._system.offline else "more steps"
+        if self._peaks.get("largest_shaping") and not self._config.shaping.weight:
+            first = "shaping.weight=1"
+        yield (
+            f"{who} ends no better than a random policy: its return is "
+            f"{comparison.team_return:.4g}, against {comparison.random_return:.4g}, over "
+            f"{comparison.episodes} episodes. Try {', '.join([first, *untried])}, or another "
+            f"{group.base_learner.section}.learning_rate."
+        )
+
+    def _remember(self, line: Mapping[str, float]) -> None:
+        for name, value in line.items():
+            self._peaks[name] = max(self._peaks.get(name, 0.0), abs(value))
+        self.note_returns(
+            {x: line.get(f"train_return/{x}") for x in self._system.spec.keys.values()}
+        )
+
+    def _no_reward(self, step: int) -> str | None:
+        if self._peaks["largest_reward"] or self._peaks.get("train_return") or not self.task_groups:
+            return None
+        if self._system.offline:
+            return "This run has seen no reward: every reward in its dataset is 0. Check the data."
+        seen = f"This run has seen no reward in {step:,} steps"
+        if not self._peaks.get("largest_shaping"):
+            group = self._system.groups[self.task_groups[0]]
+            turn_on = "" if self._config.shaping.weight else " and set shaping.weight=1"
+            return (
+                f"{seen}, so it has nothing to learn from. Check that the environment pays. If it "
+                f"pays rarely, raise {_exploration(group)}, or have it give "
+                f'info["shaped_reward"]{turn_on}.'
+            )
+        if not self._config.shaping.weight:
+            return f"{seen}. The environment offers shaping: set shaping.weight=1."
+        return None
+
+    def _no_shaping(self) -> str | None:
+        if self._config.shaping.weight in (0, "auto") or self._peaks.get("largest_shaping"):
+            return None
+        return 'shaping.weight is set, but no info["shaped_reward"] has held a number other than 0.'
+
+    def _past_bound(self, step: int, line: Mapping[str, float]) -> str | None:
+        """Under a mixer, only the joint value is tied to the rewards."""
+        metric = "joint_q" if self._system.mixer else "q"
+        for g in self._system.learning:
+            group = self._system.groups[g]
+            for key in self._system.codec.groups[g].keys:
+                value = line.get(f"{metric}/{key}", 0.0)
+                if abs(value) > _OVERSHOOT * (bound := self._bound(g, key)) + _SLACK:
+                    cure = "" if group.network.layer_norm else "Set network.layer_norm=true. "
+                    return (
+                        f"The critic of {key} has diverged: at step {step:,} its values average "
+                        f"{value:,.0f}, and the rewards allow at most {bound:,.3g} in size. "
+                        f"{cure}Try a lower {group.base_learner.section}.learning_rate or "
+                        "discount, or max_grad_norm=10."
+                    )
+        return None
+
+    def _bound(self, g: int, key: str) -> float:
+        """The most that one step can be worth, entropy included, over 1 - discount."""
+        group, layout = self._system.groups[g], self._system.learner.plans[g].layout
+        section, shaping = group.section(group.base_learner), self._config.shaping
+
+        def peak(name: str, default: float = 0.0) -> float:
+            return self._peaks.get(f"{name}/{key}", default)
+
+        sharers = len(self._system.spec.agents) if shaping.shared else 1
+        reward = self._peaks["largest_reward"]
+        reward += shaping.initial_weight * sharers * self._peaks.get("largest_shaping", 0.0)
+        if group.has_skills:
+            scale = group.skills.reward_scale * max(peak("smerl_scale"), 1.0)
+            reward += scale * max(peak("skill_reward"), math.log(group.skills.count), 1.0)
+        reward *= getattr(section, "reward_scale", 1.0) * peak("reward_scale", 1.0)
+
+        fixed = getattr(section, "temperature", 0.0 if group.offline else 1.0)
+        temperature = peak("temperature", fixed if isinstance(fixed, int | float) else 1.0)
+        uniform = sum(map(math.log, layout.heads)) + layout.continuous * math.log(2)
+        step = reward + temperature * max(peak("entropy"), uniform)
+        return step / (1 - group.discount) if reward and group.discount < 1 else math.inf
+
+
+def _exploration(group: AgentConfig) -> str:
+    plugin = group.base_learner
+    names = [f"{plugin.section}.{x}" for x in _EXPLORATION if x in plugin.settings.model_fields]
+    return " or ".join(["steps", *names[:1]])
+
+
+def _largest_in_data(trainer: Trainer) -> float:
+    """The size of the largest reward that the run learns from without having earned it."""
+    data = trainer.replay if trainer.system.offline else trainer.demonstrations
+    groups = () if data is None else data.rows.groups
+    return max((float(np.abs(np.asarray(group.rewards)).max()) for group in groups), default=0.0)
