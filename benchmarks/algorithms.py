@@ -1,4 +1,4 @@
-"""SQL, DQN, CRR and AQuaDem with their presets: `python -m benchmarks.algorithms [ROW...]`.
+"""SQL, DQN, CRR and AQuaDem with their files in `systems/`: `python -m benchmarks.algorithms [ROW...]`.
 
 Experts and demonstrators are scripted, and each seed has its own data. A return is the mean of 100
 fresh episodes, which are greedy unless the figure says that they are sampled. Plain SAC on
@@ -14,7 +14,7 @@ import numpy as np
 import mava_ext
 from benchmarks import demonstrated as tasks
 from benchmarks import harness
-from benchmarks.harness import WORK, Figure, main
+from benchmarks.harness import WORK, Figure, experiment, main
 
 # Evaluating along the way changes nothing that is learned, and would take as long as the learning.
 trained = functools.partial(harness.trained, evaluation={"episodes": 0})
@@ -34,7 +34,8 @@ def score(team: mava_ext.Team, seed: int, greedy: bool = True) -> float:
 
 
 def online(name: str, env: str, algo: str, steps: int, bar: float, seed: int) -> dict[str, Figure]:
-    return {"return": Figure(score(trained(name, seed, env, algo, steps), seed), bar)}
+    team = trained(name, seed, env, algo, steps, config=experiment(name.replace("-", "_")))
+    return {"return": Figure(score(team, seed), bar)}
 
 
 def four_goals(seed: int) -> dict[str, Figure]:
@@ -48,8 +49,12 @@ def four_goals(seed: int) -> dict[str, Figure]:
 def mixture(task: str, steps: int, seed: int) -> dict[str, Figure]:
     env, dataset, returns = data(seed, f"{task}-expert", f"{task}-random")
     best, mean = returns[0], float(np.mean(returns))
+    given = {
+        "config": experiment(f"crr_{task.replace('spread', 'simple_spread')}"),
+        "dataset": dataset,
+    }
     crr, clone = (
-        trained(f"{name}-{task}", seed, env, "crr", steps, dataset=dataset, **settings)
+        trained(f"{name}-{task}", seed, env, "crr", steps, **given, **settings)
         for name, settings in (("crr", {}), ("clone", {"crr.weight": "clone"}))
     )
     ours = score(crr, seed)

@@ -19,7 +19,14 @@ PREDATORS = ("adversary_0", "adversary_1", "adversary_2")
 
 def tictactoe(seed: int) -> dict[str, Figure]:
     """Trained by self-play alone; it has never met the random player that judges it."""
-    team = harness.trained("tictactoe", seed, "classic/tictactoe", "sac", 20_000)
+    team = harness.trained(
+        "tictactoe",
+        seed,
+        "classic/tictactoe",
+        "sac",
+        20_000,
+        config=harness.experiment("sac_tictactoe"),
+    )
     env, rng = EnvSource("classic/tictactoe").build(), np.random.default_rng(seed)
 
     def play(side: str) -> tuple[int, int]:

@@ -39,6 +39,11 @@ Row = Callable[[int], Mapping[str, Figure]]
 """From a seed to named figures."""
 
 
+def experiment(name: str) -> Path:
+    """A file in `systems/`, whose settings are tuned for one task."""
+    return Path(__file__).parents[1] / "systems" / f"{name}.toml"
+
+
 def trained(
     name: str, seed: int, env: Any, algo: str, steps: int, **settings: Any
 ) -> mava_ext.Team:

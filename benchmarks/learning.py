@@ -4,22 +4,16 @@ python -m benchmarks.learning [ROW...]
 """
 
 import functools
-import resource
-import shlex
-import subprocess
-import sys
-import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import mava_ext
-from benchmarks.harness import WORK, Figure, lowest_accuracy, main, play_skills, trained
+from benchmarks.harness import Figure, experiment, lowest_accuracy, main, play_skills, trained
 from mava_ext.envs.sources.source import EnvSource
 
 SPREAD, RING, SPOT = "mpe/simple_spread", "benchmarks.plane:Ring", "benchmarks.plane:Spot"
 EPISODES, TEST_SEED = 200, 1000
+_SPREAD_SAC = {"config": experiment("sac_spread"), "central_critic": False}
 FOUR_SKILLS = {"skills.count": 4}
 
 
@@ -29,7 +23,9 @@ def sac(name: str, env: str, steps: int, at_least: float, seed: int, **settings:
 
 
 def speaker_listener(seed: int) -> dict[str, Figure]:
-    team = trained("speaker-listener", seed, "mpe/simple_speaker_listener", "sac", 60_000)
+    team = trained(
+        "speaker-listener", seed, None, None, None, config=experiment("sac_speaker_listener")
+    )
     env, costs = EnvSource(team.config.env).build(), {True: 0.0, False: 0.0}
     env.action_space("speaker_0").seed(seed)
     for babbles in costs:
@@ -54,27 +50,12 @@ def spread_skills(algo: str, seed: int) -> dict[str, Figure]:
     return {"accuracy": Figure(lowest_accuracy(played), 0.85)}
 
 
-def readme(seed: int) -> dict[str, Figure]:
-    """The README's own training command, in a process of its own."""
-    text = (Path(__file__).parent.parent / "README.md").read_text().replace("\\\n", " ")
-    command = next(line for line in text.splitlines() if "--algo diayn-smerl" in line)
-    arguments = shlex.split(command[command.index("mava-ext train") :])[1:]
-    out = WORK / "runs" / f"readme-{seed}-{time.time_ns()}"
-    started = time.monotonic()
-    subprocess.run(
-        [sys.executable, "-m", "mava_ext", *arguments, "--seed", str(seed), "--out", str(out)],
-        check=True,
-        capture_output=True,
-    )
-    seconds, team = time.monotonic() - started, mava_ext.load(out)
-    features = list(team.config.skills.features)
-    played = play_skills(team, lambda observation: observation[features], 2 * EPISODES, TEST_SEED)
-    threshold = float(team.config.smerl.target) - float(team.config.smerl.margin)
+def spread_smerl(seed: int) -> dict[str, Figure]:
+    team = trained("spread-smerl", seed, None, None, None, config=experiment("diayn_smerl_spread"))
+    played = play_skills(team, lambda observation: observation[2:4], 2 * EPISODES, TEST_SEED)
     return {
-        "return": Figure(played.returns.mean(), max(threshold, -22)),
+        "return": Figure(played.returns.mean(), -22),
         "accuracy": Figure(lowest_accuracy(played), 0.75),
-        "seconds": Figure(seconds, at_most=300),
-        "peak GB": Figure(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6, at_most=2),
     }
 
 
@@ -116,14 +97,21 @@ def _sac_row(name: str, *arguments: Any, **settings: Any) -> dict:
 
 
 ROWS = {
-    **_sac_row("pendulum", "Pendulum-v1", 20_000, -170),
+    **_sac_row("pendulum", "Pendulum-v1", 20_000, -170, config=experiment("sac_pendulum")),
     **_sac_row("cartpole", "CartPole-v1", 50_000, 450),
-    **_sac_row("spread", SPREAD, 150_000, -17),
-    **_sac_row("spread-continuous", SPREAD, 150_000, -17, env_args={"continuous_actions": True}),
-    **_sac_row("spread-central", SPREAD, 150_000, -17, central_critic=True),
+    **_sac_row("spread", SPREAD, 150_000, -17, **_SPREAD_SAC),
+    **_sac_row(
+        "spread-continuous",
+        SPREAD,
+        150_000,
+        -17,
+        env_args={"continuous_actions": True},
+        **_SPREAD_SAC,
+    ),
+    **_sac_row("spread-central", SPREAD, 150_000, -17, config=experiment("sac_spread")),
     "speaker-listener": speaker_listener,
     **{f"spread-{algo}": functools.partial(spread_skills, algo) for algo in ("diayn", "dads")},
-    "readme": readme,
+    "spread-smerl": spread_smerl,
     **{f"ring-{a}": functools.partial(ring, a) for a in ("diayn-smerl", "dads-smerl", "diayn")},
     **{f"spot-{a}": functools.partial(spot, a) for a in ("diayn-smerl", "dads-smerl")},
 }

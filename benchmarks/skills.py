@@ -8,7 +8,7 @@ import functools
 import numpy as np
 
 import mava_ext
-from benchmarks.harness import Figure, Played, lowest_accuracy, main, trained
+from benchmarks.harness import Figure, Played, experiment, lowest_accuracy, main, trained
 from mava_ext.envs.navigation import LAYOUTS
 from mava_ext.envs.sources.source import EnvSource
 
@@ -25,13 +25,13 @@ CELL_SIZE, COVERAGE_EPISODES = 0.5, 48
 
 def task_run(seed, env, algo, **env_args):
     name = "-".join([env.rpartition("/")[2], algo, *map(str, env_args.values())])
-    return trained(name, seed, env, algo, STEPS[env], env_args=env_args)
+    file = experiment("navigation_smerl") if (env, algo) == (NAVIGATION, "diayn-smerl") else None
+    return trained(name, seed, env, algo, STEPS[env], config=file, env_args=env_args)
 
 
 def open_run(name, seed, algo, **settings):
-    return trained(
-        f"open-{name}", seed, NAVIGATION, algo, OPEN_STEPS, env_args=OPEN_ARENA, **settings
-    )
+    file = experiment("navigation_dads")  # Its pace and features suit any method in the open.
+    return trained(f"open-{name}", seed, NAVIGATION, algo, OPEN_STEPS, config=file, **settings)
 
 
 def adaptation(seed):
@@ -58,10 +58,7 @@ def adaptation(seed):
 
 
 def auto_target(env, accuracy, seed, **env_args):
-    """The margin is SMERL's own default: a tenth of the target's size.
-
-    SAC always learns from the unscaled rewards, which suit it, and is scored on the scaled ones.
-    """
+    """The margin is SMERL's own default: a tenth of the target's size."""
     sac, smerl = task_run(seed, env, "sac"), task_run(seed, env, "diayn-smerl", **env_args)
     target = sac.evaluate(2 * EPISODES, env_args=env_args, seed=TEST_SEED)["return"]
     scores = smerl.evaluate(2 * EPISODES, skills="all", seed=TEST_SEED)

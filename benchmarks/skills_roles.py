@@ -4,16 +4,15 @@ python -m benchmarks.skills_roles [--seeds ...]
 """
 
 import itertools
-from pathlib import Path
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import cross_val_score
 
-from benchmarks.harness import Figure, main, trained
+from benchmarks.harness import Figure, experiment, main, trained
 from mava_ext.envs.sources.source import EnvSource
 
-SPREAD = Path(__file__).parents[1] / "systems/spread_skills.toml"
+SPREAD = experiment("spread_skills")
 EPISODES, TEST_SEED = 300, 1_000
 COVERED_WITHIN, JUDGE_NOISE, CLOSING_STEPS = 0.1, 0.05, 5
 

@@ -2,8 +2,8 @@
 
     python -m benchmarks.standard [TASK...] [--seeds ...] [--steps N] [--method NAME]
 
-Each finished run adds a line to `standard.jsonl`, and is not run again. The tables and the curves
-of the manual are then drawn from that file.
+Each finished run adds a line to `standard.jsonl`, and is not run again. The manual's table and curves
+are then drawn from that file.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import mava_ext
+from benchmarks.harness import experiment
 from benchmarks.standard_tasks import METHODS, PRESET, TASKS, Result
 
 RESULTS = Path(__file__).with_suffix(".jsonl")
@@ -27,7 +28,7 @@ def measure(name: str, method: str, steps: int, seed: int, out: Path) -> Result:
     settings: dict[str, Any] = {"evaluation.episodes": task.episodes, "checkpoint.every": 0}
     # Steps of a Python simulator are dear, so a short run has fewer points on its curve.
     settings["evaluation.every"] = max(steps // 8, 40_000)
-    settings |= METHODS[method]
+    settings |= METHODS[method] | {"config": task.file and experiment(task.file)}
     team = mava_ext.train(name, steps=steps, seed=seed, out=out, progress=False, **settings)
     agents = len(team.spec.agents) if task.figure == "team return" else 1
     measured = "info/win_rate" if task.figure == "win rate" else "return"

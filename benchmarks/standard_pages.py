@@ -1,4 +1,4 @@
-"""Writes the results of `benchmarks.standard` into the manual: two tables, and the curves."""
+"""Writes the results of `benchmarks.standard` into the manual: a table, and the curves."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,20 +15,13 @@ Row = list[Result]
 
 
 def redraw(results: Sequence[Result]) -> str:
-    """Returns the tables as text."""
-    everything = _rows(results)
-    presets = [row for row in everything if row[0]["method"] == PRESET]
-    others = [row for row in everything if row[0]["method"] != PRESET]
-    tables = {
-        "benchmarks.md": _table(presets, "Task Figure Steps Seeds Mean Random Published Minutes"),
-        "choosing.md": _table(others, "Task Method Steps Seeds Mean Minutes"),
-    }
-    for name, table in tables.items():
-        page = DOCS / name
-        page.write_text(re.sub(r"\| Task \| .*\n(\|.*\n)*", table, page.read_text(), count=1))
-    if presets:
+    """Returns the table as text."""
+    rows, page = _rows(results), DOCS / "reference" / "results.md"
+    table = _table(rows, "Task Method Figure Steps Seeds Mean Random Minutes")
+    page.write_text(re.sub(r"\| Task \| Method .*\n(\|.*\n)*", table, page.read_text(), count=1))
+    if presets := [row for row in rows if row[0]["method"] == PRESET]:
         _curves(presets).savefig(DOCS / "images" / "benchmarks.png", dpi=80)
-    return "\n".join(tables.values())
+    return table
 
 
 def _rows(results: Iterable[Result]) -> list[Row]:
@@ -62,7 +55,6 @@ def _cells(row: Row) -> dict[str, str]:
         "Seeds": "; ".join(form.format(each["score"]) for each in row),
         "Mean": form.format(mean("score")),
         "Random": form.format(mean("random")),
-        "Published": task.published,
         "Minutes": f"{mean('core_minutes'):.1f}",
     }
 

@@ -12,9 +12,9 @@ class Task(NamedTuple):
     """In each evaluation."""
     figure: str = "return"
     """Or `win rate`, or `team return`: the sum over the agents."""
-    published: str = ""
-    """The manual gives the sources."""
     seeds: int = 3
+    file: str | None = None
+    """Its tuning in `systems/`, if it is in no family."""
 
 
 TASKS = {
@@ -24,15 +24,16 @@ TASKS = {
     "smax/3s5z": Task(3_000_000, 128, "win rate"),
     "smax/5m_vs_6m": Task(5_000_000, 128, "win rate"),
     "smax/smacv2_5_units": Task(4_000_000, 256, "win rate"),
-    "overcooked/cramped_room": Task(1_000_000, 16, published="259 (PPO)"),
-    "overcooked/asymm_advantages": Task(1_000_000, 16, published="278 (PPO)"),
-    "overcooked/coord_ring": Task(1_000_000, 16, published="214 (PPO)"),
-    "overcooked/forced_coord": Task(1_000_000, 16, published="199 (PPO)"),
-    "overcooked/counter_circuit": Task(1_000_000, 16, published="163 (PPO)"),
-    "lbf-jax/8x8-2p-2f-coop": Task(1_500_000, 128, "team return", "0.96 (QMIX), 1.00 (MAPPO)"),
-    "lbf-jax/2s-8x8-2p-2f-coop": Task(1_000_000, 128, "team return", "1.00 (QMIX), 0.85 (MAPPO)"),
+    "overcooked/cramped_room": Task(1_000_000, 16),
+    "overcooked/asymm_advantages": Task(1_000_000, 16),
+    "overcooked/coord_ring": Task(1_000_000, 16),
+    "overcooked/forced_coord": Task(1_000_000, 16),
+    "overcooked/counter_circuit": Task(1_000_000, 16),
+    "lbf-jax/8x8-2p-2f-coop": Task(1_500_000, 128, "team return"),
+    "lbf-jax/2s-8x8-2p-2f-coop": Task(1_000_000, 128, "team return"),
     "rware-jax/tiny-2ag": Task(5_000_000, 16, "team return"),
-    "sisl/multiwalker": Task(300_000, 12),
+    "sisl/multiwalker": Task(300_000, 12, file="sac_multiwalker"),
+    "Hopper-v5": Task(300_000, 5),
     "mamujoco/HalfCheetah-2x3": Task(1_000_000, 3, seeds=1),
 }
 
@@ -46,6 +47,6 @@ METHODS: dict[str, dict[str, Any]] = {
     "mappo": {"algo": "ppo", "central_critic": True},
     "isac": {"algo": "sac", "central_critic": False},
     "masac": {"algo": "sac", "central_critic": True},
-    "memory": {"network.memory": 64},
-    "history": {"observation.history": 4},
+    "memory": {"network.memory": 64, "observation.history": 1},
+    "no-history": {"observation.history": 1},
 }
