@@ -1,4 +1,4 @@
-"""Trains briefly on each published environment, and writes the table in docs/compatibility.md.
+"""Trains briefly on each published environment, and prints a table of the outcomes.
 
     python -m benchmarks.compatibility [PATTERN...] [--fresh]
 
@@ -27,9 +27,7 @@ from safetensors.numpy import load_file
 import mava_ext
 from mava_ext.specs.arrays import Layout
 
-PAGE = Path(__file__).parents[1] / "docs" / "compatibility.md"
 KEPT = Path(__file__).parent / ".work" / "compatibility"
-MARK = "<!-- benchmarks/compatibility.py writes everything below this line. -->"
 COLUMNS = ("Agents", "Moves", "Observation", "Action", "Bytes a step", "Result")
 
 BRIEF = {
@@ -144,28 +142,20 @@ def table(results: dict[str, dict[str, Any]]) -> str:
     return "\n".join([f"{trained} of {len(results)} train, with {versions}.", "", *lines])
 
 
-def rows_on_page() -> dict[str, dict[str, Any]]:
-    lines = [line for line in PAGE.read_text().splitlines() if line.startswith("| `")]
-    rows = (line[2:-2].replace(r"\|", "|").split(" | ") for line in lines)
-    return {env.strip("`"): dict(zip(COLUMNS, cells, strict=True)) for env, *cells in rows}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("patterns", nargs="*", help="try only these, and keep the other rows")
+    parser.add_argument("patterns", nargs="*", help="try only these")
     parser.add_argument("--fresh", action="store_true", help="ignore kept results")
     args = parser.parse_args()
     # Each program runs only a few times, so optimising it would be nearly all of the cost.
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
-    results = rows_on_page()
+    results = {}
     for env in environments():
         if any(fnmatch.fnmatch(env, pattern) for pattern in args.patterns or ["*"]):
             results[env] = outcome(env, args.fresh)
             print(env, results[env]["Result"], flush=True)
-    results = {env: results[env] for env in environments() if env in results}
-    introduction = PAGE.read_text().partition(MARK)[0]
-    PAGE.write_text(f"{introduction}{MARK}\n\n{table(results)}\n")
+    print(table(results))
     raise SystemExit(any(row["Result"].startswith("FAILS") for row in results.values()))
 
 

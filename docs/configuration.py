@@ -1,8 +1,9 @@
-"""Writes configuration.md from the config classes: python -m docs.configuration"""
+"""Writes reference/configuration.md from the config classes: python -m docs.configuration"""
 
 import ast
 import inspect
 import itertools
+import re
 import types
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from mava_ext.config.files import toml_value
 from mava_ext.config.settings import AgentConfig, Config
 from mava_ext.sweeps.config import SweepConfig
 
-PAGE = Path(__file__).with_suffix(".md")
+PAGE = Path(__file__).parent / "reference" / "configuration.md"
 
 _OPENING = """\
 # Configuration reference
@@ -45,7 +46,13 @@ def page() -> str:
         *_section("## Each group", AgentConfig, "", per_group),
         *_section("## [Sweeps](sweeps.md)", SweepConfig, "sweep.", list(SweepConfig.model_fields)),
     ]
-    return "\n".join(parts)
+    return re.sub(r"(?<=\]\()[\w-]+\.md", _path_to_page, "\n".join(parts))
+
+
+def _path_to_page(name: re.Match[str]) -> str:
+    """Docstrings link to a page by its name alone."""
+    (found,) = PAGE.parents[1].glob(f"*/{name[0]}")
+    return name[0] if found.parent == PAGE.parent else f"../{found.parent.name}/{name[0]}"
 
 
 def _section(title: str, model: type[Settings], prefix: str, names: Sequence[str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Writes reference.md from the docstrings: python -m docs.reference"""
+"""Writes reference/python.md from the docstrings: python -m docs.reference"""
 
 import ast
 import functools
@@ -17,7 +17,7 @@ from mava_ext.envs.jax_env import JaxEnv, JaxStep
 from mava_ext.play.actor import TeamActor
 from mava_ext.training.callbacks import Event
 
-PAGE = Path(__file__).with_suffix(".md")
+PAGE = Path(__file__).parent / "reference" / "python.md"
 
 _OPENING = """\
 # Python reference

@@ -96,72 +96,68 @@ def test_the_readmes_command_ends_with_each_agents_return_and_accuracy(capsys):
 
 
 def test_getting_started():
-    names = follow("docs/getting-started.md")
+    names = follow("docs/guide/getting-started.md")
     assert "agent_2" in Path("first.html").read_text("utf-8")
     assert mava_ext.load("runs/first").step == 2 * STEPS
     assert names["env"].agents == [] and names["actions"]["agent_0"].shape == (2,)
 
 
 def test_adders():
-    names = follow("docs/adders.md", env=parallel_env())
+    names = follow("docs/reference/adders.md", env=parallel_env())
     assert names["batch"].rewards["agent_0"].shape == (256,)
 
 
 def test_presets(capsys):
-    follow("docs/presets.md")
+    follow("docs/reference/presets.md")
     assert re.search(r"^seed = 3 +# flag", capsys.readouterr().out, re.M)
 
 
 @pytest.mark.parametrize(
-    ("page", "name", "agents"),
-    [
-        ("environments", "Echo", ["left", "right"]),
-        ("jax-environments", "Race", ["hare", "tortoise"]),
-    ],
+    ("name", "agents"), [("Echo", ["left", "right"]), ("Race", ["hare", "tortoise"])]
 )
-def test_an_environment_that_the_manual_writes_can_be_played(page, name, agents):
-    team = mava_ext.train(follow(f"docs/{page}.md", "python")[name], "random")
+def test_an_environment_that_the_manual_writes_can_be_played(name, agents):
+    team = mava_ext.train(follow("docs/how-to/environments.md", "python")[name], "random")
     assert list(team.scores["agents"]) == agents
 
 
 @pytest.mark.slow
 def test_datasets():
-    names = follow("docs/datasets.md")
+    names = follow("docs/how-to/datasets.md")
     assert len(names["records"]) >= 200 and len(list(Path("runs").iterdir())) == 3
 
 
 @pytest.mark.slow
 def test_extending():
-    names = follow("docs/extending.md", TD3=load_object("systems/custom/learner.py", "TD3"))
+    names = follow("docs/how-to/extending.md", TD3=load_object("systems/custom/learner.py", "TD3"))
     assert names["team"].step == STEPS
 
 
 @pytest.mark.slow
 def test_runs():
-    Path("my.toml").write_text(first_block("docs/runs.md", "toml"))
+    Path("my.toml").write_text(first_block("docs/guide/runs.md", "toml"))
     mava_ext.train(lambda: parallel_env(), "random", out="runs/b")
-    names = follow("docs/runs.md", make_env=lambda: parallel_env())
+    names = follow("docs/guide/runs.md", make_env=lambda: parallel_env())
     assert mava_ext.load("runs/a").step == 3 * STEPS and names["team"].step == 2 * STEPS
 
 
 @pytest.mark.slow
 def test_skills():
     team = mava_ext.train("mava_ext/navigation", "diayn", out="runs/roles")
-    names = follow("docs/skills.md", team=team)
+    names = follow("docs/guide/skills.md", team=team)
     assert names["choice"]["skills"].keys() == names["skills"].keys() == names["goals"].keys()
     assert Path("roles.gif").exists()
 
 
 @pytest.mark.slow
 def test_speed():
-    assert [team.config.seed for team in follow("docs/speed.md", "python")["teams"]] == [0, 1, 2]
+    assert [team.config.seed for team in follow("docs/how-to/speed.md", "python")["teams"]] == [0, 1, 2]
 
 
 @pytest.mark.slow
 def test_the_tutorials_commands():
     """Its Python is run at full length, in tests/reports/test_tutorial.py."""
-    Path("rovers.py").write_text(first_block("docs/tutorial.md", "python"))
-    follow("docs/tutorial.md", "sh")
+    Path("rovers.py").write_text(first_block("docs/guide/tutorial.md", "python"))
+    follow("docs/guide/tutorial.md", "sh")
     assert all(Path(name).exists() for name in ("rovers.html", "rovers.gif", "follower.jax"))
 
 
@@ -169,5 +165,5 @@ def test_the_tutorials_commands():
 def test_using_a_team():
     for name, algo in {"a": "diayn", "b": "sac", "c": "random", "skilled": "diayn"}.items():
         mava_ext.train("mava_ext/navigation", algo, out=f"runs/{name}")
-    names = follow("docs/using-a-team.md", jax=jax, env=parallel_env(), skills=1)
+    names = follow("docs/guide/using-a-team.md", jax=jax, env=parallel_env(), skills=1)
     assert len(names["result"]["returns"]) == 3 and names["team"].config.partners.stored

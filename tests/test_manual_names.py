@@ -162,7 +162,7 @@ def in_the_checkout(monkeypatch):
 def test_code_blocks(page):
     imported = {}
     # The reference shows signatures, which are generated from the code.
-    shown = [block for block in blocks(page) if page.name != "reference.md" or ">>>" in block[1]]
+    shown = [block for block in blocks(page) if page.name != "python.md" or ">>>" in block[1]]
     examples = [(kind, "\n".join(re.findall(r">>> (.*)", code)) or code) for kind, code in shown]
     assert [fault for block in examples for fault in block_faults(*block, imported)] == []
 

@@ -1,7 +1,7 @@
 """Limits on sizes, so that a slip of the keyboard is refused before anything is built.
 
 They lie far above what a run needs. Whether a run fits this machine is `assembly.memory`'s concern.
-The manual lists them all, in docs/runs.md.
+The manual lists them all, in docs/guide/runs.md.
 """
 
 import contextlib

@@ -304,7 +304,7 @@ class Config(AgentConfig):
     partners: PartnersConfig = PartnersConfig()
     wandb: WandbConfig = WandbConfig()
     sides: dict[str, Annotated[tuple[Any, ...], ONE_OR_MORE]] = pydantic.Field(default_factory=dict)
-    """Who plays together in a game with opposed [sides](measures.md#sides): lists of ids, by name.
+    """Who plays together in a game with opposed [sides](sides.md): lists of ids, by name.
     By default they are found from ids and rewards. One side that lists everyone turns that off."""
     groups: dict[str, dict[str, Any]] = pydantic.Field(default_factory=dict)
     """For each group by name, its own values of the per-group settings. With `agents`, a list of

@@ -63,7 +63,7 @@ def check_unused(out: str | os.PathLike) -> None:
 
 
 class RunFolder:
-    """Reads and writes the files of one run. docs/runs.md describes them."""
+    """Reads and writes the files of one run. docs/guide/runs.md describes them."""
 
     def __init__(self, path: str | os.PathLike) -> None:
         self.path = Path(path).expanduser()

@@ -105,9 +105,9 @@ def test_the_pettingzoo_view_tells_termination_from_truncation():
 
 
 def test_the_manual_s_example_runs():
-    page = (Path(__file__).parents[2] / "docs" / "jax-environments.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/environments.md").read_text()
     names = {}
-    exec(page.split("```python")[1].split("```")[0], names)
+    exec(page.partition("## JAX environments")[2].split("```python")[1].split("```")[0], names)
     env = HostedJaxEnv(names["Race"]())
     moments = [env.reset(0)] + [env.step({"hare": [1.0], "tortoise": [0.1]}) for _ in range(10)]
     assert [moment.finished for moment in moments if moment.finished] == [["hare"]]

@@ -306,7 +306,7 @@ def test_jax_is_imported_only_for_a_jax_environment():
 
 
 def test_the_example_in_the_docs_plays(folder):
-    page = (Path(__file__).parents[2] / "docs/environments.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/environments.md").read_text()
     (folder / "echo.py").write_text(page.split("```python\n")[1].split("```")[0])
     moves = play("echo.py:Echo", episodes=2).moves
     assert len(moves["left"]) == 20 and {move.reward for move in moves["right"]} == {0, 1}

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
+TUTORIAL = Path(__file__).parents[2] / "docs/guide/tutorial.md"
 
 
 @pytest.mark.slow

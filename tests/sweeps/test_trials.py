@@ -198,7 +198,7 @@ def test_train_points_a_sweeps_file_to_sweep(capsys):
 
 
 def test_the_manuals_example_is_a_sweep(trials):
-    page = (QUICK.parents[1] / "docs" / "sweeps.md").read_text(encoding="utf-8")
+    page = (QUICK.parents[1] / "docs/how-to/sweeps.md").read_text(encoding="utf-8")
     found = trials(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1], shared="")
     assert len(found) == 2 * 2 * 3 * 5
     assert {(c.env, c.n_step) for c in configs(found)} == {

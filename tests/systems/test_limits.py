@@ -55,7 +55,7 @@ def test_so_are_a_vanishing_update_rate_and_a_host_of_seeds(tmp_path):
 
 
 def test_the_manual_states_each_limit():
-    table = (ROOT / "docs/runs.md").read_text(encoding="utf-8").partition("## Limits")[2]
+    table = (ROOT / "docs/guide/runs.md").read_text(encoding="utf-8").partition("## Limits")[2]
     rows = {int(n.replace(",", "")): on for n, on in re.findall(r"\| ([\d,]+) \|(.*)", table)}
     assert [name for name, limit in limits.LIMITS.items() if f"`{name}`" not in rows[limit]] == []
     assert {value for name, value in vars(limits).items() if name.startswith("MAX_")} <= set(rows)
