@@ -150,7 +150,8 @@ def test_skills():
 
 @pytest.mark.slow
 def test_speed():
-    assert [team.config.seed for team in follow("docs/how-to/speed.md", "python")["teams"]] == [0, 1, 2]
+    teams = follow("docs/how-to/speed.md", "python")["teams"]
+    assert [team.config.seed for team in teams] == [0, 1, 2]
 
 
 @pytest.mark.slow

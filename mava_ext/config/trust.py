@@ -1,4 +1,4 @@
-"""Finds the code that a stored run names, and decides which of it may run. See docs/reference/trust.md."""
+"""Finds the code that a stored run names, and decides which of it may run."""
 
 import dataclasses
 import functools
