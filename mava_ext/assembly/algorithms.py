@@ -7,14 +7,15 @@ from mava_ext.config.settings import AgentConfig, Config
 from mava_ext.errors import UsageError
 from mava_ext.learners import registry
 from mava_ext.learners.base import Learner, LearnerFactory, Needs
-from mava_ext.learners.checked import CheckedLearner, checked_torso
+from mava_ext.learners.checked import CheckedLearner, checked_module
 from mava_ext.learners.registry import Plugin
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.wrappers.frozen import Frozen
 from mava_ext.learners.wrappers.history import History
 from mava_ext.learners.wrappers.normalise import Normalised
 from mava_ext.learners.wrappers.scale_rewards import ScaledRewards
-from mava_ext.networks.networks import Networks, TorsoFactory
+from mava_ext.networks.builder import ModuleFactory, Networks
+from mava_ext.networks.encoders import Structure
 from mava_ext.skills.base import SkillReward
 from mava_ext.skills.baseline import ReturnBaseline
 from mava_ext.skills.checked import CheckedReward
@@ -23,15 +24,19 @@ from mava_ext.skills.wrapper import Skilled
 from mava_ext.specs.arrays import Layout
 
 
-def make_setup(run: Config, group: AgentConfig, n_step: int, offline: bool) -> Setup:
-    plugin = registry.find(group.network.torso)
-    torso: TorsoFactory = functools.partial(plugin.code, group.section(plugin))
+def make_setup(
+    run: Config, group: AgentConfig, structure: Structure, n_step: int, offline: bool
+) -> Setup:
+    def module(name: str, *arguments: object) -> ModuleFactory:
+        plugin = registry.find(name)
+        make = functools.partial(plugin.code, group.section(plugin), *arguments)
+        return make if plugin.built_in else checked_module(plugin.name, make)
+
+    network = group.network
     updates = run.steps if offline else round((run.steps - run.warmup_steps) * run.update_rate)
     return Setup(
         discount=group.discount,
-        networks=Networks(
-            group.network, torso if plugin.built_in else checked_torso(plugin.name, torso)
-        ),
+        networks=Networks(network, module(network.torso), module(network.encoder_name, structure)),
         n_step=n_step,
         make_optimiser=registry.find(group.optimiser).code,
         max_grad_norm=group.max_grad_norm,

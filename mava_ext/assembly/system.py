@@ -23,6 +23,7 @@ from mava_ext.learners.partners import PartneredLearner
 from mava_ext.learners.plans import GroupPlan
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.team import TeamDecision, TeamLearner, TeamState
+from mava_ext.networks.encoders import Structure
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.batches import Notes, TeamBatch, TeamStep
 from mava_ext.specs.codec import TeamCodec
@@ -212,7 +213,8 @@ class System:
         )
 
     def _setup(self, g: int) -> Setup:
-        setup = make_setup(self.config, self.groups[g], self._n_step(g), self.offline)
+        structure = Structure.of(self.codec.groups[g].observations)
+        setup = make_setup(self.config, self.groups[g], structure, self._n_step(g), self.offline)
         skills = guests.stored_skills(self.groups[g], self.codec.groups[g].keys[0], self._guest)
         return dataclasses.replace(setup, stored_skills=skills)
 

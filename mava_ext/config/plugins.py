@@ -10,7 +10,7 @@ from mava_ext.learners import registry
 from mava_ext.learners.base import Learner
 from mava_ext.learners.registry import GATED, Plugin
 from mava_ext.learners.wrappers.base import Wrapper
-from mava_ext.networks.networks import Torso
+from mava_ext.networks.torsos import Torso
 from mava_ext.skills.base import SkillReward
 
 # For each setting that takes a name: what it is called, and the classes that it may derive from.

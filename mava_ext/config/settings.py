@@ -20,7 +20,7 @@ from mava_ext.learners.registry import Plugin
 from mava_ext.learners.wrappers.aquadem import AQuaDemConfig
 from mava_ext.learners.wrappers.base import Wrapper
 from mava_ext.learners.wrappers.hierarchy import Hierarchy, HierarchyConfig
-from mava_ext.networks.networks import NetworkConfig
+from mava_ext.networks.config import NetworkConfig
 from mava_ext.runs.wandb_log import WandbConfig
 from mava_ext.skills.base import SkillReward, SkillsConfig
 from mava_ext.skills.dads import DADSConfig

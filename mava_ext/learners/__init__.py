@@ -26,9 +26,12 @@ from mava_ext.learners.recurrence import Recurrence
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.skill_space import SkillSpace
 from mava_ext.learners.trees import as_sequences, merge_axes
+from mava_ext.networks.builder import Network, Networks
+from mava_ext.networks.config import NetworkConfig
 from mava_ext.networks.distributions import Choices, Gaussian, chosen, random_action
+from mava_ext.networks.encoders import Encoder, Structure
 from mava_ext.networks.layers import Dense
-from mava_ext.networks.networks import Network, NetworkConfig, Networks, Torso
+from mava_ext.networks.torsos import Torso
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch, Context
 
@@ -62,6 +65,7 @@ __all__ = [
     "DOMiNO",
     "Decision",
     "Dense",
+    "Encoder",
     "Fraction",
     "Gaussian",
     "Layout",
@@ -84,6 +88,7 @@ __all__ = [
     "SkillSpace",
     "SkillSteps",
     "SkillsConfig",
+    "Structure",
     "TDParts",
     "Torso",
     "Trainable",

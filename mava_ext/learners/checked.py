@@ -21,7 +21,8 @@ from mava_ext.learners.base import (
     TDParts,
 )
 from mava_ext.learners.losses import check_shape
-from mava_ext.networks.networks import NetworkConfig, TorsoFactory
+from mava_ext.networks.builder import ModuleFactory
+from mava_ext.networks.config import NetworkConfig
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
 
@@ -106,15 +107,17 @@ class CheckedLearner(Learner[PyTree]):
         return decision._replace(action=action)
 
 
-def checked_torso(plugin: str, make: TorsoFactory) -> TorsoFactory:
-    def make_checked(network: NetworkConfig, name: str) -> Callable[[Array], Array]:
-        with blaming(plugin, "__init__"):
-            torso = make(network, name)
+def checked_module(plugin: str, make: ModuleFactory) -> ModuleFactory:
+    """For a user's torso or encoder, which must give one vector of features for each row."""
 
-        def call(x: Array) -> Array:
+    def make_checked(network: NetworkConfig, name: str) -> Callable[..., Array]:
+        with blaming(plugin, "__init__"):
+            module = make(network, name)
+
+        def call(x: Array | Observation) -> Array:
             with blaming(plugin, "__call__"):
-                features = torso(x)
-                check_shape((*x.shape[:-1], *jnp.shape(features)[-1:]), features=features)
+                features, vector = module(x), x.vector if isinstance(x, Observation) else x
+                check_shape((*vector.shape[:-1], *jnp.shape(features)[-1:]), features=features)
                 return features
 
         return call

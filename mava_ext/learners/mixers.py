@@ -19,8 +19,8 @@ from mava_ext.learners.moments import Moments
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.trees import as_sequences, merge_axes
+from mava_ext.networks.builder import Network
 from mava_ext.networks.layers import Dense
-from mava_ext.networks.networks import Network
 from mava_ext.specs.arrays import ImageShapes
 from mava_ext.specs.batches import TeamBatch
 

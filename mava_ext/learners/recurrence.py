@@ -11,8 +11,8 @@ from jax.typing import DTypeLike
 
 from mava_ext.learners.base import Array, Key, Memory, Params, Sequences
 from mava_ext.learners.trees import as_sequences, mask_out, merge_axes
+from mava_ext.networks.builder import Network, Networks
 from mava_ext.networks.layers import Dense
-from mava_ext.networks.networks import Network, Networks
 from mava_ext.specs.arrays import Layout, Observation
 from mava_ext.specs.batches import Batch
 

@@ -1,4 +1,4 @@
-"""The one table from names to code: algorithms, skill rewards, torsos and optimisers.
+"""The one table from names to code: algorithms, skill rewards, parts of networks, and so on.
 
 A name is registered, or is `module:Name` or `file.py:Name`. Built-in methods are found the same
 way as a user's.
@@ -30,7 +30,8 @@ _BUILT_IN = {
     "dads": "mava_ext.skills.dads:DADS",
     "metra": "mava_ext.skills.metra:METRA",
     "domino": "mava_ext.skills.domino:DOMiNO",
-    "mlp": "mava_ext.networks.networks:MLP",
+    "mlp": "mava_ext.networks.torsos:MLP",
+    "flat": "mava_ext.networks.encoders:Flat",
     "adam": "optax:adam",
     "adamw": "optax:adamw",
     "rmsprop": "optax:rmsprop",
@@ -70,13 +71,13 @@ class Plugin(NamedTuple):
 
 
 def register(name: str, thing: Callable) -> None:
-    """Gives a name to a learner, a skill reward, a torso or an optimiser.
+    """Gives a name to a learner, a skill reward, an encoder, a torso or an optimiser.
 
     Args:
         name: What settings such as `algo` will call it. It also names the section that holds the
             class's own settings. Registering a name again replaces what it stood for.
-        thing: A subclass of `Learner`, `SkillReward` or `Torso`, or a function from a learning
-            rate to an optax optimiser.
+        thing: A subclass of `Learner`, `SkillReward`, `Encoder` or `Torso`, or a function from a
+            learning rate to an optax optimiser.
 
     Example:
         mava_ext.register("td3", TD3)

@@ -7,7 +7,7 @@ import optax
 
 from mava_ext.learners.optimisers import Optimiser, OptimiserFactory, scheduled
 from mava_ext.learners.stored import StoredSkills
-from mava_ext.networks.networks import Networks
+from mava_ext.networks.builder import Networks
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,13 +6,8 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import DTypeLike
 
-
-def glorot(shape: Sequence[int], dtype: DTypeLike) -> Array:
-    """Glorot's uniform initialiser, for a matrix or a stack of them."""
-    limit = (6 / sum(shape[-2:])) ** 0.5
-    return jax.random.uniform(hk.next_rng_key(), shape, dtype, -limit, limit)
+_GLOROT = hk.initializers.VarianceScaling(1.0, "fan_avg", "uniform")
 
 
 class Dense(hk.Module):
@@ -23,7 +18,7 @@ class Dense(hk.Module):
         self._size, self._precision = size, precision
 
     def __call__(self, x: Array) -> Array:
-        w = hk.get_parameter("w", (x.shape[-1], self._size), jnp.float32, glorot)
+        w = hk.get_parameter("w", (x.shape[-1], self._size), jnp.float32, _GLOROT)
         b = hk.get_parameter("b", (self._size,), jnp.float32, jnp.zeros)
         if self._precision == "bfloat16":
             return _half_product(x.astype(w.dtype), w) + b

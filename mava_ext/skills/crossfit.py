@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from mava_ext.learners.base import Array, Key, Metrics, Params
 from mava_ext.learners.optimisers import Optimiser, Trainable
-from mava_ext.networks.networks import Network
+from mava_ext.networks.builder import Network
 from mava_ext.specs.arrays import select
 
 # Trust moves this many times as fast as a weight does.

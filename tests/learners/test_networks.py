@@ -4,7 +4,8 @@ import pytest
 
 from mava_ext.learners.algorithms.sac import SAC, SACConfig
 from mava_ext.learners.setup import Setup
-from mava_ext.networks.networks import Network, NetworkConfig, Networks
+from mava_ext.networks.builder import Network, Networks
+from mava_ext.networks.config import NetworkConfig
 from mava_ext.specs.arrays import Layout
 from tests.learners.batches import (
     assert_same,

@@ -22,6 +22,7 @@ from mava_ext.learners.base import Array, Decision, Key, Learner, Memory, Metric
 from mava_ext.learners.losses import check_shape, masked_mean, mean_loss, td_target
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.setup import Setup
+from mava_ext.networks.builder import Network, Networks
 from mava_ext.networks.distributions import (
     Choices,
     chosen,
@@ -29,7 +30,6 @@ from mava_ext.networks.distributions import (
     tanh_log_jacobian,
     uniform_entropy,
 )
-from mava_ext.networks.networks import Network, Networks
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
 

@@ -38,8 +38,8 @@ from mava_ext.learners.optimisers import Trainable
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.wrappers.base import Wrapper
 from mava_ext.learners.wrappers.normalise import standardised
-from mava_ext.networks.layers import Dense, glorot
-from mava_ext.networks.networks import Network, Networks
+from mava_ext.networks.builder import Network, Networks
+from mava_ext.networks.layers import Dense
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
 
@@ -90,7 +90,10 @@ def candidate_network(layout: Layout, config: AQuaDemConfig, networks: Networks)
             if key is not None and config.dropout:
                 x = hk.dropout(jax.random.fold_in(key, i), config.dropout, x)
         with hk.name_scope("candidates_out"):
-            w = hk.get_parameter("w", (count, width, size), jnp.float32, glorot)
+            glorot = jax.nn.initializers.glorot_uniform(batch_axis=0)
+            w = hk.get_parameter(
+                "w", (count, width, size), jnp.float32, lambda *x: glorot(hk.next_rng_key(), *x)
+            )
             b = hk.get_parameter("b", (count, size), jnp.float32, jnp.zeros)
         return jnp.einsum("bkh,khc->bkc", x.reshape(-1, count, width), w) + b
 

@@ -1,95 +1,39 @@
-"""Policies and critics: an encoder, a torso that users can replace, and a linear head."""
+"""Policies and critics: an encoder and a torso, which users can replace, and a linear head."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
 import haiku as hk
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from mava_ext._random import quick_key
-from mava_ext._settings import Count, Settings, Sizes, Whole
+from mava_ext._settings import Settings
+from mava_ext.networks.config import NetworkConfig
 from mava_ext.networks.distributions import Choices, Gaussian
-from mava_ext.networks.layers import Dense, conv_pool, mlp
+from mava_ext.networks.encoders import Flat, Structure, encode_image
+from mava_ext.networks.layers import Dense, mlp
+from mava_ext.networks.torsos import MLP
 from mava_ext.specs.arrays import Layout, Observation
 from mava_ext.specs.batches import Context
 
 Output = TypeVar("Output")
 
 _LOG_STD_RANGE = (-20.0, 2.0)
+_MLP, _FLAT = functools.partial(MLP, Settings()), functools.partial(Flat, Settings(), Structure())
 
-
-class NetworkConfig(Settings):
-    """Policies and critics."""
-
-    torso: str = "mlp"
-    """What lies between the input and the last layer: `mlp`, or a [plug-in](extending.md)."""
-    hidden: Sizes = (64, 64)
-    """The widths of the hidden layers."""
-    critic_hidden: Sizes = ()
-    """Other widths for critics. Empty uses `hidden`."""
-    layer_norm: bool = True
-    """Whether critics normalise each hidden layer, which keeps their values from diverging."""
-    memory: Whole = 0
-    """The size of a recurrent state (a GRU) for `dqn`, `sac` and `ppo`; 0 for none."""
-    sequence_length: Count = 16
-    """With memory or lambda returns, the consecutive steps that are learned from together."""
-    burn_in: Whole = 4
-    """With memory, the steps before each replayed sequence that only refresh the state."""
-    conv_filters: Sizes = (4, 4)
-    """The filters in each layer of the image encoder."""
-    conv_kernel: Count = 3
-    """The side of each filter."""
-    conv_pool: Count = 2
-    """The side of the max-pooling after each layer; 1 for none."""
-    conv_outputs: Count = 256
-    """The size of an encoded image."""
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """The type in which dense layers multiply. Parameters and sums stay float32."""
-
-
-class Torso(hk.Module):
-    """The hidden part of a policy or critic: `__call__` maps inputs [..., D] to features [..., F].
-
-    `self.config` is an instance of `settings`. In `self.network`, `hidden` and `layer_norm` have
-    the values for the policy or critic that is being built.
-    """
-
-    settings: ClassVar[type[Settings]] = Settings
-
-    def __init__(self, config: Settings, network: NetworkConfig, name: str) -> None:
-        super().__init__(name)
-        self.config, self.network = config, network
-
-
-class MLP(Torso):
-    """Dense layers with ReLU."""
-
-    @hk.transparent
-    def __call__(self, x: Array) -> Array:
-        for i, size in enumerate(self.network.hidden):
-            x = Dense(size, self.network.precision, f"{self.name}_{i}")(x)
-            if self.network.layer_norm:
-                x = hk.LayerNorm(-1, True, True, name=f"{self.name}_norm_{i}")(x)
-            x = jax.nn.relu(x)
-        return x
-
-
-TorsoFactory = Callable[[NetworkConfig, str], Callable[[Array], Array]]
-
-
-def _mlp_torso(network: NetworkConfig, name: str) -> MLP:
-    return MLP(Settings(), network, name)
+ModuleFactory = Callable[[NetworkConfig, str], Callable[..., Array]]
+"""Makes a torso or an encoder, given the settings and the module's name."""
 
 
 class Network(Generic[Output]):
     """A Haiku function and example inputs: `init(key)`, then `network(params, *inputs)`."""
 
     def __init__(self, function: Callable[..., Output], *examples: object) -> None:
-        self._transformed: Any = hk.without_apply_rng(hk.transform(function))
+        self._transformed = hk.without_apply_rng(hk.transform(function))
         self._examples = examples
 
     def init(self, key: Array) -> dict[str, dict[str, Array]]:
@@ -105,7 +49,8 @@ class Networks:
     """Builds networks as the run's `network` settings say."""
 
     config: NetworkConfig = dataclasses.field(default_factory=NetworkConfig)
-    torso: TorsoFactory = _mlp_torso
+    torso: ModuleFactory = _MLP
+    encoder: ModuleFactory = _FLAT
 
     def policy(self, layout: Layout) -> Network[tuple[Gaussian, Choices]]:
         """observation -> the distributions of the action's two parts"""
@@ -116,8 +61,8 @@ class Networks:
             logit_count = layout.options.size if layout.options.size > 1 else 0
             out = self.head(self.encode(observation), 2 * size + logit_count, "policy")
             mean, log_std, logits = jnp.split(out, [size, 2 * size], axis=-1)
-            blank = jnp.zeros(observation.mask.shape, jnp.float32)
-            logits = logits.reshape(-1, *grid) if logit_count else blank
+            zeros = jnp.zeros(observation.mask.shape, jnp.float32)
+            logits = logits.reshape(-1, *grid) if logit_count else zeros
             gaussian = Gaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE))
             return gaussian, Choices(logits, observation.mask)
 
@@ -159,9 +104,8 @@ class Networks:
         return Dense(outputs, self.config.precision, f"{name}_{len(hidden)}")(features)
 
     def encode(self, observation: Observation) -> Array:
-        """Inside a `Network`: the observation's vector, with each image's encoding appended."""
-        images = [self.encode_image(x, f"image_{i}") for i, x in enumerate(observation.images)]
-        return jnp.concatenate([observation.vector, *images], axis=-1)
+        """Inside a `Network`: the observation as features [B, F], by the run's encoder."""
+        return self.encoder(self.config, "encoder")(observation)
 
     def _encode_context(self, context: Context) -> Array:
         images = [
@@ -172,12 +116,7 @@ class Networks:
 
     def encode_image(self, image: Array, name: str) -> Array:
         """Inside a `Network`: uint8 [B, height, width, channels] as features [B, F]."""
-        config, x = self.config, image.astype(jnp.float32) / 255.0
-        for i, filters in enumerate(config.conv_filters):
-            sizes = filters, config.conv_kernel, config.conv_pool
-            x = conv_pool(x, *sizes, config.precision, f"{name}_conv_{i}")
-        flat = x.reshape(len(x), -1)
-        return jax.nn.relu(Dense(config.conv_outputs, config.precision, f"{name}_out")(flat))
+        return encode_image(image, self.config, name)
 
 
 def _blank_context(layout: Layout) -> Context | None:

@@ -1,0 +1,42 @@
+"""The `network` settings."""
+
+from typing import Literal
+
+from mava_ext._settings import Count, Settings, Sizes, Whole
+
+
+class NetworkConfig(Settings):
+    """Policies and critics."""
+
+    encoder: str = "auto"
+    """What turns an observation into the torso's input: `flat`, which `auto` is, or a
+    [plug-in](extending.md)."""
+    torso: str = "mlp"
+    """What lies between the input and the last layer: `mlp`, or a [plug-in](extending.md)."""
+    hidden: Sizes = (64, 64)
+    """The widths of the hidden layers."""
+    critic_hidden: Sizes = ()
+    """Other widths for critics. Empty uses `hidden`."""
+    layer_norm: bool = True
+    """Whether critics normalise each hidden layer, which keeps their values from diverging."""
+    memory: Whole = 0
+    """The size of a recurrent state (a GRU) for `dqn`, `sac` and `ppo`; 0 for none."""
+    sequence_length: Count = 16
+    """With memory or lambda returns, the consecutive steps that are learned from together."""
+    burn_in: Whole = 4
+    """With memory, the steps before each replayed sequence that only refresh the state."""
+    conv_filters: Sizes = (4, 4)
+    """The filters in each layer of the image encoder."""
+    conv_kernel: Count = 3
+    """The side of each filter."""
+    conv_pool: Count = 2
+    """The side of the max-pooling after each layer; 1 for none."""
+    conv_outputs: Count = 256
+    """The size of an encoded image."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """The type in which dense layers multiply. Parameters and sums stay float32."""
+
+    @property
+    def encoder_name(self) -> str:
+        """The encoder that is used, which is never `auto`."""
+        return "flat" if self.encoder == "auto" else self.encoder
