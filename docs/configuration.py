@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from mava_ext._settings import Settings
+from mava_ext._settings import MAX_WHOLE, Settings
 from mava_ext.config.files import toml_value
 from mava_ext.config.settings import AgentConfig, Config
 from mava_ext.sweeps.config import SweepConfig
@@ -105,7 +105,7 @@ def _kind(annotation: Any, rules: Sequence[Any] = ()) -> str:
         sign: getattr(rule, key)
         for key, sign in _BOUNDS.items()
         for rule in flat
-        if hasattr(rule, key)
+        if getattr(rule, key, MAX_WHOLE) != MAX_WHOLE
     }
     limits = " and ".join(f"{sign} {value:,}" for sign, value in bounds.items())
     return f"{_NAMES[annotation]} {limits}".strip()

@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from mava_ext._settings import size_limits
 from mava_ext.assembly.system import System
 from mava_ext.assembly.updates import Updates, initial_state
-from mava_ext.config.limits import LIMITS
 from mava_ext.config.placement import uses_reverb
 from mava_ext.config.resolution import changed, flatten
 from mava_ext.config.settings import Config
@@ -82,7 +82,7 @@ def traced_bytes(system: System) -> int:
 def unusual_sizes(config: Config) -> dict[str, Any]:
     """The sizes, of the run or of a group, that are far above what runs need."""
     values, found = dict(flatten(config.model_dump())), {}
-    for size, limit in LIMITS.items():
+    for size, limit in size_limits(type(config)).items():
         pattern = re.compile(rf"(groups\..+\.)?{re.escape(size)}")
         for name in filter(pattern.fullmatch, values):
             numbers = np.ravel(values[name])

@@ -5,8 +5,8 @@ import math
 from fractions import Fraction
 from typing import TypeVar
 
+from mava_ext._settings import size_limits
 from mava_ext.adders.windows import Windows
-from mava_ext.config.limits import LIMITS
 from mava_ext.config.settings import Config
 from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Array
@@ -36,7 +36,7 @@ class Schedule:
         envs = config.num_envs
         if rollouts:
             return cls(windows.length, Fraction(1), envs, envs, 0)
-        if config.update_rate < (least := 1 / LIMITS["train_every"]):
+        if config.update_rate < (least := 1 / size_limits(Config)["train_every"]):
             raise UsageError(
                 f"updates_per_step has a lower limit of {least:f}; it is {config.update_rate:g}."
             )

@@ -15,7 +15,7 @@ import tomli_w
 
 from mava_ext._text import printable
 from mava_ext.config import tagged
-from mava_ext.config.limits import MAX_DEPTH, MAX_FILE_CHARACTERS
+from mava_ext.config.tagged import MAX_DEPTH, MAX_FILE_CHARACTERS
 from mava_ext.errors import UsageError
 
 _QUOTED = r""""(?:\\.|[^"\\])*"|'[^']*'"""

@@ -10,7 +10,6 @@ from mava_ext._text import command
 from mava_ext.config import tagged
 from mava_ext.config.files import read_toml
 from mava_ext.config.inherited import inherited_layers
-from mava_ext.config.limits import check_limits
 from mava_ext.config.plugins import find_plugins
 from mava_ext.config.presets.derived import derived_settings
 from mava_ext.config.presets.widened import widened_settings
@@ -85,7 +84,6 @@ def make_request(
         assert source is not None
         label, derived = derive(config, origins, source)
         config, origins = changed(config, derived), origins | dict.fromkeys(derived, label)
-    check_sizes(config)
     config = with_absolute_datasets(config)
     return Request(config, origins, source, trust_code)
 
@@ -106,13 +104,6 @@ def check_saveable(config: Config) -> None:
     """Refuses constructor arguments that `config.toml` could not give back as they are."""
     tagged.encode(config.env_args, ("env_args",))
     tagged.encode(config.evaluation.env_args, ("evaluation", "env_args"))
-
-
-def check_sizes(config: Config) -> None:
-    """Refuses a setting, of the run or of a group, that is past its limit."""
-    check_limits(config.model_dump())
-    for name in config.groups:
-        check_limits(config.for_group(name).model_dump(), f"groups.{name}.")
 
 
 def with_absolute_datasets(config: Config) -> Config:
@@ -142,9 +133,7 @@ def saved_config(folder: RunFolder, trust_code: bool = False) -> Config:
     except UsageError as error:
         raise UsageError(f"{folder.path}: {error}") from None
     try:
-        config = validate(Config, settings)
-        check_sizes(config)
-        return config
+        return validate(Config, settings)
     except UsageError as error:
         raise UsageError(
             f"{folder.config_path} was edited, or comes from a newer mava-ext. {error}"

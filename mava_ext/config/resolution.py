@@ -1,12 +1,13 @@
 """From presets, a file and flags to one validated config, remembering where each value is from."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import pydantic
 
-from mava_ext._settings import Settings
+from mava_ext._settings import MAX_WHOLE, Settings, fields, size_limits
 from mava_ext.config.plugins import find_plugins
 from mava_ext.config.presets import Default, presets_for
 from mava_ext.config.settings import AgentConfig, Config, merge, with_plugins
@@ -60,9 +61,7 @@ def resolve(given: Sequence[Layer]) -> Resolved:
     config = validate(Config, _stack(layers))
     shared, model = dict(flatten(config.model_dump())), config.group_model
     for name, group in config.groups.items():
-        changes = {key: value for key, value in group.items() if key != "agents"}
-        group_algo = _checked(model, changes, f"groups.{name}.").algo
-        if "algo" in group and group_algo != algo:
+        if (group_algo := group.get("algo", algo)) != algo:
             preset = validate(Config, _stack([*_presets(asked, group_algo), *given]))
             values = flatten(preset.model_dump(include=set(model.model_fields) - {"algo"}))
             differing = nest({key: value for key, value in values if value != shared[key]})
@@ -80,10 +79,15 @@ def changed(config: Config, changes: Mapping[str, Any]) -> Config:
 
 def validate(model: type[Model], settings: Mapping[str, Any], prefix: str = "") -> Model:
     """Checks `settings`, and those of any plug-ins that they name, with one line for each fault."""
-    if issubclass(model, AgentConfig):
-        settings, plugins = find_plugins(settings)
-        return _checked(with_plugins(model, plugins), settings, prefix)
-    return _checked(model, settings, prefix)
+    if not issubclass(model, AgentConfig):
+        return _checked(model, settings, prefix)
+    settings, plugins = find_plugins(settings)
+    config = _checked(with_plugins(model, plugins), settings, prefix)
+    if isinstance(config, Config):
+        for name, group in config.groups.items():
+            own = {key: value for key, value in group.items() if key != "agents"}
+            _checked(config.group_model, own, f"groups.{name}.")
+    return config
 
 
 def _checked(model: type[Model], settings: Mapping[str, Any], prefix: str) -> Model:
@@ -105,17 +109,13 @@ def _presets(asked: Config, algo: str) -> list[Layer]:
 
 
 def setting_names(model: type[Settings], prefix: str = "") -> Iterator[str]:
-    for name, field in model.model_fields.items():
-        if isinstance(field.default, Settings):
-            yield from setting_names(type(field.default), f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}"
+    return (name for name, _ in fields(model, prefix))
 
 
 def _explain(model: type[Settings], error: pydantic.ValidationError, prefix: str) -> str:
     """One line for each wrong setting. A union fails once for each member, so those are joined."""
     known = list(setting_names(model))
-    lines, wrong = [], dict[tuple[str, str], list[str]]()
+    lines, past_limit, wrong = [], dict[str, str](), dict[tuple[str, str], list[str]]()
     for problem in error.errors():
         path = ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":
@@ -129,10 +129,26 @@ def _explain(model: type[Settings], error: pydantic.ValidationError, prefix: str
             wanted = (
                 f"is a section, holding {', '.join(k for k in known if k.startswith(f'{path}.'))}"
             )
-        wrong.setdefault((name, repr(problem["input"])), []).append(wanted)
+        if excess := _past_limit(problem, size_limits(model).get(name)):
+            past_limit[name] = f"{prefix}{name} {excess}."
+        elif name not in past_limit:
+            wrong.setdefault((name, repr(problem["input"])), []).append(wanted)
     for (name, value), options in wrong.items():
         lines.append(f"{prefix}{name} {', or '.join(dict.fromkeys(options))}; it is {value}.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *past_limit.values()])
+
+
+def _past_limit(problem: Mapping[str, Any], limit: int | None) -> str:
+    """What is wrong, if it is a size above its `limit` or too many layers."""
+    context = problem.get("ctx", {})
+    if problem["type"] == "too_long":
+        return f"has a limit of {context['max_length']} layers; it has {len(problem['input']):,}"
+    if problem["type"] != "less_than_equal" or not (limit or context["le"] == MAX_WHOLE):
+        return ""
+    value = "far above it"
+    with contextlib.suppress(OverflowError):
+        value = f"{float(problem['input']):,.12g}"
+    return f"has a limit of {limit or MAX_WHOLE:,}; it is {value}"
 
 
 def _unknown(name: str, known: Sequence[str], prefix: str) -> str:

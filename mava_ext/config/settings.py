@@ -6,7 +6,17 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import pydantic
 
-from mava_ext._settings import ONE_OR_MORE, Count, Fraction, NonNegative, Positive, Settings, Whole
+from mava_ext._settings import (
+    ONE_OR_MORE,
+    Count,
+    Fraction,
+    LargeCount,
+    LargeWhole,
+    NonNegative,
+    Positive,
+    Settings,
+    Whole,
+)
 from mava_ext.errors import UsageError
 from mava_ext.learners import registry
 from mava_ext.learners.algorithms.crr import CRRConfig
@@ -40,7 +50,7 @@ class AgentConfig(Settings):
     """The [algorithm](algorithms.md), or a [plug-in](extending.md). `random` never learns."""
     discount: Fraction = 0.98
     """The learner's discount, g."""
-    n_step: Count = 3
+    n_step: Annotated[Count, pydantic.Field(le=1_000)] = 3
     """The most steps in one transition."""
     share_weights: bool = False
     """Whether a group's agents share one learner, which is told each agent's identity."""
@@ -155,7 +165,7 @@ class AgentConfig(Settings):
 class ReplayConfig(Settings):
     """Where experience waits to be learned from. A step moves the whole team."""
 
-    size: Count = 1_000_000
+    size: LargeCount = 1_000_000
     """The most steps kept. A shorter run takes only the room it needs, and a default that does
     not fit in memory is lowered."""
     episodes: Whole = 0
@@ -167,13 +177,13 @@ class ReplayConfig(Settings):
     it to 100 episodes."""
     backend: Literal["auto", "memory", "reverb"] = "auto"
     """`auto` is Reverb under Launchpad, and otherwise the learner's own memory."""
-    samples_per_insert: NonNegative = 0.0
+    samples_per_insert: Annotated[NonNegative, pydantic.Field(le=1_000_000)] = 0.0
     """Above 0, the rows learned from for each row collected. It replaces `updates_per_step`."""
     priority_exponent: NonNegative = 0.0
     """Above 0, rows are drawn in proportion to their TD error raised to this."""
     importance_exponent: Fraction = 0.5
     """How fully importance weights undo the bias of those priorities."""
-    rows_per_item: Count | Auto = "auto"
+    rows_per_item: Annotated[Count, pydantic.Field(le=100_000)] | Auto = "auto"
     """Rows that Reverb stores and draws as one item. `auto` is 16, or 1 with priorities."""
 
 
@@ -205,9 +215,9 @@ class TimeoutsConfig(Settings):
 class EvaluationConfig(Settings):
     """Episodes that are played during training and at its end."""
 
-    every: Whole | Auto = "auto"
+    every: LargeWhole | Auto = "auto"
     """Steps between evaluations. `auto` is a tenth of the run; 0 evaluates only at the end."""
-    episodes: Whole = 10
+    episodes: Annotated[Whole, pydantic.Field(le=1_000_000)] = 10
     """Episodes in each. Skill learners play more at the end, to measure accuracy. 0 plays none."""
     greedy: bool = True
     """Whether they take each policy's best action, or sample as in training."""
@@ -220,9 +230,9 @@ class EvaluationConfig(Settings):
 class CheckpointConfig(Settings):
     """A run also saves at its start, at its end, when it is stopped, and every five minutes."""
 
-    every: Whole | Auto = "auto"
+    every: LargeWhole | Auto = "auto"
     """Steps between checkpoints. `auto` is a tenth of the run; 0 leaves it to the clock."""
-    keep: Count = 3
+    keep: LargeCount = 3
     """How many of the newest checkpoints stay on disk."""
     replay: bool = True
     """Whether the newest checkpoint holds replay. Without it, a resumed run refills replay before
@@ -245,7 +255,7 @@ class Config(AgentConfig):
     """The data that `crr` and `aquadem` learn from. Several are mixed."""
     init_from: str = ""
     """The folder of an earlier run to [start from](using-a-team.md#starting-from-a-run)."""
-    init_step: Whole | Literal["last", "best"] = "last"
+    init_step: LargeWhole | Literal["last", "best"] = "last"
     """Which of its checkpoints."""
     mixer: Literal["none", "vdn", "qmix"] = "none"
     """Trains the values of `dqn` agents together, through one joint value."""
@@ -256,13 +266,13 @@ class Config(AgentConfig):
     variant: str = ""
     """Another form of the task. `skills` (Ant and Humanoid) drops the healthy reward and the
     height limit, and shows the position. `blind` hides images."""
-    steps: Count = 200_000
+    steps: LargeCount = 200_000
     """Environment steps, each of which moves the whole team; offline, updates."""
-    seed: Annotated[Whole, pydantic.Field(lt=2**32)] = 0
+    seed: Annotated[LargeWhole, pydantic.Field(lt=2**32)] = 0
     """Decides the whole run, unless it is distributed."""
-    num_envs: Count = 4
+    num_envs: Annotated[Count, pydantic.Field(le=100_000)] = 4
     """Copies of the environment that step together."""
-    env_workers: Whole | Auto = "auto"
+    env_workers: Annotated[Whole, pydantic.Field(le=1_000)] | Auto = "auto"
     """Processes that step them. `auto` is one for each 8 environments, given spare cores.
     Results do not change."""
     loop: Literal["auto", "host", "compiled"] = "auto"
@@ -276,23 +286,23 @@ class Config(AgentConfig):
     reward_clip: NonNegative = 0.0
     """Above 0, the largest size of a step's reward that agents learn from. Returns are reported
     unclipped."""
-    batch_size: Count = 128
+    batch_size: Annotated[Count, pydantic.Field(le=1_000_000)] = 128
     """Steps in each update, for each agent. Sequences are drawn until they hold this many."""
-    warmup_steps: Whole = 1_000
+    warmup_steps: LargeWhole = 1_000
     """Steps of random actions before learning starts."""
-    updates_per_step: Positive = 0.5
+    updates_per_step: Annotated[Positive, pydantic.Field(le=1_000)] = 0.5
     """Updates for each environment step."""
-    train_every: Count = 32
+    train_every: Annotated[Count, pydantic.Field(le=1_000_000)] = 32
     """Steps in a round. A round's updates are one compiled call."""
-    log_every: Count | Auto = "auto"
+    log_every: LargeCount | Auto = "auto"
     """Steps between lines of metrics. `auto` is a hundredth of the run."""
     launcher: Literal["none", "ray", "launchpad"] = "none"
     """What places actors in other processes."""
-    actors: Count | Auto = "auto"
+    actors: Annotated[Count, pydantic.Field(le=1_000)] | Auto = "auto"
     """How many a launcher places, each with `num_envs` environments. `auto` is 2."""
     address: str = ""
     """The HOST:PORT of a Ray cluster to join. Without it, a Ray is started for this host only."""
-    restarts: Whole = 3
+    restarts: LargeWhole = 3
     """How often Ray replaces each lost actor before the run gives up."""
     launchpad_threads: bool = False
     """Whether Launchpad's nodes are threads of one process."""

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from mava_ext.config.limits import MAX_DEPTH, MAX_FILE_CHARACTERS
 from mava_ext.errors import UsageError
 
+MAX_FILE_CHARACTERS = 10_000_000
+MAX_DEPTH = 32
 NONE = {"none": True}
 
 _PLAIN = (bool, int, float, str, datetime.date, datetime.time, datetime.datetime)

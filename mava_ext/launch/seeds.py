@@ -18,7 +18,6 @@ from mava_ext.assembly.system import System
 from mava_ext.config import placement
 from mava_ext.config.files import to_toml
 from mava_ext.config.given_episodes import episodes_on_disk
-from mava_ext.config.limits import check_limit
 from mava_ext.config.request import (
     env_source,
     names_same_code,
@@ -41,6 +40,8 @@ from mava_ext.training.loops.rounds import SEEDS, Limits, Rounds, Totals
 from mava_ext.training.run import Run
 
 log = logging.getLogger("mava_ext")
+
+MAX_SEEDS = 1_000
 
 
 def train_seeds(
@@ -92,8 +93,8 @@ def train_seeds_with(
     """`train_seeds`, for callers whose settings are data and may have any name."""
     if "seed" in settings:
         raise UsageError("Give either one seed or several seeds, not both.")
-    if isinstance(seeds, Sized):
-        check_limit("seeds", len(seeds))
+    if isinstance(seeds, Sized) and len(seeds) > MAX_SEEDS:
+        raise UsageError(f"seeds has a limit of {MAX_SEEDS:,}; it is {len(seeds):,}.")
     listed = np.asarray(seeds)
     if listed.ndim != 1 or not 0 < len(listed) == len(set(listed.tolist())):
         raise UsageError(f"seeds should be a list of different numbers; it is {seeds!r}.")

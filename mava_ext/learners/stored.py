@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from mava_ext._settings import Settings, Whole
+from mava_ext._settings import LargeWhole, Settings
 from mava_ext.learners.base import LearnerFactory
 from mava_ext.learners.skill_space import SkillSpace
 
@@ -11,7 +11,7 @@ class StoredRun(Settings):
     """The weights are in the new run's checkpoints; this says what they are weights of."""
 
     run: str
-    steps: tuple[Whole, ...]
+    steps: tuple[LargeWhole, ...]
     """The checkpoints that were taken."""
     settings: dict[str, Any]
     """Its per-group settings."""

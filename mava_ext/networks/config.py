@@ -1,8 +1,10 @@
 """The `network` settings."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from mava_ext._settings import Count, Settings, Sizes, Whole
+import pydantic
+
+from mava_ext._settings import LAYERS, ONE_OR_MORE, Count, Settings, Sizes, Whole
 
 
 class NetworkConfig(Settings):
@@ -19,19 +21,21 @@ class NetworkConfig(Settings):
     """Other widths for critics. Empty uses `hidden`."""
     layer_norm: bool = True
     """Whether critics normalise each hidden layer, which keeps their values from diverging."""
-    memory: Whole = 0
+    memory: Annotated[Whole, pydantic.Field(le=10_000)] = 0
     """The size of a recurrent state (a GRU) for `dqn`, `sac` and `ppo`; 0 for none."""
-    sequence_length: Count = 16
+    sequence_length: Annotated[Count, pydantic.Field(le=10_000)] = 16
     """With memory or lambda returns, the consecutive steps that are learned from together."""
-    burn_in: Whole = 4
+    burn_in: Annotated[Whole, pydantic.Field(le=10_000)] = 4
     """With memory, the steps before each replayed sequence that only refresh the state."""
-    conv_filters: Sizes = (4, 4)
+    conv_filters: Annotated[
+        tuple[Annotated[Count, pydantic.Field(le=10_000)], ...], LAYERS, ONE_OR_MORE
+    ] = (4, 4)
     """The filters in each layer of the image encoder."""
-    conv_kernel: Count = 3
+    conv_kernel: Annotated[Count, pydantic.Field(le=1_000)] = 3
     """The side of each filter."""
-    conv_pool: Count = 2
+    conv_pool: Annotated[Count, pydantic.Field(le=1_000)] = 2
     """The side of the max-pooling after each layer; 1 for none."""
-    conv_outputs: Count = 256
+    conv_outputs: Annotated[Count, pydantic.Field(le=100_000)] = 256
     """The size of an encoded image."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """The type in which dense layers multiply. Parameters and sums stay float32."""

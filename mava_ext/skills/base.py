@@ -28,9 +28,9 @@ class SkillsConfig(Settings):
 
     reward: str = "auto"
     """Another skill reward, such as a [plug-in](extending.md). `auto` is the one in `algo`."""
-    count: Several = 5
+    count: Annotated[Several, pydantic.Field(le=1_000)] = 5
     """The number of discrete skills."""
-    dimensions: Whole = 0
+    dimensions: Annotated[Whole, pydantic.Field(le=1_000)] = 0
     """Above 0, skills are continuous vectors of this size instead (DADS and METRA)."""
     features: Annotated[tuple[pydantic.StrictInt | str, ...], ONE_OR_MORE] = ()
     """What skills are told apart by: observation indices, Dict keys, or `info.KEY`. With neither
@@ -38,7 +38,7 @@ class SkillsConfig(Settings):
     descriptor: str = ""
     """A function, as `module:name` or `file.py:name`, from one agent's observation (and its `info`,
     if it has that parameter) to more features. Only the skill model sees them."""
-    sizes: tuple[Count, ...] = ()
+    sizes: tuple[Annotated[Count, pydantic.Field(le=1_000)], ...] = ()
     """How many values each `info.KEY` gives, and then the descriptor. A run fills this in."""
     draw: Literal["independent", "distinct"] = "independent"
     """`distinct` makes skills roles: no two agents of a group get the same one."""

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pydantic
 
 from mava_ext._settings import ONE_OR_MORE, Count, Settings, Whole
 from mava_ext.errors import UsageError
@@ -24,9 +25,9 @@ _JUDGED_STEPS = 32
 class DADSConfig(Settings):
     """The skill dynamics model of DADS."""
 
-    components: Count = 4
+    components: Annotated[Count, pydantic.Field(le=1_000)] = 4
     """Unit-variance Gaussians in the mixture."""
-    prior_samples: Count = 16
+    prior_samples: Annotated[Count, pydantic.Field(le=10_000)] = 16
     """The other skills that a continuous skill is compared with."""
     normalize: bool = True
     """Whether changes in the features are standardised by running statistics."""

@@ -12,7 +12,7 @@ The paper fixes target and scale. Here either can look after itself:
 DOMiNO uses the same target and multipliers, with no gate.
 """
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +53,7 @@ class SMERLConfig(Settings):
     """Whose return opens the gate: the agent's own, or the mean of the team's."""
     task_share: Fraction = 0.2
     """With an `auto` target, the share of episodes played for the task alone."""
-    target_episodes: Whole = 200
+    target_episodes: Annotated[Whole, pydantic.Field(le=100_000)] = 200
     """Above 0, an `auto` target is a mean over about this many episodes, unless the newest are
     clearly better. At 0 it follows the best mean of the newest few, which is noisy."""
     initial_scale: Positive = 2.0

@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Annotated
 
 import numpy as np
+import pydantic
 
 from mava_ext._settings import ONE_OR_MORE, Count, Settings
 from mava_ext.errors import TrainingError, UsageError, suggest
@@ -26,9 +27,9 @@ class ObservationConfig(Settings):
     """The keys of a Dict observation to keep, nested ones joined with dots. Empty keeps all."""
     images: bool = True
     """Whether uint8 images are seen. Off makes the agent blind to them."""
-    history: Count = 1
+    history: Annotated[Count, pydantic.Field(le=1_000)] = 1
     """How many of its latest observations an agent sees, stacked."""
-    image_size: Count = 96
+    image_size: Annotated[Count, pydantic.Field(le=10_000)] = 96
     """Larger images shrink by a whole factor, averaging pixels, until no side is longer."""
     boards: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
     """The uint8 entries that hold codes or counts, not pixels; `*` is all of them. Unless it is

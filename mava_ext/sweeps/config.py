@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 
-from mava_ext._settings import Count, Fraction, NonNegative, Positive, Settings, Whole
+from mava_ext._settings import Count, Fraction, LargeWhole, NonNegative, Positive, Settings, Whole
 
 
 class EarlyStoppingConfig(Settings):
@@ -23,7 +23,7 @@ class EarlyStoppingConfig(Settings):
 class SweepConfig(Settings):
     """There is one trial for each grid point, sample and seed."""
 
-    seeds: Count | Annotated[tuple[Whole, ...], pydantic.Field(min_length=1)] = 1
+    seeds: Count | Annotated[tuple[LargeWhole, ...], pydantic.Field(min_length=1)] = 1
     """A list of seeds, or how many to count up from the file's `seed`."""
     grid: dict[str, Any] = pydantic.Field(default_factory=dict)
     """For each setting by name, a list of values. Every combination is tried."""
@@ -32,7 +32,7 @@ class SweepConfig(Settings):
     mean and a deviation, or `choice` with a list."""
     samples: Count = 1
     """Draws from `random`. Every grid point and seed gets the same ones."""
-    draw_seed: Whole = 0
+    draw_seed: LargeWhole = 0
     """Decides those draws."""
     derived: dict[str, Any] = pydantic.Field(default_factory=dict)
     """For each setting, a formula over others, or a table of `values` chosen `by` another."""

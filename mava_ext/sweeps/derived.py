@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mava_ext.config.files import parse_value
-from mava_ext.config.limits import MAX_FORMULA_CHARACTERS
 from mava_ext.errors import UsageError, suggest
+
+MAX_FORMULA_CHARACTERS = 1_000
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

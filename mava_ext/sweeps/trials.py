@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from mava_ext._text import command
 from mava_ext.config.files import read_toml, toml_value
-from mava_ext.config.limits import MAX_TRIALS
 from mava_ext.config.request import Request, make_request
 from mava_ext.config.resolution import flatten, nest, validate
 from mava_ext.config.settings import Config, merge
@@ -22,6 +21,7 @@ from mava_ext.sweeps.config import SweepConfig
 from mava_ext.sweeps.derived import Rule, derive, read_rules
 from mava_ext.sweeps.distributions import draw
 
+MAX_TRIALS = 10_000
 _LONGEST_NAME = 80
 
 

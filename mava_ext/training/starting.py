@@ -26,7 +26,6 @@ from mava_ext.config.observations import fitted_to_observations
 from mava_ext.config.request import (
     Request,
     check_saveable,
-    check_sizes,
     env_source,
     with_absolute_datasets,
 )
@@ -232,7 +231,6 @@ def _differences(before: Config, after: Config) -> Iterator[str]:
 
 def resumed_config(saved: Config, changes: Mapping[str, Any]) -> Config:
     config = changed(saved, changes)
-    check_sizes(config)
     check_saveable(config)
     for name in _differences(saved, config):
         if not (name.split(".")[0] in _MAY_CHANGE_ON_RESUME or name.endswith("learning_rate")):

@@ -6,24 +6,29 @@ import pytest
 
 import mava_ext
 from mava_ext import UsageError, _memory
+from mava_ext._settings import MAX_WHOLE, size_limits
 from mava_ext.cli import main
-from mava_ext.config import limits
-from mava_ext.config.request import read_request
+from mava_ext.config.resolution import nest, validate
+from mava_ext.config.settings import Config
+from mava_ext.config.tagged import MAX_DEPTH, MAX_FILE_CHARACTERS
+from mava_ext.launch.seeds import MAX_SEEDS
 from mava_ext.play import adaptation, cross_play
 from mava_ext.play.evaluation.episodes import MOST_EPISODES
 from mava_ext.play.pool import borrowing
+from mava_ext.sweeps.derived import MAX_FORMULA_CHARACTERS
+from mava_ext.sweeps.trials import MAX_TRIALS
 from tests.systems.tiny_runs import ROOT
 
-SETTINGS = [name for name in limits.LIMITS if name not in ("episodes", "budget", "seeds")]
+LIMITS = size_limits(Config)
 
 
-@pytest.mark.parametrize("name", [*SETTINGS, "episode_limit", "sac.target_update_every"])
+@pytest.mark.parametrize("name", [*LIMITS, "episode_limit", "sac.target_update_every"])
 def test_a_setting_may_reach_its_limit_and_go_no_further(name):
-    limit = limits.LIMITS.get(name, limits.MAX_WHOLE)
+    limit = LIMITS.get(name, MAX_WHOLE)
     as_given = (lambda size: [size]) if name == "skills.sizes" else int
-    read_request(None, {"env": "Pendulum-v1", name: as_given(limit)})
+    validate(Config, nest({name: as_given(limit)}))
     with pytest.raises(UsageError, match=f"^{name} has a limit of {limit:,}; it is {limit + 1:,}"):
-        read_request(None, {"env": "Pendulum-v1", name: as_given(limit + 1)})
+        validate(Config, nest({name: as_given(limit + 1)}))
 
 
 @pytest.mark.parametrize(
@@ -31,13 +36,14 @@ def test_a_setting_may_reach_its_limit_and_go_no_further(name):
     [
         ("groups.a.network.hidden = [8, 1e6]", "groups.a.network.hidden has a limit of 100,000"),
         (f"network.hidden = {[8] * 101}", "limit of 100 layers"),
+        ("actors = 1e10", "error: actors has a limit of 1,000; it is 10,000,000,000.\n"),
         (f"n_step = {'9' * 400}", "n_step has a limit of 1,000"),
         (f"n_step = {'9' * 5000}", "cannot be read"),
         (f"env_args.x = {'[' * 40}{']' * 40}", "nested more than 32 deep"),
         (f"env_args.x = {'[' * 100_000}", "nested more than 32 deep"),
         (f"{'a.' * 100_000}a = 1", "nested more than 32 deep"),
         (f'"{"a." * 100_000}a" = 1', "nested more than 32 deep"),
-        (f"#{'-' * limits.MAX_FILE_CHARACTERS}", "over 10,000,000 characters"),
+        (f"#{'-' * MAX_FILE_CHARACTERS}", "over 10,000,000 characters"),
     ],
     ids=lambda text: text[:30],
 )
@@ -57,8 +63,16 @@ def test_so_are_a_vanishing_update_rate_and_a_host_of_seeds(tmp_path):
 def test_the_manual_states_each_limit():
     table = (ROOT / "docs/guide/runs.md").read_text(encoding="utf-8").partition("## Limits")[2]
     rows = {int(n.replace(",", "")): on for n, on in re.findall(r"\| ([\d,]+) \|(.*)", table)}
-    assert [name for name, limit in limits.LIMITS.items() if f"`{name}`" not in rows[limit]] == []
-    assert {value for name, value in vars(limits).items() if name.startswith("MAX_")} <= set(rows)
+    assert [name for name, limit in LIMITS.items() if f"`{name}`" not in rows[limit]] == []
+    stated = {name for on in rows.values() for name in re.findall(r"`([\w.]+)`", on)}
+    assert {name for name in stated if "." in name} - set(LIMITS) == {
+        "partners.runs",
+        "replay.size",
+    }
+    assert {MAX_DEPTH, MAX_FILE_CHARACTERS, MAX_FORMULA_CHARACTERS, MAX_TRIALS, MAX_WHOLE} <= set(
+        rows
+    )
+    assert "`seeds`" in rows[MAX_SEEDS] and "layers" in rows[100]
     assert "`budget`" in rows[adaptation.LARGEST_BUDGET] and "`episodes`" in rows[MOST_EPISODES]
     assert "`partners" in rows[borrowing.MOST_PARTNERS]
     assert "cross-play" in rows[cross_play.MOST_ENTRIES]

@@ -1,10 +1,11 @@
 """Critic regularised regression: offline cloning of the actions that a critic finds good."""
 
 import math
-from typing import ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import pydantic
 
 from mava_ext._settings import (
     Count,
@@ -43,7 +44,7 @@ class CRRConfig(Settings):
     """The bound on an `exp` weight."""
     advantage: Literal["mean", "max"] = "mean"
     """Whether an action is compared with the policy's mean value, or with its best."""
-    advantage_samples: Count = 4
+    advantage_samples: Annotated[Count, pydantic.Field(le=10_000)] = 4
     """Continuous actions drawn from the policy for that comparison."""
     scale_free: bool = True
     """Whether advantages are divided by their root mean square in the batch, which frees `beta`

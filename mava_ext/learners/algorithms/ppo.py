@@ -6,11 +6,12 @@ size of the rewards does not matter.
 
 import dataclasses
 import math
-from typing import ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pydantic
 
 from mava_ext._settings import Count, Fraction, NonNegative, Positive, Settings
 from mava_ext.errors import UsageError
@@ -53,11 +54,11 @@ class PPOConfig(Settings):
 
     learning_rate: Positive = 1e-3
     """The step size for the policy and the critic."""
-    rollout: Count = 32
+    rollout: Annotated[Count, pydantic.Field(le=100_000)] = 32
     """The steps that each environment takes between updates."""
-    epochs: Count = 4
+    epochs: Annotated[Count, pydantic.Field(le=1_000)] = 4
     """Passes over each rollout."""
-    minibatches: Count = 4
+    minibatches: Annotated[Count, pydantic.Field(le=100_000)] = 4
     """The gradient steps in each pass."""
     clip: Positive = 0.2
     """How far the ratio of the new policy to the old may move from 1 and still earn more."""

@@ -51,12 +51,12 @@ class SQLConfig(Settings):
     """Updates between target updates."""
     reward_scale: Positive = 10.0
     """Multiplies every reward. The temperature is 1, so a larger scale makes a greedier policy."""
-    value_samples: Count = 16
+    value_samples: Annotated[Count, pydantic.Field(le=10_000)] = 16
     """Uniform actions behind each estimate of a state's soft value."""
-    particles: Annotated[Count, pydantic.Field(ge=4)] = 16
+    particles: Annotated[Count, pydantic.Field(ge=4, le=10_000)] = 16
     """Samples for each state in the Stein gradient, half fixed and half moved. The greedy action
     is the best of as many."""
-    proposals: Whole = 32
+    proposals: Annotated[Whole, pydantic.Field(le=10_000)] = 32
     """Uniform actions that compete with the sampler's while exploring, each chosen in proportion
     to exp Q. This leaves an exact sampler's distribution as it is, and restores peaks it lost."""
 

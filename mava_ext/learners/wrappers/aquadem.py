@@ -47,7 +47,7 @@ from mava_ext.specs.batches import Batch
 class AQuaDemConfig(Settings):
     """Action quantisation from demonstrations."""
 
-    candidates: Count = 10
+    candidates: Annotated[Count, pydantic.Field(le=1_000)] = 10
     """The actions to choose among in each state."""
     learner: str = "dqn"
     """The algorithm that chooses: any that learns discrete actions from replay."""
@@ -59,15 +59,15 @@ class AQuaDemConfig(Settings):
     """Low, each demonstrated action pulls on its nearest candidate only; high, on all of them."""
     fit_steps: Count = 3_000
     """Updates of the candidates, all made before the first step in the environment."""
-    fit_batch_size: Count = 128
+    fit_batch_size: Annotated[Count, pydantic.Field(le=1_000_000)] = 128
     """Demonstrated steps in each of those updates."""
     fit_evaluate_every: Count = 1_000
     """Those updates between two measurements of the candidates' error."""
     learning_rate: Positive = 1e-3
     """The step size for the candidates."""
-    shared_hidden: Count = 64
+    shared_hidden: Annotated[Count, pydantic.Field(le=100_000)] = 64
     """The width of the layer that all candidates share."""
-    head_hidden: Count = 32
+    head_hidden: Annotated[Count, pydantic.Field(le=100_000)] = 32
     """The width of each candidate's own layer."""
     dropout: Annotated[Fraction, pydantic.Field(lt=1)] = 0.1
     """The share of hidden units dropped while fitting."""
