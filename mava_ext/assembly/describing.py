@@ -1,27 +1,18 @@
 """Tries a new run's descriptors and `info.KEY` features on random moves, before it trains."""
 
 import contextlib
-import itertools
-from collections.abc import Sequence
 
 import jax
-import numpy as np
 
-from mava_ext.assembly.features import load_descriptor, sources
 from mava_ext.assembly.system import System, grouped
 from mava_ext.config.resolution import changed
 from mava_ext.config.settings import Config
-from mava_ext.envs.adapters.trials import random_timesteps
-from mava_ext.envs.base import TeamEnv
 from mava_ext.envs.jax_batch import JaxBatch
 from mava_ext.envs.sources.source import EnvSource
-from mava_ext.errors import TrainingError, UsageError
-from mava_ext.specs.descriptors import NotInInfo, Source, changed_size, read_source
-from mava_ext.specs.ids import AgentId
+from mava_ext.skills.features import load_descriptor, measure_sizes, sources
+from mava_ext.specs.descriptors import Source
 from mava_ext.specs.observations import ObservationCodec
 from mava_ext.specs.team import TeamSpec
-
-_MOMENTS = 200
 
 
 def with_feature_sizes(config: Config, spec: TeamSpec, source: EnvSource | None) -> Config:
@@ -39,7 +30,9 @@ def with_feature_sizes(config: Config, spec: TeamSpec, source: EnvSource | None)
         return config
     with contextlib.closing(source.make(like=spec)) as env:
         sizes = {
-            name: _sizes(env, spec.groups[name], found) for name, found in wanted.items() if found
+            name: measure_sizes(env, spec.groups[name], found)
+            for name, found in wanted.items()
+            if found
         }
     if len(spec.groups) == 1 and not config.groups:
         return changed(config, {"skills.sizes": sizes.popitem()[1]})
@@ -52,29 +45,3 @@ def check_compiles(system: System, source: EnvSource | None) -> None:
     if described and source is not None and source.is_jax and system.config.loop != "host":
         envs = JaxBatch(source.build(), system.codec, 1)
         jax.eval_shape(lambda: envs.reset(jax.random.key(0)))
-
-
-def _sizes(env: TeamEnv, agents: Sequence[AgentId], found: Sequence[Source]) -> list[int]:
-    """How many values each source gives. What an `info` lacks at first may come with a step."""
-    sizes: dict[int, int] = {}
-    missing: dict[int, str] = {}
-    for moment in itertools.islice(random_timesteps(env), _MOMENTS):
-        present = [agent for agent in moment.acting if agent in agents]
-        for agent, (s, source) in itertools.product(present, enumerate(found)):
-            who = f"Agent {env.spec.keys[agent]!r}"
-            try:
-                with np.errstate(all="ignore"):
-                    vector = read_source(
-                        source, moment.observations[agent], moment.infos.get(agent)
-                    )
-                if sizes.setdefault(s, len(vector)) != len(vector):
-                    raise UsageError(changed_size(source, sizes[s], len(vector)))
-            except NotInInfo as error:
-                missing[s] = f"{who}: {error}."
-            except (UsageError, TrainingError) as error:
-                raise UsageError(f"{who}: {str(error).rstrip('.')}.") from error
-    for s, source in enumerate(found):
-        if s not in sizes:
-            absent = f"No agent that uses {source.name} acted in {_MOMENTS} random moves."
-            raise UsageError(missing.get(s, absent))
-    return [sizes[s] for s in range(len(found))]

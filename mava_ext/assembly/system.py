@@ -10,7 +10,6 @@ import numpy as np
 from mava_ext.adders.windows import GroupRule, Windows
 from mava_ext.assembly import guests
 from mava_ext.assembly.algorithms import learner_factory, make_gate, make_setup, skill_model
-from mava_ext.assembly.features import describer, positions
 from mava_ext.assembly.needs import team_needs
 from mava_ext.assembly.schedule import Schedule
 from mava_ext.config.settings import AgentConfig, Config
@@ -24,10 +23,10 @@ from mava_ext.learners.plans import GroupPlan
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.team import TeamDecision, TeamLearner, TeamState
 from mava_ext.networks.encoders import Structure
+from mava_ext.skills.features import describer, team_features
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.batches import Notes, TeamBatch, TeamStep
 from mava_ext.specs.codec import TeamCodec
-from mava_ext.specs.features import Features
 from mava_ext.specs.frames import View
 from mava_ext.specs.sides import checked_sides, seat_mask
 from mava_ext.specs.team import TeamSpec
@@ -72,7 +71,8 @@ class System:
         images = all(group.observation.state_images for group in self.groups) and not config.dataset
         self.codec = self.codec_for(self.spec, with_state=self.joint, state_images=images)
         indices = range(len(self.groups))
-        self.features = tuple(map(self._features, indices))
+        skills = {g: group.skills for g, group in enumerate(self.groups) if group.has_skills}
+        self.features = team_features(skills, self.codec.groups)
         self.learner = self._team_learner([self._plan(g) for g in indices], with_partners)
         self.group_needs = tuple(group.learner.needs for group in self.learner.groups)
         self.needs = team_needs(self.groups, self.group_needs)
@@ -178,7 +178,9 @@ class System:
         return self.learner.draw_skills(jax.random.fold_in(key, tick), count, task_only)
 
     def _check(self, central: bool) -> None:
-        shared = [group for group in self.groups if _shares_skill(group)]
+        shared = [
+            group for group in self.groups if group.has_skills and group.skills.scope == "team"
+        ]
         if self.spec.turn_based and (self.joint or shared):
             setting = "central_critic" if central else "skills.scope=team" if shared else "mixer"
             raise UsageError(
@@ -192,16 +194,6 @@ class System:
         for group, (name, agents) in zip(self.groups, self.spec.groups.items(), strict=True):
             if group.has_skills:
                 group.skills.check_draw(name, len(agents))
-
-    def _features(self, g: int) -> Features | None:
-        if not self.groups[g].has_skills:
-            return None
-        joint = _shares_skill(self.groups[g])
-        sources: dict[int, np.ndarray | None] = {}
-        for other, group in enumerate(self.groups):
-            if other == g or (joint and _shares_skill(group)):
-                sources[other] = positions(group.skills, self.codec.groups[other])
-        return Features(g, sources, joint)
 
     def _n_step(self, g: int) -> int:
         """Windows that must end together must be equally long."""
@@ -292,7 +284,3 @@ class System:
 
 def _hold(group: AgentConfig) -> int:
     return group.hierarchy.hold if group.chooses_skills else 0
-
-
-def _shares_skill(group: AgentConfig) -> bool:
-    return group.has_skills and group.skills.scope == "team"

@@ -1,4 +1,4 @@
-"""The luck of an episode: how much more than the average its start should give."""
+"""A baseline for returns: how far above the average an episode's start puts its return."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from mava_ext.learners.setup import Setup
 from mava_ext.skills.crossfit import CrossFitted
 from mava_ext.specs.batches import Batch
 
+_MODULE = "luck"  # Its name in checkpoints.
 _HIDDEN = (32, 32)
 _LEARNING_RATE = 3e-3
 # How many updates the statistics of returns remember.
@@ -44,7 +45,7 @@ class ReturnBaseline:
 
     def __init__(self, observation_size: int, setup: Setup) -> None:
         self._size = observation_size
-        network = setup.networks.mlp(observation_size, (*_HIDDEN, 1), "luck")
+        network = setup.networks.mlp(observation_size, (*_HIDDEN, 1), _MODULE)
         self._networks = CrossFitted(network, setup.optimiser(_LEARNING_RATE), least_trust=0.0)
 
     def init(self, key: Key) -> BaselineState:
@@ -54,24 +55,24 @@ class ReturnBaseline:
     def remove(self, state: BaselineState, batch: Batch) -> Batch:
         """The batch, with each episode's return as it would have been from an average start."""
         starts = Starts.of(batch)
-        seen = state.observations.standardise(starts.observation)
-        luck = self._networks(state.networks.params, seen, starts.half).held_out[:, 0]
+        inputs = state.observations.standardise(starts.observation)
+        baseline = self._networks(state.networks.params, inputs, starts.half).held_out[:, 0]
         spread = jnp.sqrt(state.returns.variance)
-        return batch._replace(episode_return=starts.returns - spread * luck)
+        return batch._replace(episode_return=starts.returns - spread * baseline)
 
     def update(self, state: BaselineState, starts: Starts) -> tuple[BaselineState, Metrics]:
         """`start_luck` is the share of the variance of returns that held-out starts explain."""
         weights = starts.valid / jnp.maximum(starts.length, 1).astype(jnp.float32)
         returns = state.returns.update(starts.returns, weights, _MEMORY * weights.sum())
-        seen = state.observations.standardise(starts.observation)
-        wanted, shares = returns.standardise(starts.returns), weights / (weights.sum() + 1e-30)
+        inputs = state.observations.standardise(starts.observation)
+        targets, shares = returns.standardise(starts.returns), weights / (weights.sum() + 1e-30)
 
         def loss(params: Params) -> tuple[Array, Metrics]:
             fitted, held_out = (
-                (shares * (guess[:, 0] - wanted) ** 2).sum()
-                for guess in self._networks(params, seen, starts.half)
+                (shares * (guess[:, 0] - targets) ** 2).sum()
+                for guess in self._networks(params, inputs, starts.half)
             )
-            return fitted + held_out, {"start_luck": (shares * wanted**2).sum() - held_out}
+            return fitted + held_out, {"start_luck": (shares * targets**2).sum() - held_out}
 
         networks, metrics = self._networks.descend(state.networks, loss)
         observations = state.observations.update(starts.observation, starts.valid)

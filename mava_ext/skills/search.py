@@ -5,7 +5,7 @@
 3. Sweeps, until the budget is spent: the members of a coalition take turns to try other skills,
    while the rest keep their best. Coalitions, most often single agents, sweep at the same time.
 
-The episodes of one sweep start from the same scene, so that luck of the start cancels out.
+The episodes of one sweep start from the same scene, so that its effect on returns cancels out.
 """
 
 import itertools
@@ -138,11 +138,11 @@ class _Coalition:
             rivals = [(*best[:place], i, *best[place + 1 :]) for i in range(len(seat.options))]
             played = {self._own(trial) for trial in self._trials if trial.scene == scene}
             rivals = [rival for rival in rivals if rival not in played]
-            values, doubts = self._estimates()
+            values, errors = self._estimates()
             # The newest untried options are the nearest to the best.
             untried = [rival for rival in reversed(rivals) if rival not in values]
             tried = [rival for rival in rivals if rival in values]
-            tried.sort(key=lambda rival: -values[rival] - doubts[rival])
+            tried.sort(key=lambda rival: -values[rival] - errors[rival])
             share = max(1, (budget - len(self._trials)) // (len(self._seats) - place))
             yield from (untried + tried)[: min(share, seat.rivals) if scene else share]
 
@@ -150,7 +150,7 @@ class _Coalition:
         return tuple(trial.choice[self.members].tolist())
 
     def _estimates(self) -> tuple[dict[_Choice, float], dict[_Choice, float]]:
-        """Each played choice's worth, with the luck of each scene taken out, and its doubt."""
+        """Each played choice's value, less each scene's baseline, and its standard error."""
         trials = [t for t in self._trials if not np.isnan(t.returns[self.members]).all()]
         if not trials:
             return {}, {}
@@ -158,11 +158,11 @@ class _Coalition:
         numbers: dict[_Choice, int] = {}
         played = np.array([numbers.setdefault(self._own(trial), len(numbers)) for trial in trials])
         _, scenes = np.unique([trial.scene for trial in trials], return_inverse=True)
-        # By least squares, a return is its choice's worth plus its scene's luck: 0 for the first.
+        # By least squares, a return is its choice's value plus its scene's baseline (0 at first).
         terms = np.hstack([np.eye(len(numbers))[played], np.eye(scenes.max() + 1)[scenes, 1:]])
-        worth, luck = np.split(np.linalg.lstsq(terms, returns, rcond=None)[0], [len(numbers)])
-        doubts = (returns - np.append(0, luck)[scenes]).std() / np.sqrt(np.bincount(played))
-        return dict(zip(numbers, worth, strict=True)), dict(zip(numbers, doubts, strict=True))
+        values, baselines = np.split(np.linalg.lstsq(terms, returns, rcond=None)[0], [len(numbers)])
+        errors = (returns - np.append(0, baselines)[scenes]).std() / np.sqrt(np.bincount(played))
+        return dict(zip(numbers, values, strict=True)), dict(zip(numbers, errors, strict=True))
 
 
 def _one_reward(trials: Sequence[_Trial]) -> bool:
@@ -171,7 +171,7 @@ def _one_reward(trials: Sequence[_Trial]) -> bool:
 
 
 def _sharing(trials: Sequence[_Trial]) -> list[list[int]]:
-    """Seats whose returns move together. A chance likeness costs episodes, and no more."""
+    """Seats whose returns move together. A false match only costs episodes."""
     returns, coalitions = np.stack([trial.returns for trial in trials], axis=1), list[list[int]]()
     for seat, seat_returns in enumerate(returns):
         for members in coalitions:

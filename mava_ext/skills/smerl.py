@@ -28,16 +28,16 @@ from mava_ext.specs.batches import Batch
 _MEMORY = 50
 # About how many episodes the recent rows come from.
 _RECENT_EPISODES = 100
-# The best mean so far is the luckiest too, so the target sinks slowly back toward the current one.
+# The best mean so far is biased upward by noise, so the target decays toward the current mean.
 _TARGET_DECAY = 5e-3
-# Returns answer a change of scale late. A term that follows the error at once damps the swing.
+# Returns lag behind a change of scale, so a proportional term damps the multiplier's oscillation.
 _DAMPING = 0.5
 # An update from a whole rollout counts as this many from replay.
 _ROLLOUT_PACE = 25
-# A skill reward that is fainter than this is amplified no further.
-_FAINTEST = 0.1
+# A skill reward that is smaller than this is amplified no further.
+_SMALLEST_SKILL_REWARD = 0.1
 # With a discount of 1, the steps after an episode's end count as this many.
-_LONGEST_AFTERMATH = 100
+_LONGEST_HORIZON = 100
 
 
 class SMERLConfig(Settings):
@@ -71,7 +71,7 @@ class SMERLConfig(Settings):
     """Whether, under an adaptive scale, a faint skill reward is amplified up to tenfold, and a
     scale above 1 shrinks the task reward instead of growing the sum."""
     start_baseline: bool = True
-    """Whether returns are corrected for the luck of their start, which a small network learns."""
+    """Whether a baseline is taken off each return: what a small network expects of its start."""
     pay_after_end: bool = True
     """Whether a good episode that terminates is paid as if its skill reward went on, so that
     skills gain nothing by lingering before a goal."""
@@ -92,8 +92,8 @@ class SMERLConfig(Settings):
             )
 
 
-class Finished(NamedTuple):
-    """Rows of replay, weighted so that each finished episode counts once."""
+class Episodes(NamedTuple):
+    """The returns in rows of replay, weighted so that each finished episode counts once."""
 
     returns: Array
     skill: Array
@@ -101,7 +101,7 @@ class Finished(NamedTuple):
     task_only: Array
 
     @classmethod
-    def of(cls, batch: Batch) -> "Finished":
+    def of(cls, batch: Batch) -> "Episodes":
         assert batch.skill is not None
         assert batch.episode_return is not None and batch.episode_length is not None
         weights = batch.valid / jnp.maximum(batch.episode_length, 1).astype(jnp.float32)
@@ -142,18 +142,18 @@ class SMERL:
         self._scales = skills if config.per_skill else 0
         self._balanced = config.balance and config.scale == "adaptive"
         self._pace = _ROLLOUT_PACE if steps_per_update is None else 1
-        self._aftermath = discount / max(1 - discount, 1 / _LONGEST_AFTERMATH)
+        self._steps_after_end = discount / max(1 - discount, 1 / _LONGEST_HORIZON)
 
     def init(self) -> SMERLState:
         target = 0.0 if self.config.target == "auto" else float(self.config.target)
-        blank = Moments.create()
-        log_scale, skilled = jnp.log(jnp.float32(self.config.initial_scale)), blank
+        empty = Moments.create()
+        log_scale, skilled = jnp.log(jnp.float32(self.config.initial_scale)), empty
         if self._scales:
             log_scale, skilled = jax.tree.map(
                 lambda x: jnp.full(self._scales, x), (log_scale, skilled)
             )
-        skill_reward = blank if self._balanced or self.config.pay_after_end else None
-        return SMERLState(jnp.float32(target), log_scale, blank, skilled, blank, skill_reward)
+        skill_reward = empty if self._balanced or self.config.pay_after_end else None
+        return SMERLState(jnp.float32(target), log_scale, empty, skilled, empty, skill_reward)
 
     def reward(self, state: SMERLState, batch: Batch, skill_rewards: Array) -> Array:
         """[B]: what the learner is paid, given each window's discounted skill reward [B]."""
@@ -165,16 +165,16 @@ class SMERL:
         if self._gated:
             skill_rewards = jnp.where(good, skill_rewards, 0.0)
         if self.config.pay_after_end and state.skill_reward is not None:
-            # As much as a step that does its skill well earns, for every step that will not come.
+            # Each step after the end is paid one deviation above the mean skill reward.
             rate = state.skill_reward.mean + jnp.sqrt(state.skill_reward.variance)
             last_weight = jnp.where(batch.weights > 0, batch.weights, 1.0).min(axis=-1)
             ended = good & (batch.discounts == 0) & batch.skill.any(axis=-1)
-            skill_rewards += ended * last_weight * self._aftermath * jnp.maximum(rate, 0.0)
+            skill_rewards += ended * last_weight * self._steps_after_end * jnp.maximum(rate, 0.0)
         scale = self.scale(state)
         scale = batch.skill @ scale if scale.ndim else scale * batch.skill.any(axis=-1)
         if not self._balanced or state.skill_reward is None:
             return task + scale * skill_rewards
-        size = jnp.clip(_root_mean_square(state.skill_reward), _FAINTEST, 1.0)
+        size = jnp.clip(_root_mean_square(state.skill_reward), _SMALLEST_SKILL_REWARD, 1.0)
         return (task + scale * skill_rewards / size) / jnp.maximum(scale, 1.0)
 
     def note_skill_rewards(self, state: SMERLState, rewards: Array, valid: Array) -> SMERLState:
@@ -185,7 +185,7 @@ class SMERL:
         return state._replace(skill_reward=moments)
 
     def update(
-        self, state: SMERLState, batch: Batch, recent: Finished
+        self, state: SMERLState, batch: Batch, recent: Episodes
     ) -> tuple[SMERLState, Metrics]:
         memory = _MEMORY / self._pace * (recent.skilled + recent.task_only).sum() + 1.0
         weights = recent.skilled
@@ -209,9 +209,9 @@ class SMERL:
         if self.config.scale == "adaptive":
             assert batch.weights is not None
             per_step = batch.rewards / jnp.maximum(batch.weights.sum(axis=-1), 1.0)
-            step = self._pace * self.config.scale_learning_rate * self._spare_return(state)
+            step = self._pace * self.config.scale_learning_rate * self._slack(state)
             if self._gated:
-                # Behind a shut gate the scale is not to blame for a low return, so it waits.
+                # Do not lower the scale while no episode earns skill reward.
                 step *= _share(good, weights > 0)
             state = state._replace(
                 log_scale=self._bounded(state.log_scale + step),
@@ -244,9 +244,9 @@ class SMERL:
     def scale(self, state: SMERLState) -> Array:
         if self.config.scale != "adaptive":
             return jnp.float32(self.config.scale)
-        return jnp.exp(self._bounded(state.log_scale + _DAMPING * self._spare_return(state)))
+        return jnp.exp(self._bounded(state.log_scale + _DAMPING * self._slack(state)))
 
-    def _follow_target(self, state: SMERLState, task: Moments, recent: Finished) -> Array:
+    def _follow_target(self, state: SMERLState, task: Moments, recent: Episodes) -> Array:
         """The target, moved toward `task`: the returns of the newest episodes of the task alone."""
         target, decay = state.target, self._pace * _TARGET_DECAY
         if not self.config.target_episodes:
@@ -256,15 +256,15 @@ class SMERL:
         rate = jnp.minimum(new_episodes / self.config.target_episodes, 1.0)
         target += rate * (task.mean - target)
         # A gap that noise cannot explain is closed sooner: at once on the way up.
-        doubt = 2.5 * jnp.sqrt(task.variance / (self.task_share * _RECENT_EPISODES))
-        target -= decay * jnp.maximum(target - task.mean - doubt, 0.0)
-        return jnp.maximum(target, task.mean - doubt)
+        noise = 2.5 * jnp.sqrt(task.variance / (self.task_share * _RECENT_EPISODES))
+        target -= decay * jnp.maximum(target - task.mean - noise, 0.0)
+        return jnp.maximum(target, task.mean - noise)
 
-    def _spare_return(self, state: SMERLState) -> Array:
+    def _slack(self, state: SMERLState) -> Array:
         """In [-1, 1]: how far skills score above the middle of the margin."""
         half = self.margin(state) / 2
-        spare = state.skilled_return.mean - (state.target - half)
-        return jnp.clip(spare / jnp.maximum(half, 1e-30), -1.0, 1.0)
+        slack = state.skilled_return.mean - (state.target - half)
+        return jnp.clip(slack / jnp.maximum(half, 1e-30), -1.0, 1.0)
 
     def _bounded(self, log_scale: Array) -> Array:
         return jnp.clip(log_scale, jnp.log(self.config.min_scale), jnp.log(self.config.max_scale))

@@ -23,7 +23,7 @@ from mava_ext.learners.wrappers.base import Wrapper
 from mava_ext.networks.distributions import normal_noise
 from mava_ext.skills.base import SkillReward, SkillSteps
 from mava_ext.skills.baseline import BaselineState, ReturnBaseline, Starts
-from mava_ext.skills.smerl import SMERL, Finished, SMERLState
+from mava_ext.skills.smerl import SMERL, Episodes, SMERLState
 from mava_ext.specs.arrays import Layout, Observation
 from mava_ext.specs.batches import Batch
 
@@ -119,7 +119,7 @@ class Skilled(Wrapper[SkilledState]):
         if self.gate and isinstance(gate, SMERLState):
             first_steps = self._reward_scale * per_step[:, 0]
             gate = self.gate.note_skill_rewards(gate, first_steps, batch.valid & has_skill)
-            gate, gate_metrics = self.gate.update(gate, batch, Finished.of(recent))
+            gate, gate_metrics = self.gate.update(gate, batch, Episodes.of(recent))
             rewards = self.gate.reward(gate, batch, rewards)
             metrics |= gate_metrics
         else:

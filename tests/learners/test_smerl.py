@@ -10,7 +10,7 @@ from mava_ext.skills.base import SkillsConfig
 from mava_ext.skills.baseline import ReturnBaseline, Starts
 from mava_ext.skills.diayn import DIAYN
 from mava_ext.skills.metra import METRA, METRAConfig
-from mava_ext.skills.smerl import SMERL, Finished, SMERLConfig
+from mava_ext.skills.smerl import SMERL, Episodes, SMERLConfig
 from mava_ext.skills.wrapper import Skilled
 from mava_ext.specs.arrays import Layout
 from tests.learners.batches import (
@@ -60,7 +60,7 @@ def run_gate(config, batches, **options):
     gate = SMERL(config, **options)
 
     def update(state, batch):
-        return gate.update(state, batch, Finished.of(batch))
+        return gate.update(state, batch, Episodes.of(batch))
 
     return jax.device_get(jax.lax.scan(update, gate.init(), batches)[1])
 
@@ -218,7 +218,7 @@ def test_only_the_skill_that_falls_short_loses_its_scale(gated):
     )
     gate, batches = SMERL(config, K, gated), finished(np.zeros((400, 32)))
     batches = with_fields(batches, episode_return=np.float32(100 - 9 * batches.skill[..., 1]))
-    state, _ = jax.lax.scan(lambda s, b: gate.update(s, b, Finished.of(b)), gate.init(), batches)
+    state, _ = jax.lax.scan(lambda s, b: gate.update(s, b, Episodes.of(b)), gate.init(), batches)
     assert gate.scale(state) == pytest.approx([4, 0.05, 4], rel=1e-4)
     # Far below the threshold, only a gate stops the pay.
     batch = finished(np.zeros(ROWS))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mava_ext.assembly.features import positions
 from mava_ext.assembly.system import System
 from mava_ext.errors import UsageError
+from mava_ext.skills.features import positions
 from mava_ext.specs.descriptors import fill_unknown
 from mava_ext.specs.features import Features
 from mava_ext.specs.frames import Frame

@@ -1,17 +1,33 @@
 """From `skills.features` and `skills.descriptor` to what is read, and where it is found."""
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from mava_ext.errors import UsageError
+from mava_ext.envs.adapters.trials import random_timesteps
+from mava_ext.envs.base import TeamEnv
+from mava_ext.errors import TrainingError, UsageError
 from mava_ext.learners import registry
 from mava_ext.learners.checked import blaming
 from mava_ext.skills.base import SkillsConfig
 from mava_ext.specs.codec import GroupCodec
-from mava_ext.specs.descriptors import INFO, Describer, Descriptor, InfoEntry, Source
+from mava_ext.specs.descriptors import (
+    INFO,
+    Describer,
+    Descriptor,
+    InfoEntry,
+    NotInInfo,
+    Source,
+    changed_size,
+    read_source,
+)
+from mava_ext.specs.features import Features
+from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import ObservationCodec
+
+_TRIAL_STEPS = 200
 
 
 def sources(skills: SkillsConfig, observations: ObservationCodec) -> list[Source]:
@@ -57,6 +73,18 @@ def positions(skills: SkillsConfig, codec: GroupCodec) -> np.ndarray | None:
     return np.concatenate([*parts, *described]).astype(np.int32)
 
 
+def team_features(
+    skills: Mapping[int, SkillsConfig], codecs: Sequence[GroupCodec]
+) -> tuple[Features | None, ...]:
+    """What each group's skill model reads. `skills` has the groups that have any, by number."""
+    own = {g: positions(config, codecs[g]) for g, config in skills.items()}
+    shared = {g: own[g] for g, config in skills.items() if config.scope == "team"}
+    return tuple(
+        Features(g, shared if g in shared else {g: own[g]}, g in shared) if g in own else None
+        for g in range(len(codecs))
+    )
+
+
 def _is_info(item: int | str, observations: ObservationCodec) -> bool:
     """An observation's own entry of that name comes first."""
     if not (isinstance(item, str) and item.startswith(INFO)):
@@ -77,3 +105,27 @@ def load_descriptor(name: str, reload: bool = False) -> Callable:
         raise UsageError(f"The descriptor {name!r} is not a function.")
     registry.export([name])
     return function
+
+
+def measure_sizes(env: TeamEnv, agents: Sequence[AgentId], found: Sequence[Source]) -> list[int]:
+    """How many values each source gives. What an `info` lacks at first may come with a step."""
+    sizes: dict[int, int] = {}
+    missing: dict[int, str] = {}
+    for step in itertools.islice(random_timesteps(env), _TRIAL_STEPS):
+        present = [agent for agent in step.acting if agent in agents]
+        for agent, (s, source) in itertools.product(present, enumerate(found)):
+            who = f"Agent {env.spec.keys[agent]!r}"
+            try:
+                with np.errstate(all="ignore"):
+                    vector = read_source(source, step.observations[agent], step.infos.get(agent))
+                if sizes.setdefault(s, len(vector)) != len(vector):
+                    raise UsageError(changed_size(source, sizes[s], len(vector)))
+            except NotInInfo as error:
+                missing[s] = f"{who}: {error}."
+            except (UsageError, TrainingError) as error:
+                raise UsageError(f"{who}: {str(error).rstrip('.')}.") from error
+    for s, source in enumerate(found):
+        if s not in sizes:
+            absent = f"No agent that uses {source.name} acted in {_TRIAL_STEPS} random moves."
+            raise UsageError(missing.get(s, absent))
+    return [sizes[s] for s in range(len(found))]
