@@ -10,6 +10,7 @@ from mava_ext.learners import registry
 from mava_ext.learners.base import Learner
 from mava_ext.learners.registry import GATED, Plugin
 from mava_ext.learners.wrappers.base import Wrapper
+from mava_ext.networks.encoders import Encoder
 from mava_ext.networks.torsos import Torso
 from mava_ext.skills.base import SkillReward
 
@@ -19,10 +20,18 @@ _KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "learner": ("learner", (Learner,)),
     "reward": ("skill reward", (SkillReward,)),
     "torso": ("torso", (Torso,)),
+    "encoder": ("encoder", (Encoder,)),
     "optimiser": ("optimiser", ()),
 }
 PLUGIN_KEYS = tuple(_KINDS)
-_PATHS = ("algo", "skills.learner", "skills.reward", "network.torso", "optimiser")
+_PATHS = (
+    "algo",
+    "skills.learner",
+    "skills.reward",
+    "network.torso",
+    "network.encoder",
+    "optimiser",
+)
 
 
 def find_plugins(settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[Plugin]]:
@@ -40,7 +49,7 @@ def find_plugins(settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[Plug
     for path in paths:
         for section, key in _places(levels, path):
             section[key] = name = registry.name_of(section[key])
-            if name == "auto" and key == "reward":
+            if name == "auto" and key in ("reward", "encoder"):
                 continue
             plugin = _find(name, key, origins if isinstance(origins, dict) else {})
             found[plugin.name] = plugin
@@ -122,7 +131,9 @@ def _check(plugin: Plugin, key: str, gated: bool) -> None:
         advice = suggest("", _choices(key)) if plugin.built_in else f"It should be {wanted}."
         raise UsageError(f"{plugin.name!r} is no {kind}. {advice}")
     missing = sorted(getattr(plugin.code, "__abstractmethods__", ()))
-    if _is(plugin, Torso) and not any("__call__" in vars(c) for c in inspect.getmro(plugin.code)):  # type: ignore[arg-type]
+    if _is(plugin, Torso, Encoder) and not any(
+        "__call__" in vars(c) for c in inspect.getmro(plugin.code)
+    ):  # type: ignore[arg-type]
         missing.append("__call__")
     if missing:
         raise UsageError(f"The plug-in {plugin.name!r} lacks the method {', '.join(missing)}.")

@@ -154,7 +154,8 @@ class AgentConfig(Settings):
 
     @property
     def plugins_used(self) -> list[Plugin]:
-        named = self.algo, self.base_learner.name, self.network.torso, self.optimiser
+        network = self.network.torso, self.network.encoder_name
+        named = self.algo, self.base_learner.name, *network, self.optimiser
         found = [registry.algorithm(name)[0] for name in named]
         return [*found, self.skill_reward] if self.skill_reward else found
 
