@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from mava_ext.adders.windows import GroupRule, Windows
-from mava_ext.assembly import guests
+from mava_ext.assembly import stored_policies
 from mava_ext.assembly.algorithms import learner_factory, make_gate, make_setup, skill_model
 from mava_ext.assembly.needs import team_needs
 from mava_ext.assembly.schedule import Schedule
@@ -207,10 +207,12 @@ class System:
     def _setup(self, g: int) -> Setup:
         structure = Structure.of(self.codec.groups[g].observations)
         setup = make_setup(self.config, self.groups[g], structure, self._n_step(g), self.offline)
-        skills = guests.stored_skills(self.groups[g], self.codec.groups[g].keys[0], self._guest)
+        skills = stored_policies.stored_skills(
+            self.groups[g], self.codec.groups[g].keys[0], self._stored_system
+        )
         return dataclasses.replace(setup, stored_skills=skills)
 
-    def _guest(self, config: Config) -> "System":
+    def _stored_system(self, config: Config) -> "System":
         return System(config, self.spec)
 
     def _team_learner(self, plans: Sequence[GroupPlan], with_partners: bool) -> TeamLearner:
@@ -218,8 +220,8 @@ class System:
         if not (with_partners and partners.stored):
             return TeamLearner(plans, state_size)
         agents = sum(plans[g].size for g in self.learning)
-        guests.check_partners(self.config, [self.groups[g] for g in self.learning], agents)
-        pools = guests.partner_pools(partners.stored, self.codec, self._guest)
+        stored_policies.check_partners(self.config, [self.groups[g] for g in self.learning], agents)
+        pools = stored_policies.partner_pools(partners.stored, self.codec, self._stored_system)
         sides = [seat_mask(self.codec, keys) for keys in self.sides.values()]
         return PartneredLearner(plans, state_size, partners, pools, self.learning, sides)
 

@@ -85,7 +85,7 @@ def sides_table(sides: Mapping[str, Any]) -> Table:
 
 
 def verdict_lines(scores: Mapping[str, Any]) -> list[str]:
-    from mava_ext.play.evaluation.verdict import headline
+    from mava_ext.play.skills.verdict import headline
 
     verdict = scores["verdict"]
     control, errors = verdict["untrained"], (x.get("stderr", ()) for x in scores["skills"].values())

@@ -20,7 +20,7 @@ from mava_ext.envs.base import Statistics
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.envs.workers.batch import open_batch
 from mava_ext.play.evaluation.episodes import Player
-from mava_ext.play.evaluation.matches import evaluate_in_training
+from mava_ext.play.evaluation.sides import evaluate_in_training
 from mava_ext.specs.batches import TeamBatch
 from mava_ext.specs.sides import Sides
 from mava_ext.specs.team import TeamSpec

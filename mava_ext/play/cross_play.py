@@ -13,12 +13,11 @@ from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.system import System
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
-from mava_ext.play.adaptation import skills_to_play
 from mava_ext.play.evaluation.episodes import Player, check_count, check_seed
 from mava_ext.play.evaluation.lineups import Lineup, Seating, check_can_join
-from mava_ext.play.evaluation.scores import standard_error
 from mava_ext.play.evaluation.sides import find_sides, given_sides, recorded_sides
-from mava_ext.play.evaluation.traces import Episode
+from mava_ext.play.evaluation.traces import Episode, standard_error
+from mava_ext.play.skills.adaptation import skills_to_play
 from mava_ext.play.team import Team, as_team
 from mava_ext.specs.sides import Sides, seat_mask
 

@@ -14,7 +14,7 @@ from mava_ext.errors import UsageError
 from mava_ext.learners.base import Key, Params
 from mava_ext.learners.team import TeamMemory
 from mava_ext.play.reading import Places, Reader
-from mava_ext.play.skill_vectors import to_vectors
+from mava_ext.play.skills.vectors import to_vectors
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.forms import actions_in_env_form, by_position
 from mava_ext.specs.frames import View

@@ -25,7 +25,7 @@ from mava_ext.envs.sources.source import EnvSource, make_spec
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
 from mava_ext.play.evaluation.episodes import Player, check_count, check_seed
-from mava_ext.play.evaluation.traces import Stretch
+from mava_ext.play.evaluation.traces import Segment
 from mava_ext.play.team import Team, as_team
 from mava_ext.specs.arrays import Action, Array
 from mava_ext.specs.codec import TeamCodec
@@ -157,8 +157,8 @@ class _Recorder:
         # For each copy in play, the timestep and the global state whose actions are not known yet.
         self._waiting: dict[int, tuple[TimeStep, Array]] = {}
 
-    def watch(self, stretch: Stretch) -> None:
-        (live,), (over,), (state,) = stretch.live, stretch.frames.over, stretch.frames.state
+    def watch(self, segment: Segment) -> None:
+        (live,), (over,), (state,) = segment.live, segment.frames.over, segment.frames.state
         for e in np.flatnonzero(live).tolist():
             episode, timestep = self._episodes[e], self._envs.starts[e]
             if e in self._waiting:

@@ -21,17 +21,18 @@ from mava_ext.envs.sources.recipes import is_instance
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
-from mava_ext.play import adaptation, exporting, summary
+from mava_ext.play import exporting, summary
 from mava_ext.play.actor import TeamActor
 from mava_ext.play.evaluation.episodes import check_count
-from mava_ext.play.evaluation.measures import measure
 from mava_ext.play.evaluation.scores import CELL_SIZE
 from mava_ext.play.evaluation.sides import recorded_sides
-from mava_ext.play.evaluation.verdict import thresholds
-from mava_ext.play.planning import Planner
+from mava_ext.play.measures import measure
 from mava_ext.play.policy import Policy
 from mava_ext.play.reading import Reader
-from mava_ext.play.skill_vectors import to_vectors
+from mava_ext.play.skills import adaptation
+from mava_ext.play.skills.planning import Planner
+from mava_ext.play.skills.vectors import to_vectors
+from mava_ext.play.skills.verdict import thresholds
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
 

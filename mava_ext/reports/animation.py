@@ -14,9 +14,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from mava_ext.envs.sources.source import EnvSource
-from mava_ext.play.adaptation import skills_to_play
 from mava_ext.play.evaluation.episodes import Player, check_count
-from mava_ext.play.evaluation.traces import Episode, Stretch
+from mava_ext.play.evaluation.traces import Episode, Segment
+from mava_ext.play.skills.adaptation import skills_to_play
 from mava_ext.play.team import Team, as_team
 from mava_ext.reports.files import checked_path, write_file
 from mava_ext.reports.films import SIDE, Camera, Film, draw_paths
@@ -109,8 +109,8 @@ def _gif(panels: Sequence[_Panel], episodes: Sequence[Episode], films: Sequence[
     return _encode([_sheet([film(t) for film in films], captions) for t in moments])
 
 
-def _shoot(camera: Camera, steps: int, stretch: Stretch) -> None:
-    camera.shoot(last=bool(stretch.frames.over.any()) or camera.moments >= steps)
+def _shoot(camera: Camera, steps: int, segment: Segment) -> None:
+    camera.shoot(last=bool(segment.frames.over.any()) or camera.moments >= steps)
 
 
 def _panels(team: Team, skills: Any) -> list[_Panel]:

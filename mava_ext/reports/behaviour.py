@@ -9,16 +9,16 @@ import numpy as np
 from mava_ext.assembly.system import System
 from mava_ext.learners.skill_space import SkillSpace
 from mava_ext.play.evaluation.episodes import LONGEST_EPISODE
-from mava_ext.play.evaluation.measures import measure
 from mava_ext.play.evaluation.sides import recorded_sides
-from mava_ext.play.evaluation.skill_scores import FEWEST_PATHS_PER_SKILL
 from mava_ext.play.evaluation.traces import Episode
-from mava_ext.play.evaluation.verdict import headline
+from mava_ext.play.measures import measure
+from mava_ext.play.skills.verdict import headline
 from mava_ext.play.team import Team, as_team
 from mava_ext.reports import charts, paths
 from mava_ext.reports.animation import film_of_skills
 from mava_ext.reports.experiments import SavedRun
 from mava_ext.reports.markup import Markup, gif, join, number, percent, swatch, table, tag
+from mava_ext.skills.separation import FEWEST_PATHS_PER_SKILL
 from mava_ext.specs.ids import AgentId
 
 log = logging.getLogger("mava_ext")

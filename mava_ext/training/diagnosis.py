@@ -6,7 +6,7 @@ from typing import Any
 
 from mava_ext.assembly.system import System
 from mava_ext.config.settings import AgentConfig
-from mava_ext.play.evaluation.verdict import how_to_part
+from mava_ext.play.skills.verdict import diversity_advice
 
 # An agent's recent share of open gates, or skill reward in nats, below which it counts as none.
 _SHUT = 0.02
@@ -33,7 +33,7 @@ def diagnose(
             )
         unpaid = [key for key in codec.keys if key not in shut and _at_chance(key, latest, group)]
         if unpaid and not judged:
-            yield f"The skills of {', '.join(unpaid)} stay at chance. {how_to_part(group)}"
+            yield f"The skills of {', '.join(unpaid)} stay at chance. {diversity_advice(group)}"
     if judged:
         yield from verdict["advice"]["distinct"]
         # Skills that were never asked to do the task are not at fault for failing it.

@@ -12,13 +12,19 @@ import numpy as np
 from mava_ext.assembly.trainer import Trainer
 from mava_ext.play.evaluation.chance import Comparison, compare_with_random
 from mava_ext.play.evaluation.episodes import Player
-from mava_ext.play.evaluation.matches import Matches, evaluate_in_training
 from mava_ext.play.evaluation.opposition import mirrored_sides
 from mava_ext.play.evaluation.scores import mean_measures, score
-from mava_ext.play.evaluation.sides import find_sides, given_sides, record_sides, recorded_sides
-from mava_ext.play.evaluation.skill_scores import FEWEST_PATHS_PER_SKILL
+from mava_ext.play.evaluation.sides import (
+    Matches,
+    evaluate_in_training,
+    find_sides,
+    given_sides,
+    record_sides,
+    recorded_sides,
+)
 from mava_ext.play.evaluation.traces import Episode
-from mava_ext.play.evaluation.verdict import play_and_judge, thresholds
+from mava_ext.play.skills.verdict import play_and_judge, thresholds
+from mava_ext.skills.separation import FEWEST_PATHS_PER_SKILL
 from mava_ext.specs.sides import Sides
 from mava_ext.training.health import FEWEST_STEPS, Health
 from mava_ext.training.interrupts import Interrupts

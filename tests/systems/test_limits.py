@@ -12,9 +12,10 @@ from mava_ext.config.resolution import nest, validate
 from mava_ext.config.settings import Config
 from mava_ext.config.tagged import MAX_DEPTH, MAX_FILE_CHARACTERS
 from mava_ext.launch.seeds import MAX_SEEDS
-from mava_ext.play import adaptation, cross_play
+from mava_ext.play import cross_play
 from mava_ext.play.evaluation.episodes import MOST_EPISODES
 from mava_ext.play.pool import borrowing
+from mava_ext.play.skills import adaptation
 from mava_ext.sweeps.derived import MAX_FORMULA_CHARACTERS
 from mava_ext.sweeps.trials import MAX_TRIALS
 from tests.systems.tiny_runs import ROOT

@@ -13,8 +13,7 @@ from mava_ext.config.request import read_request
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.play.evaluation.episodes import Player
-from mava_ext.play.evaluation.matches import evaluate_in_training
-from mava_ext.play.evaluation.sides import find_sides
+from mava_ext.play.evaluation.sides import evaluate_in_training, find_sides
 from mava_ext.training import starting
 from tests import toys
 from tests.envs.jax_toys import Lives

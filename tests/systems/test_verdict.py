@@ -9,10 +9,10 @@ import pytest
 import mava_ext
 from mava_ext.assembly.trainer import first_state
 from mava_ext.cli import main
-from mava_ext.play.evaluation.skill_scores import distances
 from mava_ext.play.team import Team
 from mava_ext.reports import write_report
 from mava_ext.skills.recognition import explained_share, noise_floor, recognise
+from mava_ext.skills.separation import distances
 from tests.systems.made_runs import Walkers, make_run, obey
 
 LABELS = np.arange(150) % 3
@@ -118,7 +118,7 @@ def test_first_weights_earn_no_credit_however_well_they_show(good, monkeypatch):
     """Here the run starts from the very weights that pass above."""
     learners = mava_ext.load(good.path)._learners
     lucky = first_state(good.system)._replace(learners=learners)
-    monkeypatch.setattr("mava_ext.play.evaluation.verdict.first_state", lambda system: lucky)
+    monkeypatch.setattr("mava_ext.play.skills.verdict.first_state", lambda system: lucky)
     verdict = good.evaluate(30)["verdict"]
     assert (verdict["accuracy"], verdict["lowest_return"]) == (1, 4)
     assert verdict["distinct"] is verdict["competent"] is False

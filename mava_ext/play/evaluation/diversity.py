@@ -18,7 +18,7 @@ from mava_ext.assembly.seeds import derive_key, derive_seeds
 from mava_ext.assembly.system import System
 from mava_ext.learners.base import Key, Params
 from mava_ext.learners.group import Group
-from mava_ext.play.evaluation.traces import Stretch
+from mava_ext.play.evaluation.traces import Segment
 from mava_ext.specs.arrays import Action, Array, Layout, Observation
 from mava_ext.specs.trees import tree_to_json
 
@@ -39,16 +39,16 @@ class DiversityMeter:
         self._kinds = _comparable_groups(system)
         self._samples = [_Sample() for _ in self._kinds]
 
-    def watch(self, stretch: Stretch) -> None:
+    def watch(self, segment: Segment) -> None:
         """Offers the sample every observation on which an agent acts."""
         for groups, sample in zip(self._kinds, self._samples, strict=True):
             for g in groups:
-                view = stretch.frames.groups[g]
-                t, e, i = (view.acting & stretch.live[..., None]).nonzero()
+                view = segment.frames.groups[g]
+                t, e, i = (view.acting & segment.live[..., None]).nonzero()
                 ranks = self._rng.random(len(t))
                 if len(best := sample.would_keep(ranks)):
                     t, e, i = t[best], e[best], i[best]
-                    rows = _rows(view.observation, (t, e, i)), _rows(stretch.skills, e)
+                    rows = _rows(view.observation, (t, e, i)), _rows(segment.skills, e)
                     sample.add(ranks[best], rows)
 
     def measure(self, policy: Params) -> float | None:

@@ -25,7 +25,7 @@ from mava_ext.play.evaluation.rollouts import (
     Noise,
     Rollout,
 )
-from mava_ext.play.evaluation.traces import Episode, Stretch, Trace, path_bytes
+from mava_ext.play.evaluation.traces import Episode, Segment, Trace, path_bytes
 
 log = logging.getLogger("mava_ext")
 
@@ -110,7 +110,7 @@ class Player:
         episodes: int,
         greedy: bool = True,
         skills: Sequence[np.ndarray] | None = None,
-        watch: Callable[[Stretch], None] | None = None,
+        watch: Callable[[Segment], None] | None = None,
         *,
         keep_paths: bool = False,
         scene: int | None = None,
@@ -125,7 +125,7 @@ class Player:
             episodes: How many to play.
             greedy: Whether to take the best actions, or to sample.
             skills: [episodes, N, Z] for each group. By default each is played equally often.
-            watch: Sees every frame, a short stretch at a time. It can raise to give up.
+            watch: Sees every frame, a short segment at a time. It can raise to give up.
             keep_paths: Whether paths are kept even if the team has no skills.
             scene: Calls with equal numbers start alike. By default every episode is new.
             most_steps: Episodes are stopped after so many steps, and marked as `cut`.
@@ -151,7 +151,7 @@ class Player:
         episodes: int,
         greedy: bool = True,
         skills: Sequence[np.ndarray] | None = None,
-        watch: Callable[[Stretch], None] | None = None,
+        watch: Callable[[Segment], None] | None = None,
         keep_paths: bool = False,
         scene: int | None = None,
         most_steps: int | None = None,
@@ -174,11 +174,11 @@ class Player:
                 key = derive_key(self._seed, "scene", scene, first)
                 seeds = derive_seeds(count, self._seed, "scene", scene, first)
             trace = Trace(self.system, chosen, keep_paths)
-            stretches = self._rollout(policy, mode, chosen, key, seeds, by_group)
-            for stretch in _up_to(most_steps, stretches):
-                trace.add(stretch)
+            segments = self._rollout(policy, mode, chosen, key, seeds, by_group)
+            for segment in _up_to(most_steps, segments):
+                trace.add(segment)
                 if watch:
-                    watch(stretch)
+                    watch(segment)
             batch = trace.episodes(self._cut_at)
             # A control that never ends its episode says nothing against the team.
             if not (most_steps or at_random or random_seats.any()):
@@ -238,14 +238,14 @@ class Player:
             )
 
 
-def _up_to(steps: int | None, stretches: Iterator[Stretch]) -> Iterator[Stretch]:
-    """The stretches of the first frame and the `steps` frames after it."""
+def _up_to(steps: int | None, segments: Iterator[Segment]) -> Iterator[Segment]:
+    """The segments of the first frame and the `steps` frames after it."""
     if steps is None:
-        yield from stretches
+        yield from segments
         return
     left = steps + 1
-    for stretch in stretches:
-        yield stretch._replace(live=stretch.live & (np.arange(len(stretch.live)) < left)[:, None])
-        left -= len(stretch.live)
+    for segment in segments:
+        yield segment._replace(live=segment.live & (np.arange(len(segment.live)) < left)[:, None])
+        left -= len(segment.live)
         if left <= 0:
             return

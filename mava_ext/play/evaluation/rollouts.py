@@ -22,7 +22,7 @@ from mava_ext.envs.jax_host import fingerprint, with_traced
 from mava_ext.learners.base import Key, Params, PyTree
 from mava_ext.learners.group import Mode
 from mava_ext.learners.team import TeamMemory
-from mava_ext.play.evaluation.traces import Stretch
+from mava_ext.play.evaluation.traces import Segment
 from mava_ext.specs.arrays import Action, Array, Layout, select
 from mava_ext.specs.batches import TeamStep
 from mava_ext.specs.frames import Frame
@@ -59,7 +59,7 @@ class Rollout(Protocol):
         key: Key,
         seeds: Sequence[int] | None,
         random_seats: SeatMasks,
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         """Plays an episode for each row of `skills`. Equal keys and `seeds` give equal starts.
 
         Agents in `random_seats` take uniform legal actions in place of those that they chose.
@@ -69,7 +69,7 @@ class Rollout(Protocol):
 
 
 class HostRollout:
-    """Steps any environment from Python. Each stretch is one frame."""
+    """Steps any environment from Python. Each segment is one frame."""
 
     def __init__(
         self, system: System, acting: Acting, envs: EnvBatch, noise: Noise | None = None
@@ -85,7 +85,7 @@ class HostRollout:
         key: Key,
         seeds: Sequence[int] | None,
         random_seats: SeatMasks,
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         rng, layouts = np.random.default_rng(np.asarray(key)), self._layouts
         some_random, all_random = (test(np.concatenate(random_seats)) for test in (np.any, np.all))
         wanted, key = len(skills[0]), jax.device_put(key)
@@ -94,7 +94,7 @@ class HostRollout:
         memory = self._acting.initial_memory(self.count)
         while True:
             frames = jax.tree.map(lambda x: x[None, :wanted], frame)
-            yield Stretch(frames, playing[None, :wanted], skills)
+            yield Segment(frames, playing[None, :wanted], skills)
             playing, tick = playing & ~frame.over, tick + 1
             if not playing.any():
                 return
@@ -132,12 +132,12 @@ class CompiledRollout:
         key: Key,
         seeds: Sequence[int] | None,
         random_seats: SeatMasks,
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         wanted = len(skills[0])
 
-        def on_host(frames: Frame, live: Array) -> Stretch:
+        def on_host(frames: Frame, live: Array) -> Segment:
             frames, live = jax.tree.map(lambda x: np.asarray(x)[:, :wanted], (frames, live))
-            return Stretch(frames, live, skills)
+            return Segment(frames, live, skills)
 
         padded, playing = _padded(skills, self.count), np.arange(self.count) < wanted
         carry = self._program.start(self._traced, key, playing)

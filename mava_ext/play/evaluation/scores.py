@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from mava_ext.assembly.system import System
-from mava_ext.play.evaluation.skill_scores import mean, skill_scores, standard_error
-from mava_ext.play.evaluation.traces import Episode
-from mava_ext.specs.sides import Sides, seat_mask
+from mava_ext.play.evaluation.traces import Episode, mean, standard_error
+from mava_ext.play.skills.scores import skill_scores
 
 CELL_SIZE = 0.1
 
@@ -40,17 +39,6 @@ def score(
         "cut": sum(episode.cut for episode in episodes),
     }
     return result | {"skills": skills} if skills else result
-
-
-def side_scores(system: System, episodes: Sequence[Episode], sides: Sides) -> dict[str, Any]:
-    """Each side's `agents`, their mean `return`, and its `stderr` over the episodes."""
-    scores = {}
-    for name, keys in sides.items():
-        seats = seat_mask(system.codec, keys)
-        returns = [episode.return_of(seats) for episode in episodes]
-        figures = {"return": float(np.mean(returns)), "stderr": standard_error(returns)}
-        scores[name] = {"agents": list(keys), **figures}
-    return scores
 
 
 def mean_measures(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -1,8 +1,13 @@
-"""Where a game's sides come from: the setting `sides`, a run's record, or random play."""
+"""A game's sides: where they come from, and how each is scored.
+
+They come from the setting `sides`, from a run's record, or from random play. Opposed returns
+cancel, so each side is also scored against fixed opponents, which shows its own progress.
+"""
 
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +19,10 @@ from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
 from mava_ext.play.evaluation.episodes import Player
 from mava_ext.play.evaluation.opposition import FEWEST_EPISODES, Evidence
-from mava_ext.play.evaluation.traces import Stretch
+from mava_ext.play.evaluation.scores import score
+from mava_ext.play.evaluation.traces import Episode, Segment, standard_error
 from mava_ext.runs.storage import write_text, writing
-from mava_ext.specs.sides import Sides, checked_sides, seat_keys
+from mava_ext.specs.sides import Sides, checked_sides, seat_keys, seat_mask
 from mava_ext.specs.team import TeamSpec
 
 _FILE = "sides.json"
@@ -51,7 +57,7 @@ def record_sides(sides: Sides, run: Path) -> None:
 def find_sides(
     player: Player,
     policy: Params,
-    watch: Callable[[Stretch], None] | None = None,
+    watch: Callable[[Segment], None] | None = None,
     skills: Sequence[np.ndarray] | None = None,
     greedy: bool = True,
 ) -> Sides | None:
@@ -61,13 +67,13 @@ def find_sides(
     """
     spec, seats = player.system.spec, seat_keys(player.system.codec)
     keys, seat_of = list(spec.keys.values()), {key: seat for seat, key in enumerate(seats)}
-    order, stretches = [seat_of[key] for key in keys], list[np.ndarray]()
+    order, segments = [seat_of[key] for key in keys], list[np.ndarray]()
 
-    def keep_rewards(stretch: Stretch) -> None:
-        paid = [np.where(x.acting | x.done, x.reward, 0) for x in stretch.frames.groups]
-        stretches.append(np.concatenate(paid, axis=-1)[..., order])
+    def keep_rewards(segment: Segment) -> None:
+        paid = [np.where(x.acting | x.done, x.reward, 0) for x in segment.frames.groups]
+        segments.append(np.concatenate(paid, axis=-1)[..., order])
         if watch:
-            watch(stretch)
+            watch(segment)
 
     episodes: list[np.ndarray] = []
     steps, next_look = 0, FEWEST_EPISODES
@@ -81,8 +87,8 @@ def find_sides(
         most_steps=int(np.clip(_MOVES_IN_EPISODE // len(keys), *_EPISODE_STEPS)),
         random_seats=np.ones(len(seats), bool),
     ):
-        rewards = np.concatenate(stretches)
-        stretches.clear()
+        rewards = np.concatenate(segments)
+        segments.clear()
         episodes += [rewards[: episode.steps + 1, e] for e, episode in enumerate(batch)]
         steps += sum(episode.steps for episode in batch)
         if steps >= min(_MOST_STEPS, _MOST_MOVES / len(keys)):
@@ -115,3 +121,91 @@ def with_sides_for_partners(config: Config, spec: TeamSpec, source: EnvSource | 
     if config.sides or not config.partners.runs or source is None or len(spec.agents) < 3:
         return config
     return changed(config, {"sides": sides_of_game(config, spec, source)})
+
+
+def side_scores(system: System, episodes: Sequence[Episode], sides: Sides) -> dict[str, Any]:
+    """Each side's `agents`, their mean `return`, and its `stderr` over the episodes."""
+    return {
+        name: {"agents": list(keys), **_return_of(seat_mask(system.codec, keys), episodes)}
+        for name, keys in sides.items()
+    }
+
+
+def _return_of(seats: np.ndarray, episodes: Sequence[Episode]) -> dict[str, float | None]:
+    returns = [episode.return_of(seats) for episode in episodes]
+    return {"return": float(np.mean(returns)), "stderr": standard_error(returns)}
+
+
+class Matches:
+    """Opponents that learn take random legal actions, and frozen ones keep their policies."""
+
+    def __init__(self, player: Player, sides: Sides) -> None:
+        self._player, self._system, self._sides = player, player.system, sides
+        self.seats = {name: seat_mask(player.system.codec, keys) for name, keys in sides.items()}
+        """For each side, bool [agents]."""
+        self._learns = _group_seats(player.system, player.system.learning)
+        self.learning = self.sides_with(player.system.learning)
+        """The names of the sides that have an agent which learns."""
+
+    def sides_with(self, groups: Sequence[int]) -> list[str]:
+        """The names of the sides that have an agent in one of these groups."""
+        wanted = _group_seats(self._system, groups)
+        return [name for name, seats in self.seats.items() if (seats & wanted).any()]
+
+    def play(
+        self,
+        side: str,
+        policy: Params,
+        episodes: int,
+        greedy: bool,
+        at_random: bool = False,
+        **options: Any,
+    ) -> list[Episode]:
+        """As `Player.play`. With `at_random`, the side's own learners act at random too."""
+        if len(self.learning) > 1:  # The learner then holds its whole side, without partners.
+            policy = tuple(policy[: len(self._system.groups)])
+        random_seats = self._learns & (~self.seats[side] | at_random)
+        return self._player.play(policy, episodes, greedy, random_seats=random_seats, **options)
+
+    def play_all(
+        self,
+        policy: Params,
+        self_play: list[Episode],
+        greedy: bool,
+        watch: Callable[[Segment], None] | None = None,
+    ) -> dict[str, list[Episode]]:
+        """Episodes for each side that learns. Together they are about twice `self_play`."""
+        if len(self.learning) < 2:  # Its opponents are fixed already.
+            return dict.fromkeys(self.learning, self_play)
+        count = -(-2 * len(self_play) // len(self.learning))
+        return {name: self.play(name, policy, count, greedy, watch=watch) for name in self.learning}
+
+    def score(self, self_play: list[Episode], matches: dict[str, list[Episode]]) -> dict[str, Any]:
+        """`side_scores`, with the figures of `play_all`'s matches under `against_fixed`."""
+        scores = side_scores(self._system, self_play, self._sides)
+        for name, played in matches.items():
+            scores[name]["against_fixed"] = _return_of(self.seats[name], played)
+        return scores
+
+
+def _group_seats(system: System, groups: Sequence[int]) -> np.ndarray:
+    return seat_mask(system.codec, (key for g in groups for key in system.codec.groups[g].keys))
+
+
+def evaluate_in_training(
+    player: Player,
+    policy: Params,
+    episodes: int,
+    sides: Sides,
+    watch: Callable[[Segment], None] | None = None,
+) -> dict[str, Any]:
+    """One of a run's periodic evaluations: `score`'s result, and with sides their matches."""
+    greedy = player.system.config.evaluation.greedy
+    played = player.play(policy, episodes, greedy, watch=watch)
+    scores = score(player.system, played)
+    if not sides:
+        return scores
+    matches = Matches(player, sides)
+    return scores | {
+        "sides": matches.score(played, matches.play_all(policy, played, greedy, watch))
+    }

@@ -1,6 +1,7 @@
 """What is kept of the episodes that are played: returns, endings and paths."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ class Episode(NamedTuple):
         return float(returns.mean(dtype=np.float64)) if len(returns) else 0.0
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     """T consecutive frames of E episodes that are played side by side."""
 
     frames: Frame  # [T, E, ...]
@@ -47,7 +48,7 @@ class Stretch(NamedTuple):
 
 
 class Trace:
-    """Gathers the stretches of E episodes, from their first frames on."""
+    """Gathers the segments of E episodes, from their first frames on."""
 
     def __init__(self, system: System, skills: tuple[np.ndarray, ...], keep_paths: bool) -> None:
         count, self._skills = len(skills[0]), skills
@@ -60,11 +61,11 @@ class Trace:
 
         self._features = agent_features(system) if keep_paths else ()
         self._joint = [f if f and f.joint else None for f in system.features]
-        # For each group and stretch: who is present, their features, and any joint features.
+        # For each group and segment: who is present, their features, and any joint features.
         self._pieces: list[list[list[np.ndarray]]] = [[] for _ in self._features]
 
-    def add(self, stretch: Stretch) -> None:
-        frames, live, _ = stretch
+    def add(self, segment: Segment) -> None:
+        frames, live, _ = segment
         lengths = live.sum(axis=0)
         self._frames += lengths
         (copies,) = lengths.nonzero()
@@ -112,6 +113,15 @@ def _by_agent(values: np.ndarray, present: np.ndarray) -> list[list[np.ndarray]]
     if np.isnan(values).any():
         rows = [fill_unknown(path) for path in rows]
     return [rows[start : start + agents] for start in range(0, len(rows), agents)]
+
+
+def mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None
+
+
+def standard_error(values: Sequence[float] | np.ndarray) -> float | None:
+    """The standard error of the mean. One value says nothing about spread, so it gives None."""
+    return float(np.std(values, ddof=1) / math.sqrt(len(values))) if len(values) > 1 else None
 
 
 def path_bytes(episodes: Sequence[Episode]) -> int:

@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from mava_ext.assembly.guests import pooled
 from mava_ext.assembly.saved import saved_state, saved_system
+from mava_ext.assembly.stored_policies import pooled
 from mava_ext.assembly.system import System, grouped
 from mava_ext.assembly.updates import TrainState
 from mava_ext.config.request import open_to_borrow, run_trust

@@ -1,4 +1,4 @@
-"""What episodes say about each agent's skills: their returns, and how far apart they are."""
+"""How far apart skills are, judged from the paths that they take."""
 
 import math
 from collections.abc import Sequence
@@ -6,59 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from mava_ext.assembly.system import System
-from mava_ext.play.evaluation.traces import Episode
-from mava_ext.skills.recognition import explained_share, noise_floor, recognise
+from mava_ext.skills.recognition import explained_share, recognise
 
 FEWEST_PATHS_PER_SKILL = 4
 _FEWEST_PATHS_PER_DIMENSION = 10
-# The judge's cost grows as the cube of its paths, and more than these would tell it little.
-_MOST_JUDGED = 400
-# Mean paths are compared at so many moments of a life.
+# Mean paths are compared at this many evenly spaced steps.
 _MOMENTS = 8
 _Z_95 = 1.96
-
-
-def skill_scores(
-    system: System, episodes: Sequence[Episode], others: Sequence[Episode] = ()
-) -> dict[str, dict[str, Any]]:
-    """The figures of each agent that played skills. `others` help to set the noise floor."""
-    skills = {}
-    for agent, key in system.spec.keys.items():
-        g, i = system.codec.places[agent]
-        if not (space := system.learner.plans[g].skills):
-            continue
-        played = [episode for episode in episodes if episode.moves[g][i] > 0]
-        vectors = np.reshape([episode.skills[g][i] for episode in played], (-1, space.size))
-        if len(vectors) and not vectors.any():
-            continue  # The zero skill is SMERL's policy for the task alone.
-        paths = [e.paths[g][i] for e in played[: max(_MOST_JUDGED, 10 * space.size)]]
-        noise: np.ndarray | float = 0.0
-        if (chosen := system.groups[g].skills.noise_floor) != "auto":
-            noise = chosen
-        elif paths:
-            noise = noise_floor(paths, [e.paths[g][i] for e in others if e.moves[g][i] > 0])
-        if space.kind == "discrete":
-            returns = np.array([episode.returns[g][i] for episode in played], np.float64)
-            ends = np.array([episode.terminated[g][i] for episode in played], bool)
-            labels, count = vectors.argmax(axis=1), space.size
-            skills[key] = {
-                "returns": [mean(returns[labels == k]) for k in range(count)],
-                "stderr": [standard_error(returns[labels == k]) for k in range(count)],
-                "terminated": [mean(ends[labels == k]) for k in range(count)],
-            } | _told_apart(labels[: len(paths)], count, paths, noise)
-        else:
-            skills[key] = _explained(vectors[: len(paths)], paths, noise)
-    return skills
-
-
-def mean(values: np.ndarray) -> float | None:
-    return float(values.mean()) if len(values) else None
-
-
-def standard_error(values: Sequence[float] | np.ndarray) -> float | None:
-    """The standard error of the mean. One value says nothing about spread, so it gives None."""
-    return float(np.std(values, ddof=1) / math.sqrt(len(values))) if len(values) > 1 else None
 
 
 def distances(paths: Sequence[np.ndarray], labels: np.ndarray, count: int) -> np.ndarray:
@@ -71,15 +25,16 @@ def distances(paths: Sequence[np.ndarray], labels: np.ndarray, count: int) -> np
     sampled = sampled.reshape(len(paths), -1).astype(np.float64)
     by_skill = [sampled[labels == k] - sampled.mean(axis=0) for k in range(count)]
     means = np.stack([rows.mean(axis=0) for rows in by_skill])
-    doubts = np.array([rows.var(axis=0, ddof=1).sum() / len(rows) for rows in by_skill])
-    sizes = (means**2).sum(axis=1) - doubts
+    variances = np.array([rows.var(axis=0, ddof=1).sum() / len(rows) for rows in by_skill])
+    sizes = (means**2).sum(axis=1) - variances
     squares = (sizes[:, None] + sizes - 2 * means @ means.T) / _MOMENTS
     return np.sqrt(np.maximum(squares, 0)) * (1 - np.eye(count))
 
 
-def _told_apart(
+def discrete_figures(
     labels: np.ndarray, count: int, paths: Sequence[np.ndarray], noise: np.ndarray | float
 ) -> dict[str, Any]:
+    """How well paths tell `count` skills apart, beside the same for shuffled `labels`."""
     if np.bincount(labels, minlength=count).min() < FEWEST_PATHS_PER_SKILL:
         need = f"{FEWEST_PATHS_PER_SKILL} episodes of each of the {count} skills"
         return {"accuracy": None, "note": f"Accuracy needs at least {need}."}
@@ -98,9 +53,10 @@ def _told_apart(
     }
 
 
-def _explained(
+def continuous_figures(
     vectors: np.ndarray, paths: Sequence[np.ndarray], noise: np.ndarray | float
 ) -> dict[str, Any]:
+    """How much of the skill `vectors` their paths explain, beside the same for shuffled ones."""
     fewest = _FEWEST_PATHS_PER_DIMENSION * vectors.shape[1]
     if len(vectors) < fewest or (vectors == vectors[0]).all():
         note = f"R² needs at least {fewest} episodes, with skills that vary."

@@ -17,10 +17,10 @@ from mava_ext.config.settings import AgentConfig
 from mava_ext.learners.base import Params, PyTree
 from mava_ext.learners.wrappers.base import unwrap
 from mava_ext.play.evaluation.episodes import Player
-from mava_ext.play.evaluation.matches import Matches
 from mava_ext.play.evaluation.scores import score
-from mava_ext.play.evaluation.skill_scores import skill_scores, standard_error
-from mava_ext.play.evaluation.traces import Episode, Stretch
+from mava_ext.play.evaluation.sides import Matches
+from mava_ext.play.evaluation.traces import Episode, Segment, standard_error
+from mava_ext.play.skills.scores import skill_scores
 from mava_ext.skills.smerl import SMERL
 from mava_ext.skills.wrapper import Skilled
 from mava_ext.specs.sides import Sides
@@ -35,7 +35,7 @@ _MOST_CONTROL_EPISODES = 200
 _CONTROL_STEPS = 2_000
 _MOST_NAMED = 3
 
-Watch = Callable[[Stretch], None]
+Watch = Callable[[Segment], None]
 
 
 def thresholds(system: System, learners: Sequence[PyTree]) -> dict[str, float]:
@@ -211,7 +211,7 @@ def _not_distinct(system: System, team: _Showing) -> Iterator[str]:
             yield f"Too few episodes to judge the skills. {notes[0]} Evaluate with more."
         elif faults := {key: fault for key in by_agent if (fault := _fault(by_agent[key]))}:
             fault = next(iter(faults.values()))
-            yield f"The skills of {_listed(list(faults))} {fault}. {how_to_part(config)}"
+            yield f"The skills of {_listed(list(faults))} {fault}. {diversity_advice(config)}"
 
 
 def _fault(figures: Mapping[str, Any]) -> str:
@@ -232,7 +232,7 @@ def _fault(figures: Mapping[str, Any]) -> str:
     return f"overlap: {first} and {second} are taken for each other" if alike else ""
 
 
-def how_to_part(config: AgentConfig) -> str:
+def diversity_advice(config: AgentConfig) -> str:
     """Advice for a group whose skills are alike."""
     if not config.keeps_to_task:
         strength = "raise skills.reward_scale"

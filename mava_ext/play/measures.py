@@ -10,9 +10,10 @@ from mava_ext.envs.sources.source import EnvSource
 from mava_ext.learners.base import Params
 from mava_ext.play.evaluation.diversity import DiversityMeter
 from mava_ext.play.evaluation.episodes import Player
-from mava_ext.play.evaluation.scores import CELL_SIZE, coverage, score, side_scores
+from mava_ext.play.evaluation.scores import CELL_SIZE, coverage, score
+from mava_ext.play.evaluation.sides import side_scores
 from mava_ext.play.evaluation.traces import Episode
-from mava_ext.play.evaluation.verdict import play_and_judge
+from mava_ext.play.skills.verdict import play_and_judge
 from mava_ext.specs.sides import Sides
 
 

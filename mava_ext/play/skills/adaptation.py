@@ -18,7 +18,7 @@ from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
 from mava_ext.learners.skill_space import SkillSpace
 from mava_ext.play.evaluation.episodes import Player, check_seed
-from mava_ext.play.skill_vectors import to_vectors
+from mava_ext.play.skills.vectors import to_vectors
 from mava_ext.runs.storage import check_format, write_text
 from mava_ext.skills.search import search
 

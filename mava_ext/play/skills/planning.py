@@ -1,28 +1,22 @@
-"""Model-predictive control over DADS skills, by the cross-entropy method."""
+"""`Team.plan`: from agents' observations and goals to the skills that DADS's model picks."""
 
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.system import System
 from mava_ext.errors import UsageError
-from mava_ext.learners.base import Key
 from mava_ext.learners.wrappers.base import unwrap
 from mava_ext.play.evaluation.traces import agent_features
 from mava_ext.skills.dads import DADS, DADSState
+from mava_ext.skills.planning import first_skills
 from mava_ext.skills.wrapper import Skilled
-from mava_ext.specs.arrays import Array
 from mava_ext.specs.frames import View
 from mava_ext.specs.ids import AgentId
-
-_PLANS = 128
-_ELITES = 12
-_ROUNDS = 3
 
 
 class Planner:
@@ -81,7 +75,7 @@ class Planner:
                 holders = [[(s, i) for s in features.sources for i in range(len(now[s]))]]
             if np.isnan(goal).all() or holders[0][0] in skills:
                 continue
-            found = np.asarray(_search(model, horizon, hold, state, self._key, start, goal))
+            found = np.asarray(first_skills(model, horizon, hold, state, self._key, start, goal))
             for own_goal, skill, held_by in zip(goal, found, holders, strict=True):
                 if not np.isnan(own_goal).all():
                     value = int(skill.argmax()) if model.space.kind == "discrete" else skill
@@ -109,48 +103,3 @@ class Planner:
                 )
             wanted[g][i] = values
         return wanted
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _search(
-    model: DADS, horizon: int, hold: int, states: DADSState, key: Key, starts: Array, goals: Array
-) -> Array:
-    """The first skill [n, Z] of the best plan, for each of the first n models in `states`."""
-    states = jax.tree.map(lambda x: x[: len(starts)], states)
-    best_plan = functools.partial(_best_plan, model, horizon, hold, key)
-    return jax.vmap(best_plan)(states, starts, goals)[:, 0]
-
-
-def _best_plan(
-    model: DADS, horizon: int, hold: int, key: Key, state: DADSState, start: Array, goal: Array
-) -> Array:
-    """Skills [stages, Z] that keep the predicted features nearest to the goal."""
-    space, stages = model.space, -(-horizon // hold)
-
-    def costs(plans: Array) -> Array:
-        def advance(features: Array, stage: Array) -> tuple[Array, Array]:
-            features = model.predict(state, features, plans[:, stage])
-            return features, jnp.linalg.norm(
-                jnp.where(jnp.isnan(goal), 0, features - goal), axis=-1
-            )
-
-        starts = jnp.broadcast_to(start, (len(plans), len(start)))
-        return jax.lax.scan(advance, starts, jnp.arange(horizon) // hold)[1].sum(axis=0)
-
-    def refine(plans: Array, key: Key) -> tuple[Array, None]:
-        """The best plans stay, the very best first; the rest are drawn again round them."""
-        elites = plans[jax.lax.top_k(-costs(plans), _ELITES)[1]]
-        shape = (_PLANS - _ELITES, stages)
-        if space.kind == "discrete":
-            logits = jnp.log(elites.mean(axis=0) + 0.2 / space.size)
-            fresh = jax.nn.one_hot(jax.random.categorical(key, logits, shape=shape), space.size)
-        else:
-            noise = jax.random.normal(key, (*shape, space.size))
-            fresh = jnp.clip(elites.mean(axis=0) + (elites.std(axis=0) + 0.05) * noise, -1, 1)
-        return jnp.concatenate([elites, fresh]), None
-
-    first_key, key = jax.random.split(key)
-    plans = space.sample(first_key, (_PLANS, stages))
-    # Keeping to one skill is often best, and random plans would seldom do so.
-    plans = plans.at[: _PLANS // 2].set(plans[: _PLANS // 2, :1])
-    return jax.lax.scan(refine, plans, jax.random.split(key, _ROUNDS + 1))[0][0]
