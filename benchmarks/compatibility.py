@@ -95,7 +95,7 @@ def trial(env: str) -> dict[str, Any]:
         (name,) = fnmatch.filter(first, f"learners/{g}/*actor/params/policy_1/b")
         assert (first[name] != last[name]).any(axis=-1).all(), f"an agent of {group} did not learn"
 
-    system = team.system
+    system = team._system
     layouts = [group.layout for group in system.codec.groups]
     return {
         "Agents": " + ".join(str(len(agents)) for agents in team.spec.groups.values()),

@@ -199,7 +199,7 @@ def goal_shares(team: Any, episodes: int) -> np.ndarray:
 
 def first_moves(team: Any) -> np.ndarray:
     """[K, 2]: the candidates of a team trained on `Obstacle`, at the start between the two ways."""
-    learner = team.system.learner.groups[0].learner
+    learner = team._system.learner.groups[0].learner
     seen = learner.layout.blank_observation(1)._replace(vector=np.float32([[0, -1]]))
     policy = jax.tree.map(lambda x: x[0], team.params[0])
     return np.asarray(jax.jit(learner.candidates)(policy, seen))[0]

@@ -75,7 +75,7 @@ def sampled_run(size: int, settings: Mapping[str, Any]) -> tuple[list[Sample], i
         team = train_with(
             None, asked, out, progress=False, callbacks=[lambda event: sample(event.step)]
         )
-    return samples, team.system.row_bytes
+    return samples, team._system.row_bytes
 
 
 def in_new_process(function: Callable, *arguments: Any) -> Any:

@@ -18,7 +18,7 @@ from mava_ext.play.evaluation.lineups import Lineup, Seating, check_can_join
 from mava_ext.play.evaluation.sides import find_sides, given_sides, recorded_sides
 from mava_ext.play.evaluation.traces import Episode, standard_error
 from mava_ext.play.skills.adaptation import skills_to_play
-from mava_ext.play.team import Team, as_team
+from mava_ext.play.team import Team, as_team, skill_vectors, system_of
 from mava_ext.specs.sides import Sides, seat_mask
 
 MOST_ENTRIES = 64
@@ -74,19 +74,21 @@ def crossplay(
     entries = _entries(runs, each_skill, trust_code)
     check_count("The episodes of all pairs", episodes * len(entries) ** 2)
     host = entries[0].team
-    first, source = host.system, host.environment(env, env_args)
+    first, source = system_of(host), host.environment(env, env_args)
     for entry in entries:
-        check_can_join(first, entry.team.system, f"{entry.team.path} cannot play with {host.path}")
+        check_can_join(
+            first, system_of(entry.team), f"{entry.team.path} cannot play with {host.path}"
+        )
     keys = list(first.spec.keys.values())
     in_row = _named_seats(first, seats)
     sides = _known_sides(entries, same_game=env is None and not env_args)
     vectors = [_skill_vectors(entry, source, episodes, check_seed(seed)) for entry in entries]
 
     # Runs with equal settings have the same networks. The lineup has each kind once for each side.
-    settings = [(entry.team.spec.groups, entry.team.system.groups) for entry in entries]
+    settings = [(entry.team.spec.groups, system_of(entry.team).groups) for entry in entries]
     kinds = [settings.index(each) for each in settings]
     distinct = list(dict.fromkeys(kinds))
-    lineup, cells = Lineup([entries[k].team.system for k in distinct * 2]), []
+    lineup, cells = Lineup([system_of(entries[k].team) for k in distinct * 2]), []
     with Player(first, source, episodes, seed, lineup=lineup) as player:
         if sides is None:
             anyone = tuple(np.zeros(len(group.keys), int) for group in first.codec.groups)
@@ -133,7 +135,7 @@ def _entries(
     loaded = {run: as_team(run, trust_code) for run in dict.fromkeys(run for run, _ in pairs)}
     teams, entries = [loaded[run] for run, _ in pairs], []
     for team, name, (_, skills) in zip(teams, _names(teams), pairs, strict=True):
-        every = each_skill and skills is None and team.system.has_skills
+        every = each_skill and skills is None and system_of(team).has_skills
         for option in range(_discrete_skills(team)) if every else [skills]:
             entries.append(
                 _Entry(name if option is None else f"{name}, skill {option}", team, option)
@@ -147,14 +149,14 @@ def _skill_vectors(
 ) -> tuple[np.ndarray, ...]:
     """The entry's skills in each episode: those that were named, or else draws from their prior."""
     skills = skills_to_play(entry.skills, entry.team.adapted, source)
-    if skills is not None or not entry.team.system.has_skills:
-        return entry.team.skill_vectors(skills, episodes)
+    if skills is not None or not system_of(entry.team).has_skills:
+        return skill_vectors(entry.team, skills, episodes)
     key = derive_key(seed, "cross-play")
-    return jax.device_get(entry.team.system.draw_skills(key, 0, episodes, False))
+    return jax.device_get(system_of(entry.team).draw_skills(key, 0, episodes, False))
 
 
 def _discrete_skills(team: Team) -> int:
-    spaces = [plan.skills for plan in team.system.learner.plans if plan.skills]
+    spaces = [plan.skills for plan in system_of(team).learner.plans if plan.skills]
     if any(space.kind != "discrete" for space in spaces):
         raise UsageError(
             f"The skills of {team.path} are continuous, so there is no row for each. "
@@ -179,9 +181,9 @@ def _names(teams: Sequence[Team]) -> list[str]:
 def _known_sides(entries: Sequence[_Entry], same_game: bool) -> Sides | None:
     """Those that a run's settings name, or else those that the first found in this same game."""
     host = entries[0].team
-    given = (given_sides(entry.team.system) for entry in entries)
+    given = (given_sides(system_of(entry.team)) for entry in entries)
     named = next((sides for sides in given if sides is not None), None)
-    return recorded_sides(host.system, host.path) if named is None and same_game else named
+    return recorded_sides(system_of(host), host.path) if named is None and same_game else named
 
 
 def _named_seats(system: System, seats: Iterable[Any] | None) -> set[str]:

@@ -14,7 +14,7 @@ from mava_ext.errors import UsageError
 from mava_ext.learners.base import Key, Params
 from mava_ext.learners.team import TeamMemory
 from mava_ext.play.reading import Places, Reader
-from mava_ext.play.skills.vectors import to_vectors
+from mava_ext.play.skills.vectors import check_has_skills, to_vectors
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.forms import actions_in_env_form, by_position
 from mava_ext.specs.frames import View
@@ -188,8 +188,8 @@ class Policy:
         self, places: Places, skills: Any, lead: tuple[int, ...]
     ) -> dict[AgentId, Array]:
         system = self._system
-        if skills is not None and not system.has_skills:
-            raise UsageError(f"This team has no skills: it was trained with {system.config.algo}.")
+        if skills is not None:
+            check_has_skills(system)
         if not isinstance(skills, Mapping):
             skills = {} if skills is None else dict.fromkeys(places, skills)
         by_place = {system.codec.places[system.spec.find(a)]: x for a, x in skills.items()}

@@ -31,7 +31,7 @@ from mava_ext.play.policy import Policy
 from mava_ext.play.reading import Reader
 from mava_ext.play.skills import adaptation
 from mava_ext.play.skills.planning import Planner
-from mava_ext.play.skills.vectors import to_vectors
+from mava_ext.play.skills.vectors import check_has_skills, to_vectors
 from mava_ext.play.skills.verdict import thresholds
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
@@ -74,11 +74,6 @@ class Team:
         self._policy = jax.device_put(system.learner.policy(learners))
         self._reader = Reader(system.codec, self._env_statistics)
         self._seeds = np.random.default_rng(derive_seeds(1, system.config.seed, "team"))
-
-    @property
-    def system(self) -> System:
-        """The team's networks and codecs, without their parameters."""
-        return self._system
 
     @property
     def params(self) -> Params:
@@ -152,8 +147,8 @@ class Team:
             >>> actor.reset()
             >>> env.step(actor.act(observations, infos=infos))
         """
-        vectors, reader = self.skill_vectors, self._reader
-        return TeamActor(self._system, self._policy, vectors, skills, greedy, seed, reader)
+        vectors = functools.partial(skill_vectors, self)
+        return TeamActor(self._system, self._policy, vectors, skills, greedy, seed, self._reader)
 
     def policy(self, skills: Any = None) -> Policy:
         """The team's policy as a pure function, which `jax.jit` and `jax.vmap` accept.
@@ -169,7 +164,7 @@ class Team:
         Example:
             >>> actions = jax.jit(team.policy())(team.params, observations)
         """
-        return Policy(self._system, self.skill_vectors(skills), self._reader)
+        return Policy(self._system, skill_vectors(self, skills), self._reader)
 
     def export(
         self, out: str | os.PathLike, skills: Any = None, greedy: bool = True, batched: bool = False
@@ -255,7 +250,7 @@ class Team:
             raise UsageError(f"cell_size should be above 0; it is {cell_size}.")
         source = self.environment(env, env_args)
         skills = adaptation.skills_to_play(skills, self.adapted, source)
-        vectors = None if skills is None else self.skill_vectors(skills, episodes)
+        vectors = None if skills is None else skill_vectors(self, skills, episodes)
         options = vectors, seed, greedy, cell_size, self.thresholds
         sides = recorded_sides(self._system, self.path)
         return measure(self._system, self._policy, source, episodes, *options, sides)[0]
@@ -286,7 +281,7 @@ class Team:
         """
         if budget is not None:
             check_count("budget", budget, adaptation.LARGEST_BUDGET)
-        self._check_has_skills()
+        check_has_skills(self._system)
         source = self.environment(env, env_args)
         choice = adaptation.choose_skills(self._system, self._policy, source, budget, seed)
         self.adapted = choice
@@ -322,26 +317,11 @@ class Team:
             source = self._source or env_source(self.config, self.config.env)
             return source.with_args(env_args or {})
         source = env_source(self.config, env, env_args or {})
-        if is_instance(env) or not _same_environment(source.name, self.config.env):
+        if is_instance(env) or not adaptation.same_environment(source.name, self.config.env):
             return source
         self._trust.require("env_args")
         trained_with = self._source.args if self._source else self.config.env_args
         return env_source(self.config, env, {**trained_with, **source.args})
-
-    def skill_vectors(self, skills: Any = None, count: int = 1) -> tuple[np.ndarray, ...]:
-        """Skills, given as for `act`, as policies take them: [count, agents, size] by group."""
-        if skills is not None:
-            self._check_has_skills()
-        if isinstance(skills, str) and skills == "adapted":
-            if not self.adapted:
-                raise UsageError(
-                    f"No skills have been chosen yet. Run: {command('adapt', self.path)}"
-                )
-            skills = None
-        if not isinstance(skills, Mapping):
-            skills = {} if skills is None else dict.fromkeys(self.spec.agents, skills)
-        defaults = self.adapted["skills"] if self.adapted else {}
-        return to_vectors(self._system, {**defaults, **skills}, count)
 
     def __repr__(self) -> str:
         return f"<Team: {summary.headline(self._system, self.step)}, in {str(self.path)!r}>"
@@ -352,15 +332,6 @@ class Team:
     @functools.cached_property
     def _planner(self) -> Planner:
         return Planner(self._system, self._learners)
-
-    def _check_has_skills(self) -> None:
-        if not self._system.has_skills:
-            raise UsageError(f"This team has no skills: it was trained with {self.config.algo}.")
-
-
-def _same_environment(name: str, trained_on: str) -> bool:
-    """Whether the names are equal, but for the folder of a file: projects are moved and copied."""
-    return name == trained_on or (".py:" in name and Path(name).name == Path(trained_on).name)
 
 
 def load(run: str | os.PathLike, step: int | str = "last", *, trust_code: bool = False) -> Team:
@@ -397,3 +368,22 @@ def as_team(run: str | os.PathLike | Team, trust_code: bool = False) -> Team:
     team = Team(system, run._learners, run.path, None, run.step, run._env_statistics)
     team.adapted = run.adapted
     return team
+
+
+def system_of(team: Team) -> System:
+    """The team's networks and codecs, for the package's own use."""
+    return team._system
+
+
+def skill_vectors(team: Team, skills: Any = None, count: int = 1) -> tuple[np.ndarray, ...]:
+    """Skills, given as for `Team.act`, as policies take them: [count, agents, size] by group."""
+    if skills is not None:
+        check_has_skills(team._system)
+    if isinstance(skills, str) and skills == "adapted":
+        if not team.adapted:
+            raise UsageError(f"No skills have been chosen yet. Run: {command('adapt', team.path)}")
+        skills = None
+    if not isinstance(skills, Mapping):
+        skills = {} if skills is None else dict.fromkeys(team.spec.agents, skills)
+    defaults = team.adapted["skills"] if team.adapted else {}
+    return to_vectors(team._system, {**defaults, **skills}, count)

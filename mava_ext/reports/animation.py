@@ -17,7 +17,7 @@ from mava_ext.envs.sources.source import EnvSource
 from mava_ext.play.evaluation.episodes import Player, check_count
 from mava_ext.play.evaluation.traces import Episode, Segment
 from mava_ext.play.skills.adaptation import skills_to_play
-from mava_ext.play.team import Team, as_team
+from mava_ext.play.team import Team, as_team, skill_vectors, system_of
 from mava_ext.reports.files import checked_path, write_file
 from mava_ext.reports.films import SIDE, Camera, Film, draw_paths
 from mava_ext.skills.search import spread_skills
@@ -74,7 +74,7 @@ def write_gif(
     episodes, films = _play(team, source, panels, seed, steps, pictures=not paths)
     if not films and not paths:
         log.info("%s gives no pictures, so feature paths are drawn.", source.name)
-    return write_file(path, _gif(panels, episodes, films or draw_paths(team.system, episodes)))
+    return write_file(path, _gif(panels, episodes, films or draw_paths(system_of(team), episodes)))
 
 
 def film_of_skills(team: Team, source: EnvSource) -> bytes | None:
@@ -89,7 +89,7 @@ def _play(
 ) -> tuple[list[Episode], list[Film]]:
     """An episode for each panel, from one start. There are no films unless all were filmed."""
     cameras, episodes = list[Camera](), list[Episode]()
-    with Player(team.system, source, 1, seed, render=pictures) as player:
+    with Player(system_of(team), source, 1, seed, render=pictures) as player:
         for _, vectors in panels:
             filming = pictures and all(camera.works for camera in cameras)
             camera = Camera(player.envs.envs[0].render if filming else None, _MOST_FRAMES)
@@ -114,10 +114,10 @@ def _shoot(camera: Camera, steps: int, segment: Segment) -> None:
 
 
 def _panels(team: Team, skills: Any) -> list[_Panel]:
-    system = team.system
+    system = system_of(team)
     if skills is not None:
         label = f"{skills} skills" if isinstance(skills, str) else "chosen skills"
-        return [(label, team.skill_vectors(skills))]
+        return [(label, skill_vectors(team, skills))]
     spaces = {g: plan.skills for g, plan in enumerate(system.learner.plans) if plan.skills}
     if not spaces:
         return [(team.config.algo, system.blank_step(1).skills)]

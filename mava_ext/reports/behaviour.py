@@ -13,7 +13,7 @@ from mava_ext.play.evaluation.sides import recorded_sides
 from mava_ext.play.evaluation.traces import Episode
 from mava_ext.play.measures import measure
 from mava_ext.play.skills.verdict import headline
-from mava_ext.play.team import Team, as_team
+from mava_ext.play.team import Team, as_team, system_of
 from mava_ext.reports import charts, paths
 from mava_ext.reports.animation import film_of_skills
 from mava_ext.reports.experiments import SavedRun
@@ -44,18 +44,18 @@ def behaviour(
         team = as_team(run.team or run.path, trust_code)
         source = team.environment(env, env_args)
         count = episodes or _affordable(team, run)
-        sides = recorded_sides(team.system, team.path)
+        sides = recorded_sides(system_of(team), team.path)
         scores, played = measure(
-            team.system, team.params, source, count, thresholds=team.thresholds, sides=sides
+            system_of(team), team.params, source, count, thresholds=team.thresholds, sides=sides
         )
-        film = film_of_skills(team, source) if team.system.has_skills else None
+        film = film_of_skills(team, source) if system_of(team).has_skills else None
     except Exception as error:  # A user's environment can fail in any way; the curves still stand.
         log.warning("The report shows no episodes of %s: %s", run.path, error)
         return tag("p.problem", f"No episodes could be played. {type(error).__name__}: {error}")
 
     present = [agent for agent, key in team.spec.keys.items() if scores["agents"][key] is not None]
     # Taking groups in turn shows every kind of agent, however many there are of the first.
-    drawn = sorted(present, key=lambda agent: team.system.codec.places[agent][1])[:_MOST_AGENTS]
+    drawn = sorted(present, key=lambda agent: system_of(team).codec.places[agent][1])[:_MOST_AGENTS]
     note = f"{len(played)} fresh greedy episodes."
     if env is not None or env_args:
         note += f" They were played on {source.name}{f' with {source.args}' * bool(source.args)}."
@@ -63,7 +63,7 @@ def behaviour(
         note += f" {scores['cut']} had not ended after {LONGEST_EPISODE:,} steps, and were cut."
     if len(drawn) < len(present):
         note += f" The table has every agent; {len(drawn)} of {len(present)} are drawn."
-    figures = [_agent(team.system, a, scores, played) for a in present if a in drawn]
+    figures = [_agent(system_of(team), a, scores, played) for a in present if a in drawn]
     return join(
         _headlines(scores),
         _verdict(scores),
@@ -75,7 +75,7 @@ def behaviour(
 
 
 def _affordable(team: Team, run: SavedRun) -> int:
-    fewest = FEWEST_PATHS_PER_SKILL * max(plan.skill_size for plan in team.system.learner.plans)
+    fewest = FEWEST_PATHS_PER_SKILL * max(plan.skill_size for plan in system_of(team).learner.plans)
     return max(10, fewest, min(100, int(_STEPS / (run.last("episode_length") or 500))))
 
 

@@ -86,7 +86,7 @@ def follows_cues(team):
 
 def saved_rows(team):
     checkpoint = RunFolder(team.path).checkpoints.newest()
-    return checkpoint.read("replay", team.system.blank_row, rows=True)
+    return checkpoint.read("replay", team._system.blank_row, rows=True)
 
 
 def lines(run):

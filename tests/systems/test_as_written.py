@@ -84,7 +84,7 @@ def test_observations_choose_their_scaling_unless_it_is_given(arguments, given, 
 def test_a_run_keeps_the_scaling_that_it_chose(tmp_path):
     board = {"shape": (8, 8), "dtype": "uint8", "bound": 2, "highest": 2}
     train(tmp_path, Shows, env_args=board)
-    layout = mava_ext.load(tmp_path).system.codec.groups[0].layout
+    layout = mava_ext.load(tmp_path)._system.codec.groups[0].layout
     assert (layout.vector, layout.images) == (64 * 3, ())
 
 

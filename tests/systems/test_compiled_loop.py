@@ -134,7 +134,7 @@ def test_rows_and_returns_equal_the_host_recorders(changes, tmp_path, monkeypatc
     given = settings(steps=203, log_every=1000, checkpoint={"replay": True}, **changes)
     team = train_with(None, given, tmp_path, False)
 
-    recorder = Recorder(team.system.windows, 4)
+    recorder = Recorder(team._system.windows, 4)
     for step, active in seen:
         over = step.outcome.over & active
         recorder.add(step._replace(outcome=step.outcome._replace(over=over)), active)
@@ -145,7 +145,7 @@ def test_rows_and_returns_equal_the_host_recorders(changes, tmp_path, monkeypatc
 
     rows = saved_rows(team)
     assert_close(in_order(rows), in_order(recorder.take()), 1e-6)
-    length, period = team.system.windows.length, team.system.windows.period
+    length, period = team._system.windows.length, team._system.windows.period
     assert 203 - 4 * (LIMIT + length - 1) < period * len(rows.state) <= 203
 
     def at_ends(field):

@@ -236,7 +236,7 @@ def test_slow_replay_is_written_less_often_but_always_at_the_end(tmp_path, monke
     held = {}
 
     def watch(event):
-        if found := RunFolder(tmp_path).checkpoints.replay(event.team.system.blank_row):
+        if found := RunFolder(tmp_path).checkpoints.replay(event.team._system.blank_row):
             held[tiny.steps(tmp_path)[-1]] = found[0].size
 
     train(tmp_path, steps=32, checkpoint={"every": 8}, callbacks=[watch])

@@ -110,7 +110,7 @@ def test_a_jax_environment_is_described_in_compiled_code(tmp_path):
     skills = {"features": ["info.twice"], "descriptor": f"{HERE}:way_left"}
     team = tiny.train(tmp_path / "run", Placed, skills=skills, **COLLECT)
     stored = rows(team.path)
-    layout = team.system.codec.groups[0].observations.spans
+    layout = team._system.codec.groups[0].observations.spans
     position, goal = (stored["observations/vector"][..., layout[k]] for k in ("position", "goal"))
     expected = np.concatenate([2 * position, goal - position, 2 * position[..., :1]], axis=-1)
     assert np.ptp(position) > 1
@@ -194,7 +194,7 @@ def test_landmark_closeness_is_relative_to_the_average_landmark(xp):
 def test_roles_are_dealt_without_repeats_and_evenly(tmp_path):
     team = mava_ext.load(make_run(tmp_path, **{"skills.draw": "distinct"}))
     key = np.uint32([0, 1])
-    dealt = np.asarray(team.system.draw_skills(key, 0, 3_000, True)[0]).argmax(axis=-1)
+    dealt = np.asarray(team._system.draw_skills(key, 0, 3_000, True)[0]).argmax(axis=-1)
     pairs, counts = np.unique(dealt, axis=0, return_counts=True)
     assert pairs.tolist() == [[0, 1], [0, 2], [1, 0], [1, 2], [2, 0], [2, 1]]
     assert counts == pytest.approx(500, abs=80)

@@ -59,7 +59,7 @@ def test_a_transition_ends_with_its_hold(team):
 
 def test_values_are_discounted_by_steps_and_not_by_choices(team):
     """A choice earns 1, and then 1/3 by luck. Discounting once for each hold would give 2.33."""
-    system = team.system
+    system = team._system
     state = saved_state(system, RunFolder(team.path).checkpoint("last")).learners[0]
     kind = system.groups[0].base_learner.code
     dqn, state = unwrap(system.learner.groups[0].learner, jax.tree.map(lambda x: x[0], state), kind)

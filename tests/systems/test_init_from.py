@@ -48,7 +48,7 @@ def started(source, **settings):
 
 def actions(team, agent="a", skills=None):
     answer = jax.jit(team.policy(skills))(team.params, {agent: {"place": PLACES}})
-    chosen = (answer[0] if team.system.has_memory else answer)[agent].tolist()
+    chosen = (answer[0] if team._system.has_memory else answer)[agent].tolist()
     assert len(set(chosen)) > 1
     return chosen
 

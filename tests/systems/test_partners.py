@@ -74,7 +74,7 @@ def test_it_answers_every_greeting_in_either_seat(trained, tmp_path):
 
 def test_what_a_partner_did_is_not_learned_from(trained):
     folder = RunFolder(trained.path)
-    system = type(trained.system)(trained.config, trained.spec)
+    system = type(trained._system)(trained.config, trained.spec)
     state = saved_state(system, folder.checkpoint("last"))
     rows = folder.checkpoints.newest().read("replay", system.blank_row, rows=True)
     (group,), update = rows.groups, jax.jit(Updates(system).update)
@@ -102,7 +102,7 @@ def test_runs_checkpoints_and_seats_are_drawn_evenly_and_last_an_episode(tmp_pat
     three, apart = {"env_args": {"agents": "abc"}}, {"groups": {"middle": {"agents": ["b"]}}}
     growing = RunFolder(make_run(tmp_path / "growing", GREETINGS, "sac", always(2), **three))
     for step in (1, 2):
-        state = saved_state(mava_ext.load(growing.path).system, growing.checkpoint(0))
+        state = saved_state(mava_ext.load(growing.path)._system, growing.checkpoint(0))
         state.learners[0].actor.params["policy_0"]["b"][..., step - 1] = 500
         growing.checkpoints.save(Counters(step), {"state": state}, keep=9)
     other = make_run(tmp_path / "other", GREETINGS, "sac", always(2), **three, **apart)

@@ -34,7 +34,7 @@ def walkers(tmp_path_factory):
 
 @pytest.mark.parametrize("on_host", [False, True])
 def test_both_loops_keep_each_agents_own_life(cues, on_host):
-    with Player(cues.system, cues.environment(), 300, 0, record=on_host) as player:
+    with Player(cues._system, cues.environment(), 300, 0, record=on_host) as player:
         assert hasattr(player, "envs") == on_host
         played = player.play(cues.params, 300, keep_paths=True)
     for episode in played:
@@ -63,7 +63,7 @@ def test_the_mean_return_comes_with_each_episodes_and_its_error(cues):
 
 
 def test_scenes_start_alike_and_compiled_episodes_can_be_stopped(cues):
-    with Player(cues.system, cues.environment(), 100, 0) as player:
+    with Player(cues._system, cues.environment(), 100, 0) as player:
         options = {"keep_paths": True, "most_steps": 2}
         first, again, other = (player.play(cues.params, 9, scene=n, **options) for n in (4, 4, 5))
     starts = [[e.tracks[0][0][0, 3] for e in played] for played in (first, again, other)]

@@ -146,7 +146,7 @@ class JaxTug(Lives):
 
 def test_compiled_play_finds_sides_and_replaces_only_their_opponents(tmp_path):
     team = mava_ext.load(make_run(tmp_path, f"{__name__}:JaxTug", "sac", always(2)))
-    with Player(team.system, EnvSource(JaxTug), 16, 0) as player:
+    with Player(team._system, EnvSource(JaxTug), 16, 0) as player:
         sides = find_sides(player, team.params)
         scores = evaluate_in_training(player, team.params, 200, sides)["sides"]
     assert sides == {"a": ("a",), "b": ("b",)}

@@ -117,7 +117,7 @@ def test_each_failure_is_named(tmp_path, settings, expected, advice):
 def test_first_weights_earn_no_credit_however_well_they_show(good, monkeypatch):
     """Here the run starts from the very weights that pass above."""
     learners = mava_ext.load(good.path)._learners
-    lucky = first_state(good.system)._replace(learners=learners)
+    lucky = first_state(good._system)._replace(learners=learners)
     monkeypatch.setattr("mava_ext.play.skills.verdict.first_state", lambda system: lucky)
     verdict = good.evaluate(30)["verdict"]
     assert (verdict["accuracy"], verdict["lowest_return"]) == (1, 4)
@@ -125,7 +125,7 @@ def test_first_weights_earn_no_credit_however_well_they_show(good, monkeypatch):
 
 
 def test_an_untrained_team_is_neither(tmp_path):
-    system = hikers(tmp_path, target=-100.0, **{"network.hidden": []}).system
+    system = hikers(tmp_path, target=-100.0, **{"network.hidden": []})._system
     team = Team(system, jax.device_get(first_state(system).learners), tmp_path)
     verdict = team.evaluate(30)["verdict"]
     assert verdict["distinct"] is verdict["competent"] is False

@@ -23,6 +23,7 @@ from mava_ext.learners.wrappers.hierarchy import NO_SKILLS, Hierarchy
 from mava_ext.play.evaluation.lineups import check_can_join, frame_differences
 from mava_ext.play.pool.earlier_runs import group_policy, load_to_borrow, with_frozen_groups
 from mava_ext.play.pool.warm_start import Earlier, Report, warm_start
+from mava_ext.play.team import system_of
 from mava_ext.runs.folder import RunFolder
 from mava_ext.skills.search import spread_skills
 from mava_ext.specs.team import TeamSpec
@@ -95,17 +96,17 @@ def _with_skills(config: Config, spec: TeamSpec, borrowed: Borrowed, trust_code:
             raise UsageError(NO_SKILLS)
         earlier = load_to_borrow(settings.hierarchy.skills, trust_code)
         problem = f"Group {name!r} cannot take its skills from {earlier.path}"
-        earlier.system.check_fits(spec, problem)
+        system_of(earlier).check_fits(spec, problem)
         g, borrowed.skills[name] = group_policy(earlier, spec, name, problem)
-        theirs = earlier.system.groups[g]
+        theirs = system_of(earlier).groups[g]
         if not theirs.has_skills:
             raise UsageError(
                 f"{problem}: it has no skills, since it was trained with {theirs.algo}."
             )
         differences = frame_differences(settings, theirs)
-        if (settings.share_weights and len(spec.groups[name]) > 1) != earlier.system.learner.groups[
-            g
-        ].shared:
+        if (settings.share_weights and len(spec.groups[name]) > 1) != system_of(
+            earlier
+        ).learner.groups[g].shared:
             differences += [f"share_weights = {settings.share_weights}, not {theirs.share_weights}"]
         if differences:
             raise UsageError(f"{problem}: the new run has {'; '.join(differences)}.")

@@ -13,7 +13,7 @@ from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
-from mava_ext.play.team import Team, load
+from mava_ext.play.team import Team, load, system_of
 from mava_ext.specs.team import TeamSpec
 
 _TARGET_EPISODES = 200
@@ -36,7 +36,7 @@ def with_frozen_groups(
             earlier = load_to_borrow(path, trust_code)
             problem = f"Group {name!r} cannot be frozen from {earlier.path}"
             g, policies[name] = group_policy(earlier, spec, name, problem)
-            settings = earlier.system.groups[g].model_dump()
+            settings = system_of(earlier).groups[g].model_dump()
             settings |= {"central_critic": False, "frozen": path}
             config = changed(config, {"groups": {name: settings}})
     return config, policies
@@ -53,8 +53,8 @@ def group_policy(earlier: Team, spec: TeamSpec, name: str, problem: str) -> tupl
     if differences := then.differences(now, in_order=True):
         raise UsageError(f"{problem}: {'; '.join(differences)}.")
 
-    groups, places = zip(*(earlier.system.codec.places[agent] for agent in agents), strict=True)
-    group, policy = earlier.system.learner.groups[groups[0]], earlier.params[groups[0]]
+    groups, places = zip(*(system_of(earlier).codec.places[agent] for agent in agents), strict=True)
+    group, policy = system_of(earlier).learner.groups[groups[0]], earlier.params[groups[0]]
     if len(set(groups)) > 1 or (group.shared and places != tuple(range(group.size))):
         raise UsageError(f"{problem}: its agents were grouped differently there.")
     if not group.shared:

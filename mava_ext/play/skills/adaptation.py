@@ -135,15 +135,14 @@ def skills_to_play(skills: Any, choice: Mapping[str, Any] | None, source: EnvSou
 
 def _made_for(choice: Mapping[str, Any], source: EnvSource) -> bool:
     # Objects that have no ENV string can share a name, as every lambda does.
-    named = not source.name.startswith("<")
-    here = _environment(source)
-    same_name = _without_folder(choice["env"]) == _without_folder(here["env"])
-    return named and same_name and choice["env_args"] == here["env_args"]
+    named, here = not source.name.startswith("<"), _environment(source)
+    same_arguments = choice["env_args"] == here["env_args"]
+    return named and same_arguments and same_environment(choice["env"], source.name)
 
 
-def _without_folder(name: str) -> str:
-    """`file.py:Env` for a name that holds a path, since projects are moved and copied."""
-    return Path(name).name if ".py:" in name else name
+def same_environment(name: str, other: str) -> bool:
+    """Whether the names are equal, but for the folder of a file: projects are moved and copied."""
+    return name == other or (".py:" in name and Path(name).name == Path(other).name)
 
 
 def _environment(source: EnvSource) -> dict[str, Any]:

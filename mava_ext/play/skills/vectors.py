@@ -14,6 +14,11 @@ TASK = "task"
 """The name of SMERL's policy for the task alone, whose skill vector is zero."""
 
 
+def check_has_skills(system: System) -> None:
+    if not system.has_skills:
+        raise UsageError(f"This team has no skills: it was trained with {system.config.algo}.")
+
+
 def to_vectors(
     system: System, skills: Mapping[AgentId, Any], count: int = 1
 ) -> tuple[np.ndarray, ...]:
