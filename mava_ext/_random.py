@@ -1,11 +1,12 @@
 """Keys for draws that have to be quick."""
 
 import jax
+import numpy as np
 
 _HAS_PHILOX = jax.__version_info__ >= (0, 10, 2)
 
 
-def quick_key(key: jax.Array) -> jax.Array:
+def quick_key(key: jax.Array | np.ndarray) -> jax.Array | np.ndarray:
     """The same key for the Philox generator on a lone CPU device, and as it is elsewhere.
 
     On a CPU, the default generator is a loop of small kernels, which takes a sixth of an update

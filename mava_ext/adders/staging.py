@@ -90,7 +90,7 @@ class Staging(NamedTuple):
         ages = jnp.maximum(age - jnp.arange(windows.lookahead + 1), 0)
         if windows.whole_episodes:
             # The step that ended its episode holds the returns. Only sequences outlast one.
-            ending: Array = 0
+            ending: Array | int = 0
             if windows.length > 1:
                 every = jnp.arange(length)
                 over = self.steps.outcome.over[env, (self.newest[env] - every) % length]

@@ -73,7 +73,7 @@ class Windows:
         if before is None:
             before = Origin(now, np.arange(np.prod(shape, dtype=int)).reshape(shape) % 2 == 0)
         starts = tuple(
-            None if first is None else select(view.moves == 0, first, kept, xp)
+            None if first is None or kept is None else select(view.moves == 0, first, kept, xp)
             for view, first, kept in zip(views, now, before.starts, strict=True)
         )
         begins = ~xp.concatenate([view.moves for view in views], axis=-1).any(axis=-1)

@@ -35,7 +35,7 @@ class Actor:
         self._draw_skills(outcome.over)
         return decision.as_step(frame, skills, outcome)
 
-    def _draw_skills(self, fresh: np.ndarray) -> None:
+    def _draw_skills(self, fresh: Array) -> None:
         if self._system.has_skills and fresh.any():
             drawn = self._system.draw_skills(self._key, self._next_tick(), len(fresh), True)
             self._skills = _where(fresh, jax.tree.map(np.asarray, drawn), self._skills)
@@ -45,5 +45,5 @@ class Actor:
         return np.uint32(self._tick % 2**32)
 
 
-def _where(condition: np.ndarray, chosen: Tree, other: Tree) -> Tree:
+def _where(condition: Array, chosen: Tree, other: Tree) -> Tree:
     return jax.tree.map(lambda a, b: select(condition, a, b, np), chosen, other)

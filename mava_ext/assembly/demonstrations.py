@@ -57,8 +57,8 @@ def _check_shown(keys: Sequence[str], shown: Batch, shared: bool) -> None:
     acted = shown.valid.any(axis=0)
     if not (acted.any() if shared else acted.all()):
         raise UsageError(
-            f"Agent {keys[acted.argmin()]!r} never acts in the demonstrations, so it can learn no "
-            "candidates. Add episodes in which it does, or give its group another algo."
+            f"Agent {keys[int(acted.argmin())]!r} never acts in the demonstrations, so it can "
+            "learn no candidates. Add episodes in which it does, or give its group another algo."
         )
 
 

@@ -26,8 +26,8 @@ class Outcomes(NamedTuple):
     def none(cls, codec: TeamCodec, measures: Sequence[str] = ()) -> "Outcomes":
         """Before anything has happened. Compiled code must name its `measures` in advance."""
         zeros = tuple(np.zeros(len(group.agents), np.float32) for group in codec.groups)
-        sums = {name: np.zeros(2, np.float32) for name in measures}
-        return cls(np.int32(0), zeros, zeros, zeros, sums, np.float32(0), np.float32(0))
+        sums: dict[str, Array] = {name: np.zeros(2, np.float32) for name in measures}
+        return cls(np.zeros((), np.int32), zeros, zeros, zeros, sums, *np.zeros(2, np.float32))
 
     def add(self, outcome: Frame, active: Array, xp: ModuleType = np) -> "Outcomes":
         """With one more step of the `active` [E] environments. `xp` is NumPy or `jax.numpy`."""

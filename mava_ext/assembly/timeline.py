@@ -23,7 +23,7 @@ class Curve(NamedTuple):
     values: Array
 
     @classmethod
-    def through(cls, *points: tuple[float, float]) -> "Curve":
+    def through(cls, *points: tuple[float, Array | float]) -> "Curve":
         # A fixed number of points lets a resumed run use the program that was compiled before.
         return cls(*np.array([*[points[0]] * (4 - len(points)), *points], np.float64).T)
 

@@ -13,7 +13,7 @@ from mava_ext.adders.windows import Windows
 from mava_ext.datasets.formats import Paths, open_dataset
 from mava_ext.datasets.records import STATE, Dataset
 from mava_ext.errors import UsageError
-from mava_ext.specs.arrays import Action
+from mava_ext.specs.arrays import Action, Array
 from mava_ext.specs.batches import TeamBatch, TeamStep
 from mava_ext.specs.codec import GroupCodec, TeamCodec
 from mava_ext.specs.frames import Frame, View
@@ -203,12 +203,14 @@ class _Reader:
         return view, action
 
     def _action(
-        self, group: GroupCodec, values: list[np.ndarray], acting: np.ndarray, mask: np.ndarray
+        self, group: GroupCodec, values: list[np.ndarray], acting: np.ndarray, mask: Array
     ) -> Action:
         """`convert` lets no action through that is clipped or skipped here, but version 0.1 did."""
         action, outside = group.actions.encode(values, acting.shape)
         # A clipped choice would be another action altogether.
-        illegal = ~np.take_along_axis(mask, action.discrete[..., None], axis=-1).all(axis=(-2, -1))
+        illegal = ~np.take_along_axis(
+            np.asarray(mask), np.asarray(action.discrete)[..., None], axis=-1
+        ).all(axis=(-2, -1))
         in_space = np.ones_like(acting)
         for leaf, value in zip(group.actions.leaves, values, strict=True):
             flat, (low, high) = value.reshape(*acting.shape, -1), leaf.bounds()

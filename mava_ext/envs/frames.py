@@ -11,7 +11,7 @@ from mava_ext.envs.divergence import has_diverged
 from mava_ext.envs.infos import SHAPING_KEY, measures_in, shaping_in, stack_measures
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.specs.actions import action_at
-from mava_ext.specs.arrays import Action, Observation
+from mava_ext.specs.arrays import Action, Array, Observation
 from mava_ext.specs.codec import GroupCodec, TeamCodec
 from mava_ext.specs.frames import Frame, View
 from mava_ext.specs.ids import AgentId
@@ -129,8 +129,8 @@ class FrameBuilder:
         ]
 
     def frame(self) -> Frame:
-        state = np.zeros((len(self._over), 0), np.float32)
-        images: tuple[np.ndarray, ...] = ()
+        state: Array = np.zeros((len(self._over), 0), np.float32)
+        images: tuple[Array, ...] = ()
         if self._state_codec:
             values = [room for _, room in self._state]
             state, images = self._state_codec.encode(values, self._over.shape)
@@ -232,7 +232,7 @@ class FrameBuilder:
     def _view(self, group: _Group) -> View:
         observation = group.codec.encode(group.values)
         self._check_finite(group, observation)
-        self._mend_masks(group, observation.mask)
+        self._mend_masks(group, np.asarray(observation.mask))
         return View(
             observation,
             acting=group.acting.copy(),
@@ -269,8 +269,8 @@ class FrameBuilder:
         return f"Agent {group.codec.keys[i]!r} at step {self.steps[e]} of its episode"
 
 
-def _rows(flags: np.ndarray) -> Iterator[tuple[int, ...]]:
-    return zip(*flags.nonzero(), strict=True)
+def _rows(flags: Array | np.bool_) -> Iterator[tuple[int, ...]]:
+    return zip(*np.nonzero(flags), strict=True)
 
 
 def _number(value: Any, field: str) -> float:

@@ -61,11 +61,11 @@ class JaxBatch:
         """The keys of each frame's `measures`."""
         return self._episode.measure_names
 
-    def reset(self, key: jax.Array) -> tuple[BatchState, Frame]:
+    def reset(self, key: Array) -> tuple[BatchState, Frame]:
         return jax.vmap(self._reset_one)(jax.random.split(key, self.count))
 
     def step(
-        self, key: jax.Array, state: BatchState, actions: Sequence[Action]
+        self, key: Array, state: BatchState, actions: Sequence[Action]
     ) -> tuple[BatchState, Frame, Frame]:
         """The new state, the step's outcome, and the frame to act on next.
 
@@ -85,20 +85,20 @@ class JaxBatch:
         return state, outcome, start
 
     def advance(
-        self, key: jax.Array, state: BatchState, actions: Sequence[Action]
+        self, key: Array, state: BatchState, actions: Sequence[Action]
     ) -> tuple[BatchState, Frame]:
         """`step` with no new episodes. A copy whose episode is over stays over."""
         keys = jax.random.split(key, self.count + 1)[1:]
         return jax.vmap(self._step_one)(keys, state, tuple(actions))
 
-    def _reset_one(self, key: jax.Array) -> tuple[BatchState, Frame]:
+    def _reset_one(self, key: Array) -> tuple[BatchState, Frame]:
         episode, signals = self._episode.reset(key)
         moves = jnp.zeros_like(episode.alive, np.int32)
         state = BatchState(episode, signals.rewards, moves, self._episode.measures(episode.inner))
         return state, self._frame(state, signals)
 
     def _step_one(
-        self, key: jax.Array, state: BatchState, actions: Sequence[Action]
+        self, key: Array, state: BatchState, actions: Sequence[Action]
     ) -> tuple[BatchState, Frame]:
         decoded = [
             [leaf.spec for leaf in leaves(group.actions.decode(action, jnp))]
@@ -106,7 +106,7 @@ class JaxBatch:
         ]
         episode, signals = self._episode.step(key, state.episode, decoded)
         moves = state.moves + state.episode.alive
-        measures = {
+        measures: dict[str, Array] = {
             name: jnp.where(state.episode.alive, values, state.measures[name])
             for name, values in self._episode.measures(episode.inner).items()
         }
@@ -122,12 +122,14 @@ class JaxBatch:
             acting, done, *rest = map(members.take, fields)
             view = View(self._observe(g, signals, acting, done), acting, done, *rest)
             views.append(self._with_described(view, g, state, signals))
-        if self.codec.state is None:
-            vector, images = jnp.zeros(0, np.float32), ()
-        else:
+        vector: Array = jnp.zeros(0, np.float32)
+        images: tuple[Array, ...] = ()
+        if self.codec.state:
             values = _pick(self.codec.state.leaves, self.env.spec.state, signals.state)
             vector, images = self.codec.state.encode(values, (), jnp)
-        measures = {name: _finite_mean(values) for name, values in state.measures.items()}
+        measures: dict[str, Array] = {
+            name: _finite_mean(values) for name, values in state.measures.items()
+        }
         shaping = None
         if (bonuses := self._episode.shaping(state.episode.inner)) is not None:
             bonuses = jnp.where(alive | signals.done, finite_where(signals.diverged, bonuses), 0)
@@ -152,7 +154,7 @@ class JaxBatch:
         if describer is None:
             return view
 
-        def describe(values: list[Array], info: Any, member: int = 0) -> Array:
+        def describe(values: Sequence[Array], info: Any, member: int = 0) -> Array:
             observation = nest_like(members.spec.observations, values, lambda value, _: value)
             try:
                 return describer(observation, info, jnp)

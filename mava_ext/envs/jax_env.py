@@ -55,9 +55,9 @@ class JaxStep(NamedTuple):
     state: EnvState
     observations: ByAgent
     rewards: ByAgent | Array
-    terminated: ByAgent | Array
+    terminated: ByAgent | Array | bool
     """The agent's life ends here, and nothing follows."""
-    truncated: ByAgent | Array = False
+    truncated: ByAgent | Array | bool = False
     """The agent's life is cut short. `episode_limit` needs no flag."""
 
 

@@ -14,6 +14,7 @@ from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep, Stacked
 from mava_ext.envs.jax_parallel import JaxParallelEnv
 from mava_ext.envs.sketch import Sketch
 from mava_ext.errors import UsageError, suggest
+from mava_ext.specs.arrays import Array
 from mava_ext.specs.team import AgentSpec, TeamSpec, check_team_size
 from mava_ext.specs.trees import Nest
 
@@ -117,7 +118,7 @@ class Navigation(JaxEnv):
         """A row of left, bottom, right and top for each box."""
         return self._boxes[~np.isnan(self._boxes[:, 0])]
 
-    def reset(self, key: jax.Array) -> tuple[NavigationState, ByAgent]:
+    def reset(self, key: Array) -> tuple[NavigationState, ByAgent]:
         config = self._config
         shifts = config.noise * jax.random.uniform(key, (2, config.agents, 2), np.float32, -1, 1)
         state = NavigationState(
@@ -127,7 +128,7 @@ class Navigation(JaxEnv):
         )
         return state, self._observe(state)
 
-    def step(self, key: jax.Array, state: NavigationState, actions: ByAgent) -> JaxStep:
+    def step(self, key: Array, state: NavigationState, actions: ByAgent) -> JaxStep:
         config = self._config
         if isinstance(actions, Stacked):
             chosen = actions.rows

@@ -5,16 +5,13 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
-import jax
-
 from mava_ext._settings import Settings
 from mava_ext.errors import UsageError
 from mava_ext.networks.distributions import random_action
-from mava_ext.specs.arrays import Action, Layout, Observation
+from mava_ext.specs.arrays import Action, Array, Layout, Observation
 from mava_ext.specs.batches import Batch, Notes
 
-Array = jax.Array
-Key = jax.Array
+Key = Array
 PyTree = Any
 """Any nest of arrays."""
 Params = PyTree

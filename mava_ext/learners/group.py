@@ -80,7 +80,7 @@ class Group:
         def update_if_present(state: PyTree, key: Key, batch: Batch) -> tuple[PyTree, Metrics]:
             # With no rows the gradient is 0, but Adam's momentum and the targets would still move.
             updated, metrics = update(state, key, batch)
-            return tree_where(batch.valid.any(), updated, state), metrics
+            return tree_where(jnp.any(batch.valid), updated, state), metrics
 
         batch = self.prepare(batch)
         if self.shared:

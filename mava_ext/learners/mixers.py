@@ -108,7 +108,7 @@ class Mixer:
             [rows.next_valid for rows in everyone],
             [rows.next_observations for rows in everyone],
         )
-        valid = trained.any(axis=-1)
+        valid = jnp.any(trained, axis=-1)
         moments = state.world.update(world, valid)
 
         sizes, scale = state.sizes, jnp.float32(1)
@@ -126,7 +126,7 @@ class Mixer:
         check_shape(valid.shape, reward=reward, discount=discount, next_value=next_value)
         target = reward + discount * next_value
         if self.config.td_lambda:
-            follows = (acting & ~_by_agent([rows.first for rows in mixed])).any(axis=-1)
+            follows = jnp.any(acting & ~_by_agent([rows.first for rows in mixed]), axis=-1)
             steps = as_sequences((reward, discount, next_value, follows), self._length)
             target = merge_axes(lambda_returns(*steps, self.config.td_lambda))
         importance = 1.0 if mixed[0].importance is None else mixed[0].importance[:, 0]

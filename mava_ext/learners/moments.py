@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+
+from mava_ext.specs.arrays import Array
 
 # Rows older than this fade, so the statistics follow the data and the count stays exact.
 _HORIZON = 200_000.0

@@ -219,7 +219,7 @@ class PartneredLearner(TeamLearner):
                 results,
                 (decision.actions, decision.memory),
             )
-            return waiting.at[rows].set(False, mode="drop"), results
+            return jnp.asarray(waiting).at[rows].set(False, mode="drop"), results
 
         start = (partner >= 0) & (partner < len(pool.chances)), (actions, given[2])
         return jax.lax.while_loop(lambda carry: carry[0].any(), play_chunk, start)[1]

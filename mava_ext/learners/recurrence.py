@@ -102,7 +102,7 @@ class Recurrence:
         )
 
 
-def _gate_biases(shape: Sequence[int], dtype: DTypeLike) -> Array:
+def _gate_biases(shape: Sequence[int], dtype: DTypeLike) -> jax.Array:
     """Update gates start with a range of time scales. With zeros, all would halve at each step."""
     size = shape[0] // 3
     update = -np.log(np.geomspace(1, _LONGEST_TIME_SCALE, size))

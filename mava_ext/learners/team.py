@@ -65,7 +65,7 @@ class TeamLearner:
         skills = []
         for plan, group_key in zip(self.plans, self._keys(agent_key), strict=True):
             if plan.skills is None:
-                skill = jnp.zeros((count, plan.size, 0), jnp.float32)
+                skill: Array = jnp.zeros((count, plan.size, 0), jnp.float32)
             elif plan.team_skill:
                 skill = jnp.repeat(plan.skills.sample(team_key, (count, 1)), plan.size, axis=1)
             elif plan.distinct_skills:

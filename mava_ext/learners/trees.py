@@ -4,9 +4,8 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
-from mava_ext.specs.arrays import select
+from mava_ext.specs.arrays import Array, select
 
 Tree = TypeVar("Tree")
 

@@ -8,7 +8,6 @@ from typing import Generic, TypeVar
 import haiku as hk
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from mava_ext._random import quick_key
 from mava_ext._settings import Settings
@@ -17,7 +16,7 @@ from mava_ext.networks.distributions import Choices, Gaussian
 from mava_ext.networks.encoders import Flat, Structure, encode_image
 from mava_ext.networks.layers import Dense, mlp
 from mava_ext.networks.torsos import MLP
-from mava_ext.specs.arrays import Layout, Observation
+from mava_ext.specs.arrays import Array, Layout, Observation
 from mava_ext.specs.batches import Context
 
 Output = TypeVar("Output")

@@ -7,12 +7,11 @@ from typing import ClassVar, NamedTuple
 import haiku as hk
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from mava_ext._settings import Settings
 from mava_ext.networks.config import NetworkConfig
 from mava_ext.networks.layers import Dense, conv_pool
-from mava_ext.specs.arrays import Observation
+from mava_ext.specs.arrays import Array, Observation
 from mava_ext.specs.observations import ObservationCodec
 
 

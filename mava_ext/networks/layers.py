@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import haiku as hk
 import jax
 import jax.numpy as jnp
-from jax import Array
+
+from mava_ext.specs.arrays import Array
 
 _GLOROT = hk.initializers.VarianceScaling(1.0, "fan_avg", "uniform")
 

@@ -4,11 +4,12 @@ from typing import ClassVar
 
 import haiku as hk
 import jax
-from jax import Array
+import jax.numpy as jnp
 
 from mava_ext._settings import Settings
 from mava_ext.networks.config import NetworkConfig
 from mava_ext.networks.layers import Dense
+from mava_ext.specs.arrays import Array
 
 
 class Torso(hk.Module):
@@ -33,6 +34,6 @@ class MLP(Torso):
         for i, size in enumerate(self.network.hidden):
             x = Dense(size, self.network.precision, f"{self.name}_{i}")(x)
             if self.network.layer_norm:
-                x = hk.LayerNorm(-1, True, True, name=f"{self.name}_norm_{i}")(x)
+                x = hk.LayerNorm(-1, True, True, name=f"{self.name}_norm_{i}")(jnp.asarray(x))
             x = jax.nn.relu(x)
         return x

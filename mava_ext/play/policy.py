@@ -138,7 +138,7 @@ class Policy:
         action_spec = self._system.spec.agents[codec.agents[0]].actions
         rows = []
         for i, name in enumerate(codec.keys):
-            blank: list[Array] = codec.blank_values()
+            blank: list[Array] = [*codec.blank_values()]
             *leaves, flags = blank
             if i in members and members[i].mask is not None and codec.actions.mask_size:
                 flags = flat_mask(members[i].mask, action_spec, f"Agent {name!r}: action_mask")
@@ -158,7 +158,7 @@ class Policy:
         elif not isinstance(acting, Mapping):
             acting = by_position(list(spec.agents), acting, "acting flags")
         by_id = {spec.find(agent): flag for agent, flag in acting.items()}
-        flags = {}
+        flags: dict[AgentId, Array] = {}
         for agent in places:
             if spec.find(agent) not in by_id:
                 raise UsageError(f"acting has no entry for agent {agent!r}.")
@@ -193,7 +193,7 @@ class Policy:
         if not isinstance(skills, Mapping):
             skills = {} if skills is None else dict.fromkeys(places, skills)
         by_place = {system.codec.places[system.spec.find(a)]: x for a, x in skills.items()}
-        vectors = {}
+        vectors: dict[AgentId, Array] = {}
         for agent, (g, i) in places.items():
             space, skill = system.learner.plans[g].skills, by_place.get((g, i))
             if space is None or skill is None:

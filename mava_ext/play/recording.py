@@ -181,7 +181,7 @@ def _disturb_team(
     )
 
 
-def _disturb(action: Action, mask: np.ndarray, noise: float, rng: np.random.Generator) -> Action:
+def _disturb(action: Action, mask: Array, noise: float, rng: np.random.Generator) -> Action:
     continuous = action.continuous + noise * rng.standard_normal(action.continuous.shape)
     legal = np.where(mask, rng.random(mask.shape), -1.0).argmax(axis=-1)
     swapped = rng.random((*legal.shape[:-1], 1)) < noise

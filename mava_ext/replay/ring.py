@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from mava_ext._random import quick_key
+from mava_ext.specs.arrays import Array
 
 Rows = Any
 """A nest of arrays that share their leading axis."""
 
 
 class Priorities(NamedTuple):
-    values: Array  # float32 [capacity]; 0 where the ring is empty
+    values: jax.Array  # float32 [capacity]; 0 where the ring is empty
     fresh: Array  # what a new row gets: the highest of the latest round
 
 

@@ -3,10 +3,11 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from mava_ext.replay.ring import Replay, Rows
+from mava_ext.specs.arrays import Array
 
 
 class Shards(Replay):
@@ -26,7 +27,7 @@ class Shards(Replay):
         return self.rings * jax.tree.leaves(self.rows)[0].shape[1]
 
     def holds(self, count: int) -> Array:
-        return (self.size >= self._share(count)).all()
+        return jnp.all(self.size >= self._share(count))
 
     def insert(self, rows: Rows, count: Array) -> "Shards":
         return Shards(*jax.vmap(Replay.insert)(Replay(*self), rows, count))

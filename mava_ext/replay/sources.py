@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from mava_ext.replay.ring import Priorities, Replay
+from mava_ext.specs.arrays import Array
 from mava_ext.specs.batches import TeamBatch
 
 RECENT_EPISODES = 100

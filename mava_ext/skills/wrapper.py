@@ -100,7 +100,7 @@ class Skilled(Wrapper[SkilledState]):
             batch, recent = self._blurred(blur_key, batch), self._blurred(blur_key, recent)
         skill, weights = batch.skill, batch.weights
         assert skill is not None and weights is not None
-        has_skill = skill.any(axis=-1)
+        has_skill = jnp.any(skill, axis=-1)
 
         steps = self._steps_to_fit(batch, recent)
         model_key, luck_key = (jax.random.fold_in(key, i) for i in (1 << 16, 1 << 17))
@@ -109,7 +109,7 @@ class Skilled(Wrapper[SkilledState]):
         check_shape(weights.shape, skill_rewards=per_step)
         metrics["skill_reward"] = masked_mean(per_step[:, 0], batch.valid & has_skill)
         paid = (weights > 0) & has_skill[:, None]
-        rewards = self._reward_scale * jnp.where(paid, weights * per_step, 0.0).sum(axis=-1)
+        rewards: Array = self._reward_scale * jnp.where(paid, weights * per_step, 0.0).sum(axis=-1)
 
         gate, luck = state.gate, state.luck
         if self._luck and state.luck is not None:
@@ -158,7 +158,7 @@ class Skilled(Wrapper[SkilledState]):
         def update(model: PyTree, steps: Rows) -> tuple[PyTree, Metrics]:
             updated, metrics = learn(model, steps)
             # With no step to learn from, Adam's momentum would still move the model.
-            return tree_where(steps.valid.any(), updated, model), dict(metrics)
+            return tree_where(jnp.any(steps.valid), updated, model), dict(metrics)
 
         if self.needs.data != "rollouts":
             return update(model, steps)

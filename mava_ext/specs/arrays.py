@@ -6,13 +6,16 @@ action size, H discrete heads, M options of the widest head, Z skill size, F ski
 
 import dataclasses
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
 
-Array = Any
+if TYPE_CHECKING:
+    import jax  # Environment workers import this module, and never load JAX.
+
+Array: TypeAlias = Union[np.ndarray, "jax.Array"]
 """A NumPy or a JAX array. Functions that serve both take the module as `xp`."""
-ImageShapes = tuple[tuple[int, int, int], ...]
+ImageShapes = tuple[tuple[int, ...], ...]
 """The height, width and channels of each image."""
 
 
@@ -57,7 +60,7 @@ class Layout:
     images: ImageShapes = ()
     context: int = 0
     """The size of a central critic's extra input."""
-    context_images: tuple[tuple[int, int, int, int], ...] = ()
+    context_images: tuple[tuple[int, ...], ...] = ()
     """The images in that input: agents (1 for the state's own), height, width and channels."""
 
     @property
@@ -79,6 +82,6 @@ class Layout:
         )
 
 
-def select(condition: Array, chosen: Array, other: Array, xp: ModuleType) -> Array:
+def select(condition: Array, chosen: Array, other: Array | float, xp: ModuleType) -> Array:
     """`where`, with the condition lined up against the leading axes."""
     return xp.where(condition[(..., *[None] * (chosen.ndim - condition.ndim))], chosen, other)

@@ -18,9 +18,9 @@ class View(NamedTuple):
     described: Array | None = None  # float32 [..., X]: skill features that no policy sees
 
     @classmethod
-    def of(cls, observation: Observation, acting: Array, moves: Array) -> "View":
-        """As much of a view as acting reads."""
-        return cls(observation, acting, None, None, None, None, moves)
+    def of(cls, observation: Observation, acting: Array | None, moves: Array | None) -> "View":
+        """As much of a view as acting reads. The other fields are None."""
+        return cls._make((observation, acting, None, None, None, None, moves, None))
 
 
 class Frame(NamedTuple):
@@ -49,7 +49,8 @@ class Frame(NamedTuple):
         groups, bonuses = self.groups, self.shaping
         if bonuses is not None and shaping_weight is not None:
             if shared:
-                bonuses = (sum(x.sum(axis=-1, keepdims=True) for x in bonuses),) * len(groups)
+                first, *others = (bonus.sum(axis=-1, keepdims=True) for bonus in bonuses)
+                bonuses = (sum(others, first),) * len(groups)
             groups = tuple(
                 view._replace(reward=view.reward + shaping_weight * bonus)
                 for view, bonus in zip(groups, bonuses, strict=True)

@@ -1,6 +1,8 @@
 """From an agent's nested observation to a vector and images."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
 from types import ModuleType
 from typing import Annotated
 
@@ -171,9 +173,9 @@ class ObservationCodec:
         if factor == 1:
             return image.copy()
         image = image[..., : height - height % factor, : width - width % factor, :]
-        rows = sum(image[..., i::factor, :, :].astype(np.uint32) for i in range(factor))
-        blocks = sum(rows[..., i::factor, :] for i in range(factor))  # type: ignore[index]
-        return (blocks // factor**2).astype(np.uint8)  # type: ignore[attr-defined]
+        rows = reduce(add, (image[..., i::factor, :, :].astype(np.uint32) for i in range(factor)))
+        blocks = reduce(add, (rows[..., i::factor, :] for i in range(factor)))
+        return (blocks // factor**2).astype(np.uint8)
 
     @property
     def spans(self) -> dict[str, range]:

@@ -13,6 +13,7 @@ from mava_ext.envs.adapters.single import AGENT
 from mava_ext.envs.base import UserEnv
 from mava_ext.envs.jax_env import ByAgent, EnvState, JaxEnv, JaxStep
 from mava_ext.errors import UsageError, suggest
+from mava_ext.specs.arrays import Array
 from mava_ext.specs.team import AgentSpec, TeamSpec
 
 
@@ -44,11 +45,11 @@ class _Adapter(JaxEnv):
         )
         self.spec = TeamSpec({AGENT: agent_spec}, bare=True)
 
-    def reset(self, key: jax.Array) -> tuple[EnvState, ByAgent]:
+    def reset(self, key: Array) -> tuple[EnvState, ByAgent]:
         observation, state = self._env.reset_env(key, self._params)
         return state, {AGENT: observation}
 
-    def step(self, key: jax.Array, state: EnvState, actions: ByAgent) -> JaxStep:
+    def step(self, key: Array, state: EnvState, actions: ByAgent) -> JaxStep:
         # gymnax's `step` would reset, and throw away the final observation.
         observation, after, reward, *_ = self._env.step_env(
             key, state, actions[AGENT], self._params

@@ -19,6 +19,7 @@ from mava_ext.envs.base import UserEnv
 from mava_ext.envs.compiled.arrays import stack
 from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep, Stacked
 from mava_ext.specs.actions import mask_size
+from mava_ext.specs.arrays import Array
 from mava_ext.specs.forms import MASK
 from mava_ext.specs.team import AgentSpec, TeamSpec, check_team_size
 from mava_ext.specs.trees import map_leaves
@@ -58,12 +59,12 @@ class Adapter(JaxEnv):
         self.spec = TeamSpec(agents, state=world_spec)
         self._choosers = [agent for agent, spec in agents.items() if mask_size(spec.actions)]
 
-    def reset(self, key: jax.Array) -> tuple[State, ByAgent]:
+    def reset(self, key: Array) -> tuple[State, ByAgent]:
         observations, inner = self._env.reset(key)
         state = State(inner, self._world(observations, inner), self._first_infos(key, inner))
         return state, observations
 
-    def step(self, key: jax.Array, state: State, actions: ByAgent) -> JaxStep:
+    def step(self, key: Array, state: State, actions: ByAgent) -> JaxStep:
         # JaxMARL's `step` would reset, and throw away the final observation.
         observations, inner, rewards, dones, info = self._env.step_env(key, state.inner, actions)
         after = State(inner, self._world(observations, inner), self._by_agent(info))
@@ -89,7 +90,7 @@ class Adapter(JaxEnv):
         own = stack([jnp.asarray(dones[agent]) for agent in self.spec.agents])
         return Stacked(self.spec.agents, own | dones["__all__"])
 
-    def _first_infos(self, key: jax.Array, inner: Any) -> ByAgent:
+    def _first_infos(self, key: Array, inner: Any) -> ByAgent:
         """Zeros in the form of a step's infos, since a state keeps one form throughout.
 
         Masks among them allow everything.
@@ -125,7 +126,7 @@ class Adapter(JaxEnv):
 class TimedAdapter(Adapter):
     """For environments that raise one flag for both termination and their time limit."""
 
-    def step(self, key: jax.Array, state: State, actions: ByAgent) -> JaxStep:
+    def step(self, key: Array, state: State, actions: ByAgent) -> JaxStep:
         # An end is a termination if it would also have come with more time. The compiler keeps
         # only what the second flags need.
         with_more_time = copy.copy(self._env)
@@ -142,7 +143,7 @@ class MpeAdapter(Adapter):
 class SmaxAdapter(Adapter):
     """Both armies learn."""
 
-    def step(self, key: jax.Array, state: State, actions: ByAgent) -> JaxStep:
+    def step(self, key: Array, state: State, actions: ByAgent) -> JaxStep:
         # Not in `reset`, where XLA would repeat Philox's draw for each pair of units.
         return super().step(quick_key(key), state, actions)
 
@@ -157,7 +158,7 @@ class SmaxAdapter(Adapter):
     def _units(self, state: State) -> Any:
         return state.inner
 
-    def _first_infos(self, key: jax.Array, inner: Any) -> ByAgent:
+    def _first_infos(self, key: Array, inner: Any) -> ByAgent:
         """SMAX's own info is empty, and its step is slow to trace."""
         return self._by_agent({})
 
@@ -176,7 +177,7 @@ class EnemySmaxAdapter(SmaxAdapter):
 class OvercookedAdapter(Adapter):
     """Only the time limit ends an episode. Infos count the soups delivered so far."""
 
-    def step(self, key: jax.Array, state: State, actions: ByAgent) -> JaxStep:
+    def step(self, key: Array, state: State, actions: ByAgent) -> JaxStep:
         step = super().step(key, state, actions)
         for agent, info in step.state.infos.items():
             soups = step.rewards[agent] / _REWARD_FOR_A_SOUP
@@ -186,7 +187,7 @@ class OvercookedAdapter(Adapter):
     def render(self, state: State) -> np.ndarray:
         return jaxmarl_pictures.kitchen(np.asarray(self._env.get_obs(state.inner)["agent_0"]))
 
-    def _first_infos(self, key: jax.Array, inner: Any) -> ByAgent:
+    def _first_infos(self, key: Array, inner: Any) -> ByAgent:
         return self._by_agent({"shaped_reward": jnp.zeros(()), "deliveries": jnp.zeros(())})
 
 

@@ -15,6 +15,7 @@ from mava_ext.envs.base import UserEnv
 from mava_ext.envs.jax_env import ByAgent, EnvState, JaxEnv, JaxStep
 from mava_ext.envs.quiet import stdout_to_stderr
 from mava_ext.errors import UsageError, suggest
+from mava_ext.specs.arrays import Array
 from mava_ext.specs.team import AgentSpec, TeamSpec
 
 # The other entries of a task's config are for Playground's wrappers or for Warp, and do nothing.
@@ -71,11 +72,11 @@ class _Adapter(JaxEnv):
             {AGENT: AgentSpec(specs.Array(seen.shape, np.float32), actions)}, bare=True
         )
 
-    def reset(self, key: jax.Array) -> tuple[EnvState, ByAgent]:
+    def reset(self, key: Array) -> tuple[EnvState, ByAgent]:
         state = self._reset(key)
         return state, {AGENT: state.obs}
 
-    def step(self, key: jax.Array, state: EnvState, actions: ByAgent) -> JaxStep:
+    def step(self, key: Array, state: EnvState, actions: ByAgent) -> JaxStep:
         after = self._step(state, actions[AGENT])
         # A simulation that diverges ends where it last made sense, and earns nothing more.
         sound = (abs(after.obs) < _LARGEST_VALUE).all() & jnp.isfinite(after.reward)

@@ -20,7 +20,7 @@ from mava_ext.envs.infos import SHAPING_KEY, measures_in, shaping_in
 from mava_ext.envs.jax_env import ByAgent, EnvState, JaxEnv, JaxStep, Stacked
 from mava_ext.errors import UsageError
 from mava_ext.specs.actions import mask_size
-from mava_ext.specs.arrays import select
+from mava_ext.specs.arrays import Array, select
 from mava_ext.specs.forms import MASK
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.team import TeamSpec
@@ -169,7 +169,7 @@ class JaxEpisode:
         if env.stacked_actions and len({describe(g.spec.actions) for g in self.groups}) > 1:
             raise UsageError(f"{name}.stacked_actions needs the same action spec for every agent.")
 
-    def reset(self, key: jax.Array) -> tuple[EpisodeState, Signals]:
+    def reset(self, key: Array) -> tuple[EpisodeState, Signals]:
         inner, observations = self._reset(key)
         inner = jax.tree.map(_cast, inner, self._inner_types)
         everybody = jnp.ones(len(self.spec.agents), bool)
@@ -177,7 +177,7 @@ class JaxEpisode:
         return EpisodeState(inner, everybody, jnp.zeros((), np.int32)), signals
 
     def step(
-        self, key: jax.Array, state: EpisodeState, actions: Sequence[Sequence[ArrayLike]]
+        self, key: Array, state: EpisodeState, actions: Sequence[Sequence[ArrayLike]]
     ) -> tuple[EpisodeState, Signals]:
         """`actions` holds the leaves [N, ...] of each group's actions."""
         step, team = self._step(key, state.inner, actions), self._team
@@ -192,7 +192,7 @@ class JaxEpisode:
         after = EpisodeState(inner, state.alive & ~done, time)
         return after, self._without_divergence(signals, state.alive)
 
-    def measures(self, inner: EnvState) -> dict[str, jax.Array]:
+    def measures(self, inner: EnvState) -> dict[str, Array]:
         """float32 [A] by name: the numbers in each agent's info, and NaN where it has none."""
         if isinstance(infos := self.infos(inner), Stacked):
             found = jax.vmap(measures_in, axis_size=len(infos))(self._team.rows(infos, "info"))
@@ -254,15 +254,13 @@ class JaxEpisode:
             raise UsageError("The environment's infos must return a dict of dicts, by agent id.")
         return infos
 
-    def _reset(self, key: jax.Array) -> tuple[EnvState, ByAgent]:
+    def _reset(self, key: Array) -> tuple[EnvState, ByAgent]:
         result = self.env.reset(key)
         if not isinstance(result, tuple) or len(result) != 2:
             raise UsageError("The environment's reset must return (state, observations).")
         return result
 
-    def _step(
-        self, key: jax.Array, inner: EnvState, actions: Sequence[Sequence[ArrayLike]]
-    ) -> JaxStep:
+    def _step(self, key: Array, inner: EnvState, actions: Sequence[Sequence[ArrayLike]]) -> JaxStep:
         result = self.env.step(key, inner, self._by_agent(actions))
         if not isinstance(result, tuple) or len(result) != len(JaxStep._fields):
             raise UsageError(f"The environment's step must return ({', '.join(JaxStep._fields)}).")
@@ -379,11 +377,11 @@ def _not_finite(arrays: Sequence[jax.Array], count: int) -> jax.Array:
     return found
 
 
-def finite_where(condition: jax.Array, array: jax.Array) -> jax.Array:
+def finite_where(condition: Array, array: Array) -> jax.Array:
     """`array` with 0 for each NaN or infinity, in the rows where the condition holds."""
     if array.dtype.kind != "f":
-        return array
-    return select(condition, jnp.where(jnp.isfinite(array), array, 0), array, jnp)
+        return jnp.asarray(array)
+    return jnp.asarray(select(condition, jnp.where(jnp.isfinite(array), array, 0), array, jnp))
 
 
 def _check_arrays(state: EnvState) -> None:

@@ -36,7 +36,7 @@ class Fault(NamedTuple):
 
     @classmethod
     def none(cls) -> "Fault":
-        return cls(np.False_, np.int32(0), np.int32(0), np.int32(0))
+        return cls(np.zeros((), bool), *np.zeros(3, np.int32))
 
     @classmethod
     def find(cls, step: TeamStep, active: Array) -> "Fault":

@@ -41,7 +41,7 @@ class Foraging(JaxEnv):
         self._coop, self._penalty = original.force_coop, original.penalty
         self._normalised = original._normalize_reward
 
-    def reset(self, key: jax.Array) -> tuple[State, ByAgent]:
+    def reset(self, key: Array) -> tuple[State, ByAgent]:
         player_key, level_key, food_key, food_level_key = jax.random.split(key, 4)
         cells = jnp.asarray(np.argwhere(np.ones(self._shape)), np.int32)
         _, taken = jax.lax.top_k(
@@ -65,7 +65,7 @@ class Foraging(JaxEnv):
         state = State(cells[taken], levels, cells[places[reading]], food_levels, food_levels.sum())
         return state, self.observe(state)
 
-    def step(self, key: jax.Array, state: State, actions: ByAgent) -> JaxStep:
+    def step(self, key: Array, state: State, actions: ByAgent) -> JaxStep:
         chosen, left = jnp.stack([actions[a] for a in self.spec.agents]), state.food_levels > 0
         wanted = state.players + jnp.asarray(_MOVES)[chosen]
         blocked = ((wanted < 0) | (wanted >= np.array(self._shape))).any(axis=1)
@@ -103,7 +103,7 @@ class Foraging(JaxEnv):
         return gridworlds.foraging(self._shape, food, zip(state.players, state.levels, strict=True))
 
 
-def _draw_levels(key: jax.Array, lowest: Array, highest: Array) -> jax.Array:
+def _draw_levels(key: Array, lowest: Array, highest: Array) -> jax.Array:
     """One from each inclusive range, in a random order."""
     level_key, order_key = jax.random.split(key)
     levels = jax.random.randint(level_key, (len(lowest),), lowest, highest + 1, np.int32)

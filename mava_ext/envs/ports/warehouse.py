@@ -10,6 +10,7 @@ from mava_ext.envs.adapters import gridworlds
 from mava_ext.envs.base import UserEnv
 from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep
 from mava_ext.errors import UsageError
+from mava_ext.specs.arrays import Array
 from mava_ext.specs.team import TeamSpec
 
 _FORWARD, _LEFT, _RIGHT, _TOGGLE = 1, 2, 3, 4
@@ -43,7 +44,7 @@ class Warehouse(JaxEnv):
         self._requests, self._sight = original.request_queue_size, original.sensor_range
         self._shared = original.reward_type.name == "GLOBAL"
 
-    def reset(self, key: jax.Array) -> tuple[State, ByAgent]:
+    def reset(self, key: Array) -> tuple[State, ByAgent]:
         cell_key, facing_key, request_key = jax.random.split(key, 3)
         count, cells = len(self.spec.agents), np.argwhere(np.ones_like(self._highways))
         shelves = jnp.asarray(np.argwhere(~self._highways), np.int32)
@@ -56,7 +57,7 @@ class Warehouse(JaxEnv):
         )
         return state, self.observe(state)
 
-    def step(self, key: jax.Array, state: State, actions: ByAgent) -> JaxStep:
+    def step(self, key: Array, state: State, actions: ByAgent) -> JaxStep:
         chosen, (robots, facing, loaded, shelves, requested) = self._in_order(actions), state
         wanted = robots + (chosen == _FORWARD)[:, None] * jnp.asarray(_AHEAD)[facing]
         wanted = jnp.clip(wanted, 0, np.array(self._highways.shape) - 1)

@@ -134,7 +134,7 @@ class SQL(Learner[SQLState]):
         rows, size = len(observation.mask), self.layout.continuous
         noise_key, proposal_key, pick_key, choice_key = jax.random.split(key, 4)
         if greedy:
-            noise = jnp.repeat(greedy_noise[:, None], rows, axis=1)
+            noise: Array = jnp.repeat(greedy_noise[:, None], rows, axis=1)
         else:
             noise = normal_noise(noise_key, (1, rows, size))
         tried = jnp.tanh(self.sampler(sampler, observation, noise))

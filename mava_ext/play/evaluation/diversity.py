@@ -78,7 +78,7 @@ class _Sample:
 
     def __init__(self) -> None:
         self._ranks = np.zeros(0)
-        self.rows: tuple[Observation, tuple[np.ndarray, ...]] | None = None
+        self.rows: tuple[Observation, tuple[Array, ...]] | None = None
         """Observations, and the team's skills at the time."""
 
     def would_keep(self, ranks: np.ndarray) -> np.ndarray:
@@ -87,7 +87,7 @@ class _Sample:
         (low,) = (ranks < bar).nonzero()
         return low[np.argsort(ranks[low])[:_OBSERVATIONS]]
 
-    def add(self, ranks: np.ndarray, rows: tuple[Observation, tuple[np.ndarray, ...]]) -> None:
+    def add(self, ranks: np.ndarray, rows: tuple[Observation, tuple[Array, ...]]) -> None:
         if self.rows is not None:
             rows = jax.tree.map(lambda old, new: np.concatenate([old, new]), self.rows, rows)
         ranks = np.concatenate([self._ranks, ranks])
@@ -116,7 +116,7 @@ def pair_distances(actions: Action, layout: Layout) -> np.ndarray:
     return np.concatenate(distances)
 
 
-def _frequencies(choices: np.ndarray, options: int) -> np.ndarray:
+def _frequencies(choices: Array, options: int) -> np.ndarray:
     """[agents, observations, options], from choices [agents, samples, observations]."""
     agents, samples, observations = choices.shape
     cells = np.arange(agents * observations).reshape(agents, 1, observations) * options + choices
@@ -156,5 +156,5 @@ def _comparable_groups(system: System) -> list[Sequence[int]]:
     return [groups for groups in kinds.values() if sum(plans[g].size for g in groups) > 1]
 
 
-def _rows(arrays: Tree, index: np.ndarray | tuple[np.ndarray, ...]) -> Tree:
+def _rows(arrays: Tree, index: Array | tuple[Array, ...]) -> Tree:
     return jax.tree.map(lambda x: np.array(x[index]), arrays)

@@ -32,7 +32,7 @@ _MOST_STEPS_IN_A_CALL = 32
 _MOST_BYTES_IN_A_CALL = 2**26
 _KEPT_PROGRAMS = 8
 
-Skills = tuple[np.ndarray, ...]
+Skills = tuple[Array, ...]
 SeatMasks = tuple[np.ndarray, ...]
 """bool [N] for each group."""
 Noise = Callable[[tuple[Action, ...], Frame], tuple[Action, ...]]

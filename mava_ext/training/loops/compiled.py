@@ -16,6 +16,7 @@ from mava_ext.assembly.system import System
 from mava_ext.config.placement import has_actors
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import TrainingError, UsageError
+from mava_ext.specs.arrays import Array
 from mava_ext.training.loops.rounds import STEP_BASE, Limits, Rounds, Totals
 from mava_ext.training.run import Run
 
@@ -95,7 +96,7 @@ class _OneSeed:
         return CallResult([sums], [int(steps)], rounds)
 
 
-def loop_key(run: Run) -> np.ndarray:
+def loop_key(run: Run) -> Array:
     return derive_key(run.system.config.seed, "world", run.monitor.steps)
 
 
@@ -113,10 +114,12 @@ def drive(runs: Sequence[Run], program: Program) -> None:
     while all(run.monitor.running for run in runs):
         start, due = first.monitor.steps, first.monitor.next_due
         marks = (due, config.steps, schedule.random_steps, learning_starts)
-        stop, end, warm, learn = (np.int32(np.clip(x - start, 0, _MOST_STEPS)) for x in marks)
+        stop, end, warm, learn = (
+            np.array(np.clip(x - start, 0, _MOST_STEPS), np.int32) for x in marks
+        )
         stop = np.minimum(stop, np.int32(_MOST_STEPS // 2))
         digits = np.array(divmod(start, STEP_BASE), np.int32)
-        limits = Limits(stop, end, warm, learn, pace, np.int32(learned), digits, timeline)
+        limits = Limits(stop, end, warm, learn, pace, np.array(learned, np.int32), digits, timeline)
 
         started = time.perf_counter()
         totals, steps, rounds = program(limits, totals)

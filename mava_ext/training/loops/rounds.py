@@ -118,7 +118,7 @@ class Rounds:
         shapes = jax.eval_shape(self._learn, state, replay, shown, np.int32(1), None, position)[2]
         metrics = jax.tree.map(lambda x: np.zeros(x.shape, np.float32), shapes)
         outcomes = Outcomes.none(self._system.codec, self._envs.measure_names)
-        return Totals(np.int32(0), metrics, outcomes, Fault.none())
+        return Totals(np.zeros((), np.int32), metrics, outcomes, Fault.none())
 
     def run(
         self,
@@ -152,11 +152,12 @@ class Rounds:
             tick = functools.partial(self._tick, limits, begun, self._policy(state))
             start = (now.loop._replace(replay=replay), totals, now.steps)
             loop, totals, steps = jax.lax.fori_loop(0, self.ticks, tick, start)
-            rounds = now.rounds.at[learning].add(1)
+            rounds = jnp.asarray(now.rounds).at[learning].add(1)
             return begun + round_steps, Progress(state, loop, totals, steps, rounds)
 
-        now = Progress(state, loop, totals, np.int32(0), np.zeros(2, np.int32))
-        _, now = jax.lax.while_loop(lambda carry: goes_on(carry[1]), one_round, (np.int32(0), now))
+        now = Progress(state, loop, totals, np.zeros((), np.int32), np.zeros(2, np.int32))
+        start: tuple[Array, Progress] = np.zeros((), np.int32), now
+        _, now = jax.lax.while_loop(lambda carry: goes_on(carry[1]), one_round, start)
         return now._replace(state=self.devices.whole(now.state), loop=self._placed(now.loop))
 
     def _policy(self, state: TrainState) -> Params:
@@ -233,7 +234,7 @@ class Rounds:
             return staging, both[1].insert(rows, count)
 
         def waiting(both: tuple[Staging, Replay]) -> Array:
-            return self._in_any_seed(both[0].ready(windows).any())
+            return self._in_any_seed(jnp.any(both[0].ready(windows)))
 
         staging = self._on_each_part(add)(staging, *self._in_parts((step, active)))
         return jax.lax.while_loop(waiting, move, (staging, replay))
