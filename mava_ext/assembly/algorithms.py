@@ -61,7 +61,7 @@ def skill_model(config: AgentConfig, features: int, setup: Setup) -> SkillReward
 
 def make_gate(run: Config, config: AgentConfig, model: SkillReward) -> SMERL:
     count = model.space.size if model.space.kind == "discrete" else 0
-    steps_per_update = None if config.base_needs.data == "rollouts" else 1 / run.update_rate
+    steps_per_update = None if config.base_needs.on_policy else 1 / run.update_rate
     return SMERL(config.smerl, count, config.gated, config.discount, steps_per_update)
 
 
@@ -114,12 +114,12 @@ def _base_learner(config: AgentConfig, setup: Setup, layout: Layout) -> Learner:
 
     learner = build(layout) if plugin.built_in else CheckedLearner(plugin.name, layout, build)
     data = learner.needs.data
-    if config.network.memory and not learner.memory_size and data != "nothing":
+    if config.network.memory and learner.memory_spec() is None and data != "nothing":
         raise UsageError(
             f"{plugin.name} has no recurrent form. Use dqn, sac or ppo, or give it "
             "observation.history in place of network.memory."
         )
-    if config.has_skills and data not in ("replay", "rollouts"):
+    if config.has_skills and not learner.needs.online:
         raise UsageError(f"Skills are learned online, which {plugin.name} is not. Use sac or ppo.")
     return learner
 

@@ -1,5 +1,6 @@
 """A run's datasets, as rows of its replay."""
 
+import operator
 from collections.abc import Mapping
 
 import jax
@@ -28,9 +29,7 @@ def dataset_steps(
 
 def full_replay(system: System, policy: Params, steps: TeamBatch) -> Replay:
     """A ring that holds exactly these steps, in the form of the rows that acting would make."""
-    rows = steps
-    if system.has_memory or any(system.blank_step().notes):
-        rows = _as_if_played(system, policy, rows)
+    rows = as_if_played(system, policy, steps)
     if (length := system.windows.length) > 1:
         if (last := len(rows.state) - length) < 0:
             raise UsageError(f"The data is shorter than one sequence of {length}.")
@@ -41,8 +40,10 @@ def full_replay(system: System, policy: Params, steps: TeamBatch) -> Replay:
     return Replay(jax.device_put(rows), jnp.int32(0), jnp.int32(len(rows.state)))
 
 
-def _as_if_played(system: System, policy: Params, steps: TeamBatch) -> TeamBatch:
+def as_if_played(system: System, policy: Params, steps: TeamBatch) -> TeamBatch:
     """Adds the memory and notes that `policy` would have had, had it seen these steps."""
+    if not (system.has_memory or any(system.blank_step().notes)):
+        return steps
     key = derive_key(system.config.seed, "dataset")
 
     def see(memory: TeamMemory, row: TeamBatch) -> tuple[TeamMemory, TeamDecision]:
@@ -57,7 +58,7 @@ def _as_if_played(system: System, policy: Params, steps: TeamBatch) -> TeamBatch
         memory, after = decisions.previous_memory[g], decisions.memory[g]
         if after is not None and group.span is not None:
             ends = np.minimum(np.arange(last + 1)[:, None] + group.span - 1, last)
-            after = after[ends, np.arange(after.shape[1])]
+            after = jax.tree.map(operator.itemgetter((ends, np.arange(ends.shape[1]))), after)
         notes = decisions.notes[g] or None
         groups.append(group._replace(memory=memory, next_memory=after, notes=notes))
     return steps._replace(groups=tuple(groups))

@@ -49,11 +49,8 @@ def batch_bytes(system: System) -> int:
     rows, plans = system.schedule.batch_rows, system.learner.plans
     units = sum(plans[g].size * sum(system.groups[g].network.hidden) for g in system.learning)
     outputs = rows * system.windows.length * units
-    for group, needs in zip(system.groups, system.group_needs, strict=True):
-        if needs.demonstrations is not None:
-            fit = group.aquadem
-            width = fit.shared_hidden + fit.candidates * fit.head_hidden
-            outputs = max(outputs, fit.fit_batch_size * width)
+    for pretraining in filter(None, (needs.pretraining for needs in system.group_needs)):
+        outputs = max(outputs, pretraining.batch_size * pretraining.units)
     if system.config.replay.priority_exponent or uses_reverb(system.config):
         rows *= system.schedule.most_updates  # A round's batches are drawn at once.
     return rows * row_bytes(system) + _COPIES * _FLOAT * outputs

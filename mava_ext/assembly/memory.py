@@ -9,6 +9,7 @@ import jax
 from mava_ext._memory import free_bytes
 from mava_ext.adders.staging import staging_length
 from mava_ext.assembly import footprint
+from mava_ext.assembly.schedule import rollout_settings
 from mava_ext.assembly.sharding import ring_count
 from mava_ext.assembly.system import System
 from mava_ext.config.presets import Default
@@ -49,13 +50,20 @@ def _lower(system: System, measure: Callable[[System], float], usual: Sequence[s
     return f"Lower {' or '.join(footprint.causes(system, measure) or usual)}."
 
 
+def _batch_settings(system: System) -> list[str]:
+    """The settings that give the size of a batch."""
+    return (
+        [*rollout_settings(system.groups), "num_envs"] if system.needs.on_policy else ["batch_size"]
+    )
+
+
 def check_learner_fits(system: System) -> None:
     networks, room = footprint.network_bytes(system), _device_bytes()
     batch, measure = footprint.batch_bytes(system), footprint.learner_bytes
     if networks + batch <= room and system.learning and footprint.unusual_sizes(system.config):
         batch, measure = max(batch, footprint.traced_bytes(system)), footprint.traced_bytes
     if networks + batch > room:
-        rows = ["ppo.rollout", "num_envs"] if system.needs.data == "rollouts" else ["batch_size"]
+        rows = _batch_settings(system)
         usual = ["network.hidden", *(rows if batch > networks else [])]
         raise UsageError(
             f"Learning would take {networks / 1e9:,.1f} GB for the networks and "
@@ -112,7 +120,7 @@ def with_replay_that_fits(
     is_default = config.preset == "tuned" and isinstance(origin, Default)
     if not is_default or config.replay.episodes or system.offline or not config.env:
         return config
-    if system.needs.data == "rollouts":
+    if system.needs.on_policy:
         return config
     room = _replay_room(system, ring_count(config) if compiled else 1)
     room -= _waiting_bytes(system, episode_limit) if compiled else 0
@@ -131,7 +139,7 @@ def with_replay_that_fits(
 def replay_capacity(system: System, episode_limit: int | None, rings: int = 1) -> int:
     """The rows that this run's replay holds, in all its rings."""
     config, row, room = system.config, footprint.row_bytes(system), _replay_room(system, rings)
-    if system.needs.data == "rollouts":
+    if system.needs.on_policy:
         return _rollout_capacity(system, episode_limit, room)
     if config.replay.episodes and not episode_limit:
         raise UsageError("replay.episodes needs to know how long one can be: set episode_limit.")
@@ -170,7 +178,7 @@ def _rollout_capacity(system: System, episode_limit: int | None, room: float) ->
     if (needed := measure(system)) > room:
         raise UsageError(
             f"Rollouts would take {needed / 1e9:,.1f} GB, and {room / 1e9:.1f} GB can be spared. "
-            f"{_lower(system, measure, ['ppo.rollout', 'num_envs'])}"
+            f"{_lower(system, measure, _batch_settings(system))}"
         )
     return capacity(system)
 

@@ -10,9 +10,8 @@ import numpy as np
 from mava_ext.adders.windows import GroupRule, Windows
 from mava_ext.assembly import stored_policies
 from mava_ext.assembly.algorithms import learner_factory, make_gate, make_setup, skill_model
-from mava_ext.assembly.needs import team_needs
-from mava_ext.assembly.schedule import Schedule
-from mava_ext.config.settings import AgentConfig, Config
+from mava_ext.assembly.schedule import Schedule, team_needs
+from mava_ext.config.settings import Config
 from mava_ext.errors import UsageError, suggest
 from mava_ext.learners.base import Key, Memory, Params
 from mava_ext.learners.central import world_size
@@ -79,7 +78,7 @@ class System:
         length, period = self.needs.sequences or (1, 1)
         rules = [self._rule(g) for g in indices]
         self.windows = Windows(rules, self.spec.turn_based, self.joint, length, period)
-        self.schedule = Schedule.of(config, self.windows, self.needs.data == "rollouts")
+        self.schedule = Schedule.of(config, self.windows, self.needs)
         self.mixer = self._mixer()
         self.act = jax.jit(self._act, static_argnames="mode")
         self.draw_skills = jax.jit(self._draw_skills, static_argnames=("count", "task_only"))
@@ -90,7 +89,7 @@ class System:
 
     @property
     def has_memory(self) -> bool:
-        return any(group.learner.memory_size for group in self.learner.groups)
+        return any(group.learner.memory_spec() is not None for group in self.learner.groups)
 
     def check_fits(self, spec: TeamSpec, problem: str, with_state: bool = False) -> None:
         """Refuses another spec unless this team can play in it; `with_state`, also learn in it."""
@@ -197,7 +196,7 @@ class System:
 
     def _n_step(self, g: int) -> int:
         """Windows that must end together must be equally long."""
-        lengths = [_hold(group) or group.n_step for group in self.groups]
+        lengths = [group.steps_per_decision or group.n_step for group in self.groups]
         return (
             max((lengths[other] for other in self.learning), default=1)
             if self.joint
@@ -254,11 +253,11 @@ class System:
         needs = self.group_needs[g]
         one_step = self.needs.one_step if self.joint else needs.one_step
         return GroupRule(
-            n_step=1 if one_step or self.needs.data == "rollouts" else self._n_step(g),
+            n_step=1 if one_step or self.needs.on_policy else self._n_step(g),
             discount=self.groups[g].discount,
             features=self.features[g],
             returns=needs.episode_returns,
-            hold=_hold(self.groups[g]),
+            hold=self.groups[g].steps_per_decision,
             ordered=self.has_memory or self.needs.sequences is not None,
             starts=needs.episode_starts,
             halves=needs.episode_halves,
@@ -282,7 +281,3 @@ class System:
         scaled = any(self.groups[g].normalize_rewards for g in self.learning)
         setup, images = self._setup(first), self.codec.state_image_shapes
         return Mixer(self.config.mixer, *sizes, config.dqn, setup, scaled, images)
-
-
-def _hold(group: AgentConfig) -> int:
-    return group.hierarchy.hold if group.chooses_skills else 0

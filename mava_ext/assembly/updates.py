@@ -53,7 +53,7 @@ def initial_state(system: System, key: Key) -> TrainState:
 
 def batch_source(system: System) -> BatchSource:
     replay, schedule = system.config.replay, system.schedule
-    if system.needs.data == "rollouts":
+    if system.needs.on_policy:
         return Rollouts(schedule.batch_rows)
     if uses_reverb(system.config):
         return Fetched(replay.importance_exponent if replay.priority_exponent else 0.0)
@@ -106,8 +106,8 @@ class Updates:
     def _progress(self, position: Position, number: Array, count: Array) -> Array:
         """A round's updates are spread over its steps; a rollout's, over those that made it."""
         system, (start, progress) = self._system, position
-        length = count if system.offline else float(system.schedule.ticks * system.config.num_envs)
-        if system.needs.data == "rollouts":
+        length = count if system.offline else float(system.schedule.round_steps)
+        if self.source.consumes_rows:
             start = start - length
         return progress(
             start + (number + 0.5) / count * (progress.steps[-1] - start).clip(0, length)
@@ -169,10 +169,10 @@ class Updates:
         drawn: Drawn | None,
         number: Array,
     ) -> tuple[TrainState, TeamMetrics]:
-        key, batch_key, recent_key, shown_key, update_key = jax.random.split(state.key, 5)
+        key, batch_key, recent_key, demo_key, update_key = jax.random.split(state.key, 5)
         rows = self.source.batch(replay, batch_key, drawn, number)
         if demonstrations is not None:
-            rows = self.with_demonstrations(rows, demonstrations, shown_key)
+            rows = self.with_demonstrations(rows, demonstrations, demo_key)
         rows, recent = self._devices.split((rows, self._newest(rows, replay, recent_key)))
         updated, metrics = self.update(state._replace(key=key), update_key, rows, recent)
         # In JAX's 64-bit mode, a learner's arithmetic may have widened its state.
@@ -185,11 +185,11 @@ class Updates:
     def with_demonstrations(self, rows: TeamBatch, source: Replay, key: Key) -> TeamBatch:
         """The rows, with demonstrations in place of their share of them."""
         count = round((self._system.needs.demonstrations or 0) * len(rows.state))
-        shown = source.sample(key, count)
+        demos = source.sample(key, count)
         if rows.groups[0].importance is not None:
-            ones = (g._replace(importance=jnp.ones_like(g.rewards)) for g in shown.groups)
-            shown = shown._replace(groups=tuple(ones))
-        return jax.tree.map(lambda live, other: jnp.concatenate([other, live[count:]]), rows, shown)
+            ones = (g._replace(importance=jnp.ones_like(g.rewards)) for g in demos.groups)
+            demos = demos._replace(groups=tuple(ones))
+        return jax.tree.map(lambda live, other: jnp.concatenate([other, live[count:]]), rows, demos)
 
     def _flatten(self, rows: TeamBatch) -> TeamBatch:
         """From sequences [B, T, ...] to steps [T * B, ...], which is how learners take them."""

@@ -29,7 +29,7 @@ from mava_ext.learners.partners import PartnersConfig
 from mava_ext.learners.registry import Plugin
 from mava_ext.learners.wrappers.aquadem import AQuaDemConfig
 from mava_ext.learners.wrappers.base import Wrapper
-from mava_ext.learners.wrappers.hierarchy import Hierarchy, HierarchyConfig
+from mava_ext.learners.wrappers.hierarchy import HierarchyConfig
 from mava_ext.networks.config import NetworkConfig
 from mava_ext.runs.wandb_log import WandbConfig
 from mava_ext.skills.base import SkillReward, SkillsConfig
@@ -115,7 +115,7 @@ class AgentConfig(Settings):
     @property
     def chooses_skills(self) -> bool:
         """Whether it chooses among the skills of an earlier run."""
-        return self._algorithm_if(Hierarchy) is not None
+        return getattr(self.algorithm.code, "needs", Needs()).stored_skills
 
     @property
     def skill_reward(self) -> Plugin | None:
@@ -139,6 +139,18 @@ class AgentConfig(Settings):
     def base_needs(self) -> Needs:
         """What is known of the base learner's needs before it is built."""
         return getattr(self.base_learner.code, "needs", Needs())
+
+    @property
+    def rollout_setting(self) -> str:
+        """The dotted name of the setting that is its rollout's length, if the learner has one."""
+        name = getattr(self.base_learner.code, "rollout_setting", "")
+        return name and f"{self.base_learner.section}.{name}"
+
+    @property
+    def steps_per_decision(self) -> int:
+        """Above 0, one of its learners decides only once in so many steps."""
+        plugins = filter(None, (self.outer_wrapper, self.base_learner))
+        return max(x.code.steps_per_decision(self.section(x)) for x in plugins)  # type: ignore[attr-defined]
 
     @property
     def learns(self) -> bool:

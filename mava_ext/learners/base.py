@@ -5,6 +5,9 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
+import jax
+import jax.numpy as jnp
+
 from mava_ext._settings import Settings
 from mava_ext.errors import UsageError
 from mava_ext.networks.distributions import random_action
@@ -18,8 +21,11 @@ Params = PyTree
 Metrics = dict[str, Array]
 WHOLE = ":whole"
 """A metric `x` with a companion `x:whole` is logged as a share: the sum of one over the other's."""
-Memory = Array | None
-"""float32 [B, memory_size], and zeros where a life starts. None for a learner without memory."""
+Memory = PyTree
+"""What an agent carries from step to step: arrays [B, ...], which are zeros where a life starts.
+
+It is float32 [B, memory_size] unless `memory_spec` says otherwise, and None without memory.
+"""
 
 State = TypeVar("State")
 
@@ -50,6 +56,26 @@ class Sequences(NamedTuple):
     period: int
 
 
+class Mixing(NamedTuple):
+    """How a mixer trains the joint value that this learner's `td_parts` go into."""
+
+    learning_rate: float = 1e-4
+    tau: float = 0.02
+    target_update_every: int = 1
+    td_lambda: float = 0.0  # above 0, it needs sequences of one-step transitions
+    reward_scale: float = 1.0  # of `TDParts.reward`, relative to `batch.rewards`
+
+
+class Pretraining(NamedTuple):
+    """Calls of `Learner.pretrain` on demonstrations, before the first step in the environment."""
+
+    steps: int
+    batch_size: int
+    log_every: int = 1_000
+    units: int = 0
+    """The hidden units that it computes for each row, from which its memory is estimated."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Needs:
     """What a learner asks of the system around it. Loops and stores follow this alone."""
@@ -74,6 +100,28 @@ class Needs:
     """Whether `batch.half` deals episodes into two halves, for cross-fitting."""
     demonstrations: float | None = None
     """The share of each batch that comes from the run's dataset."""
+    min_demo_reward: float | None = None
+    """If set, each demonstrated step earns at least this."""
+    pretraining: Pretraining | None = None
+    """For an online learner that sets `demonstrations`, which may be 0."""
+    candidates: int = 0
+    """Above 0, `action.discrete` is its own choice among this many continuous actions."""
+    stored_skills: bool = False
+    """Whether it plays the skills of the run that `hierarchy.skills` names."""
+    team_update: str = "independent"
+    """The registered name of the way in which its team learns, unless the run has a `mixer`."""
+    mixing: Mixing = Mixing()  # noqa: RUF009
+    """What a mixer follows, for a learner that has `td_parts`."""
+
+    @property
+    def online(self) -> bool:
+        """Whether it learns from its own steps in an environment."""
+        return self.data in ("replay", "rollouts")
+
+    @property
+    def on_policy(self) -> bool:
+        """Whether rows must come from the newest policy, and are dropped after one update."""
+        return self.data == "rollouts"
 
 
 class Learner(abc.ABC, Generic[State]):
@@ -90,6 +138,8 @@ class Learner(abc.ABC, Generic[State]):
     """Its own defaults for any of the run's settings, by dotted name. Subclasses inherit them."""
     needs: Needs = Needs()
     """Set on the class; an instance may refine it."""
+    rollout_setting: ClassVar[str] = ""
+    """Which of its settings is the length of a rollout. A short run lowers that default."""
     memory_size: int = 0
     """The size of the state that `act` carries from step to step."""
     layout: Layout
@@ -124,6 +174,36 @@ class Learner(abc.ABC, Generic[State]):
         raise UsageError(
             f"A mixer needs values that can be added up, which {type(self).__name__} does not "
             "give (it has no td_parts). Use dqn, or set mixer=none."
+        )
+
+    @classmethod
+    def steps_per_decision(cls, config: Any) -> int:
+        """Above 0, it decides once in so many steps, and transitions run to the next decision."""
+        return 0
+
+    def memory_spec(self) -> PyTree:
+        """One row of memory, as `jax.ShapeDtypeStruct`s. Override it for a nest of arrays."""
+        return jax.ShapeDtypeStruct((self.memory_size,), jnp.float32) if self.memory_size else None
+
+    def initial_memory(self, *lead: int) -> Memory:
+        """The memory with which a life starts, with these leading axes."""
+        return jax.tree.map(lambda x: jnp.zeros((*lead, *x.shape), x.dtype), self.memory_spec())
+
+    def pretrain(self, state: State, key: Key, batch: Batch) -> tuple[State, Metrics]:
+        """For `Needs.pretraining`: one update on a batch of demonstrations."""
+        raise UsageError(f"{type(self).__name__} sets Needs.pretraining, but has no pretrain.")
+
+    def relabel(self, state: State, key: Key, batch: Batch) -> Array:
+        """After pre-training: the discrete actions [B, H] that demonstrations get in replay."""
+        return batch.actions.discrete
+
+    def with_stored_skills(self, state: State, policy: Params) -> State:
+        """For `Needs.stored_skills`: a fresh state, with the earlier run's `policy` in it.
+
+        Both have a leading axis of agents, unless weights are shared.
+        """
+        raise UsageError(
+            f"{type(self).__name__} sets Needs.stored_skills, but has no with_stored_skills."
         )
 
 

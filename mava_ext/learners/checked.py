@@ -56,7 +56,11 @@ class CheckedLearner(Learner[PyTree]):
             self.learner = build(layout)
         self._name, self.layout = name, layout
         self.learner.layout = layout
-        self.needs, self.memory_size = self.learner.needs, self.learner.memory_size
+        self.needs = self.learner.needs
+
+    def memory_spec(self) -> PyTree:
+        with blaming(self._name, "memory_spec"):
+            return self.learner.memory_spec()
 
     def init(self, key: Key) -> PyTree:
         with blaming(self._name, "init"):
@@ -91,16 +95,32 @@ class CheckedLearner(Learner[PyTree]):
             check_shape(batch.valid.shape, **parts._asdict())
             return parts
 
+    def pretrain(self, state: PyTree, key: Key, batch: Batch) -> tuple[PyTree, Metrics]:
+        with blaming(self._name, "pretrain"):
+            return checked_update(state, self.learner.pretrain(state, key, batch))
+
+    def relabel(self, state: PyTree, key: Key, batch: Batch) -> Array:
+        with blaming(self._name, "relabel"):
+            discrete = self.learner.relabel(state, key, batch)
+            check_shape(batch.actions.discrete.shape, discrete=discrete)
+            return discrete
+
+    def with_stored_skills(self, state: PyTree, policy: Params) -> PyTree:
+        with blaming(self._name, "with_stored_skills"):
+            return self.learner.with_stored_skills(state, policy)
+
     def _checked(self, decision: Decision, rows: int) -> Decision:
         if not (isinstance(decision, Decision) and isinstance(decision.action, Action)):
             raise TypeError("it should return Decision(Action(continuous, discrete))")
         continuous, discrete = decision.action
         check_shape((rows, self.layout.continuous), continuous=continuous)
         check_shape((rows, len(self.layout.heads)), discrete=discrete)
-        if self.memory_size:
-            check_shape((rows, self.memory_size), memory=decision.memory)
-        elif decision.memory is not None:
+        spec = self.memory_spec()
+        if spec is None and decision.memory is not None:
             raise ValueError("it returns memory, but memory_size is 0")
+        jax.tree.map(
+            lambda x, new: check_shape((rows, *x.shape), memory=new), spec, decision.memory
+        )
         for name, note in (decision.notes or {}).items():
             check_shape((rows, *jnp.shape(note)[1:]), **{name: note})
         action = Action(jnp.asarray(continuous, jnp.float32), jnp.asarray(discrete, jnp.int32))

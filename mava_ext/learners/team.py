@@ -52,9 +52,8 @@ class TeamLearner:
         return tuple(group.learner.policy(state[g]) for g, group in enumerate(self.groups))
 
     def initial_memory(self, *lead: int) -> TeamMemory:
-        """Zeros [*lead, N, size] for each group that has memory, and None for the others."""
-        shapes = [(*lead, group.size, group.learner.memory_size) for group in self.groups]
-        return tuple(jnp.zeros(shape, jnp.float32) if shape[-1] else None for shape in shapes)
+        """Zeros [*lead, N, ...] for each group that has memory, and None for the others."""
+        return tuple(group.learner.initial_memory(*lead, group.size) for group in self.groups)
 
     def draw_skills(self, key: Key, count: int, task_only: bool = True) -> tuple[Array, ...]:
         """Skills [count, N, Z] for new episodes. With `task_only`, some episodes get zeros."""

@@ -59,7 +59,7 @@ def export(
         if not system.has_memory:
             return _plain(result)
         return _plain(result[0]), jax.numpy.concatenate(
-            [x.ravel() for x in jax.tree.leaves(result[1])]
+            [x.ravel().astype(np.float32) for x in jax.tree.leaves(result[1])]
         )
 
     observations, more = _inputs(system, greedy, bool(trained_with_masks(spec, statistics)))
@@ -120,7 +120,8 @@ def _unpacked(system: System, memory: jax.Array) -> Any:
     parts, structure = jax.tree.flatten(system.learner.initial_memory())
     pieces = jax.numpy.split(memory, np.cumsum([part.size for part in parts])[:-1])
     return jax.tree.unflatten(
-        structure, [x.reshape(part.shape) for x, part in zip(pieces, parts, strict=True)]
+        structure,
+        [x.reshape(part.shape).astype(part.dtype) for x, part in zip(pieces, parts, strict=True)],
     )
 
 

@@ -30,6 +30,9 @@ class Drawn(NamedTuple):
 class BatchSource(abc.ABC):
     """A round calls `start`, then `batch` for each update, then `finish`."""
 
+    consumes_rows = False
+    """Whether a round follows the steps that made its rows, and then drops them."""
+
     def start(self, replay: Replay, key: Array) -> Drawn | None:
         return None
 
@@ -73,6 +76,7 @@ class Rollouts(BatchSource):
     """The ring as a queue: a round is one update on the oldest rows, which are then dropped."""
 
     rows: int
+    consumes_rows = True
 
     def batch(self, replay: Replay, key: Array, drawn: Drawn | None, update: Array) -> TeamBatch:
         return replay.oldest(self.rows)

@@ -20,7 +20,6 @@ from mava_ext.play.skills.adaptation import skills_to_play
 from mava_ext.play.team import Team, as_team, skill_vectors, system_of
 from mava_ext.reports.files import checked_path, write_file
 from mava_ext.reports.films import SIDE, Camera, Film, draw_paths
-from mava_ext.skills.search import spread_skills
 from mava_ext.specs.arrays import Array
 
 log = logging.getLogger("mava_ext")
@@ -126,7 +125,7 @@ def _panels(team: Team, skills: Any) -> list[_Panel]:
         log.info("Showing %d of %d skills. Pick another with --skills.", _MOST_PANELS, count)
     count = min(count, _MOST_PANELS)
     # Equal generators give groups that share a team skill the same vectors.
-    options = {g: spread_skills(s, count, np.random.default_rng(0)) for g, s in spaces.items()}
+    options = {g: s.spread(count, np.random.default_rng(0)) for g, s in spaces.items()}
     leader, panels = max(options, key=lambda g: len(options[g])), []
     for k, skill in enumerate(options[leader]):
         vectors = system.blank_step(1).skills

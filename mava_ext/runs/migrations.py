@@ -1,6 +1,8 @@
 """Brings the settings and arrays of a run in an older format to the current one."""
 
 import copy
+import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -90,6 +92,30 @@ def _from_format_1(arrays: Arrays) -> Arrays:
         name = name.replace("/optimiser/", "/optimiser/0/")
         renamed[re.sub(r"^(groups/\d+/(next_)?)extras/", r"\1", name)] = array
     return renamed
+
+
+def with_nested_memory(rows: Arrays, row: Arrays) -> Arrays:
+    """Formats 1 and 2 packed an agent's memory into one vector: its leaves in `row`, in order.
+
+    A history was packed frame by frame.
+    """
+    changed = dict(rows)
+    for name, packed in rows.items():
+        leaves = [leaf for leaf in row if name.endswith("memory") and leaf.startswith(f"{name}/")]
+        lead = packed.shape[:-1]
+        sizes = {leaf: row[leaf].size // math.prod(lead[1:]) for leaf in leaves}
+        if not leaves or sum(sizes.values()) != packed.shape[-1]:
+            continue
+        rest = changed.pop(name)
+        for prefix, members in itertools.groupby(leaves, lambda leaf: leaf.split("/frames/")[0]):
+            parts = list(members)
+            frames = 1 if prefix == parts[0] else row[parts[0]].shape[len(lead) - 1]
+            ends = np.cumsum([sizes[part] // frames for part in parts])
+            block, rest = np.split(rest, [frames * ends[-1]], axis=-1)
+            pieces = np.split(block.reshape(*lead, frames, ends[-1]), ends[:-1], axis=-1)
+            for part, piece in zip(parts, pieces, strict=True):
+                changed[part] = piece.reshape(len(piece), *row[part].shape).astype(row[part].dtype)
+    return changed
 
 
 def _with_variance_floor(arrays: Arrays) -> Arrays:

@@ -17,7 +17,7 @@ import numpy as np
 from mava_ext.replay.ring import Priorities, Rows
 from mava_ext.replay.snapshots import Snapshot
 from mava_ext.runs.arrays import checksum, named, nested
-from mava_ext.runs.migrations import migrate
+from mava_ext.runs.migrations import migrate, with_nested_memory
 from mava_ext.runs.storage import FORMAT, sync
 
 _TYPES = {
@@ -91,17 +91,23 @@ class ReplayFile:
     def snapshot(self, row: Rows) -> Snapshot:
         """Its rows, which must be like `row`. Each block is read when it is asked for."""
         names = [name for name in self._columns if name != _PRIORITIES]
+        columns = named(row)
 
         def read(start: int, stop: int) -> Rows:
             arrays = {name: self._read(name, start, stop) for name in names}
-            return nested(migrate(arrays, self.notes["format"]), row, self._path, rows=True)
+            return nested(
+                with_nested_memory(migrate(arrays, self.notes["format"]), columns),
+                row,
+                self._path,
+                rows=True,
+            )
 
         read(0, 0)  # Rows that do not fit are refused now.
         size, priorities = self._columns[names[0]]["shape"][0], None
         if _PRIORITIES in self._columns:
             fresh: Any = np.float32(self.notes["fresh_priority"])
             priorities = Priorities(self._read(_PRIORITIES, 0, size), fresh)
-        row_bytes = sum(leaf.nbytes for leaf in named(row).values())
+        row_bytes = sum(leaf.nbytes for leaf in columns.values())
         return Snapshot(size, row_bytes, read, priorities, self.notes.get("cursor", 0))
 
     def _read(self, name: str, start: int, stop: int) -> Any:

@@ -70,27 +70,6 @@ def search(
     return Found([seat.options[i] for seat, i in zip(seats, best, strict=True)], len(trials))
 
 
-def spread_skills(space: SkillSpace, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Up to `count` skills: the first discrete ones, or continuous ones that lie far apart."""
-    if space.kind == "discrete":
-        return list(np.eye(space.size)[:count])
-    shape = (32 * count, space.size)
-    pool = _within(
-        space, rng.uniform(-1, 1, shape) if space.kind == "cube" else rng.normal(size=shape)
-    )
-    chosen, gaps = list[np.ndarray](), np.full(len(pool), np.inf)
-    while len(chosen) < count and gaps.max() > 0:
-        chosen.append(pool[gaps.argmax()])
-        gaps = np.minimum(gaps, np.linalg.norm(pool - chosen[-1], axis=1))
-    return chosen
-
-
-def _within(space: SkillSpace, skills: np.ndarray) -> np.ndarray:
-    if space.kind == "cube":
-        return np.clip(skills, -1, 1)
-    return skills / np.linalg.norm(skills, axis=-1, keepdims=True)
-
-
 class _Trial(NamedTuple):
     scene: int
     choice: np.ndarray
@@ -103,7 +82,7 @@ class _Seat:
     def __init__(self, space: SkillSpace, budget: int, rng: np.random.Generator) -> None:
         self._space, self._rng, self._radius = space, rng, _FIRST_RADIUS
         count = min(_CONTINUOUS_SURVEY, math.ceil(budget / 2) + 1)
-        self.options = spread_skills(space, space.size if space.kind == "discrete" else count, rng)
+        self.options = space.spread(space.size if space.kind == "discrete" else count, rng)
         self.rivals = max(1, len(self.options) // 2)
         """How many skills challenge the best in a sweep, once all have been tried."""
 
@@ -113,7 +92,7 @@ class _Seat:
         for _ in range(math.ceil(self.rivals / 2)):
             step = self._rng.normal(size=self._space.size)
             step *= self._radius / np.linalg.norm(step)
-            self.options += [_within(self._space, self.options[option] + s) for s in (step, -step)]
+            self.options += [self._space.project(self.options[option] + s) for s in (step, -step)]
         self._radius *= _RADIUS_DECAY
 
 

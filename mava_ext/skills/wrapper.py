@@ -64,15 +64,13 @@ class Skilled(Wrapper[SkilledState]):
         self._flags_task = bool(gate and gate.task_share) and model.space.kind != "discrete"
         vector = layout.vector + model.space.size + self._flags_task
         super().__init__(layout, make_inner, dataclasses.replace(layout, vector=vector))
-        wants_recent = (
-            self._recent_share > 0 or gate is not None
-        ) and self.needs.data != "rollouts"
+        wants_recent = (self._recent_share > 0 or gate is not None) and not self.needs.on_policy
         self.needs = dataclasses.replace(
             self.needs,
             recent_rows=self.needs.recent_rows or wants_recent,
             episode_returns=gate.config.returns if gate else self.needs.episode_returns,
-            episode_starts=luck is not None,
-            episode_halves=luck is not None or model.holds_out,
+            episode_starts=self.needs.episode_starts or luck is not None,
+            episode_halves=self.needs.episode_halves or luck is not None or model.holds_out,
         )
 
     def init(self, key: Key) -> SkilledState:
@@ -80,9 +78,6 @@ class Skilled(Wrapper[SkilledState]):
         gate = self.gate.init() if self.gate else ()
         luck = self._luck.init(jax.random.fold_in(model_key, 1 << 16)) if self._luck else None
         return SkilledState(self.inner.init(inner_key), self.model.init(model_key), gate, luck)
-
-    def policy(self, state: SkilledState) -> Params:
-        return self.inner.policy(state.inner)
 
     def act(
         self, policy: Params, key: Key, observation: Observation, memory: Memory, greedy: bool
@@ -98,18 +93,13 @@ class Skilled(Wrapper[SkilledState]):
         if self._blur:
             key, blur_key = jax.random.split(key)
             batch, recent = self._blurred(blur_key, batch), self._blurred(blur_key, recent)
-        skill, weights = batch.skill, batch.weights
-        assert skill is not None and weights is not None
-        has_skill = jnp.any(skill, axis=-1)
+        has_skill = jnp.any(_skill(batch), axis=-1)
 
         steps = self._steps_to_fit(batch, recent)
         model_key, luck_key = (jax.random.fold_in(key, i) for i in (1 << 16, 1 << 17))
         model, metrics = self._fit(self.model.update, state.model, model_key, steps)
-        per_step = self.model.pay(state.model, key, batch)
-        check_shape(weights.shape, skill_rewards=per_step)
+        per_step = self._pay(state.model, key, batch)
         metrics["skill_reward"] = masked_mean(per_step[:, 0], batch.valid & has_skill)
-        paid = (weights > 0) & has_skill[:, None]
-        rewards: Array = self._reward_scale * jnp.where(paid, weights * per_step, 0.0).sum(axis=-1)
 
         gate, luck = state.gate, state.luck
         if self._luck and state.luck is not None:
@@ -120,17 +110,36 @@ class Skilled(Wrapper[SkilledState]):
             first_steps = self._reward_scale * per_step[:, 0]
             gate = self.gate.note_skill_rewards(gate, first_steps, batch.valid & has_skill)
             gate, gate_metrics = self.gate.update(gate, batch, Episodes.of(recent))
-            rewards = self.gate.reward(gate, batch, rewards)
             metrics |= gate_metrics
+
+        converted = self._rewarded(gate, batch, per_step)
+        if self.reads_recent and batch.recent is not None:
+            newest = self._rewarded(gate, recent, self._pay(state.model, key, recent))
+            converted = converted._replace(recent=newest)
+        return SkilledState(state.inner, model, gate, luck), converted, metrics
+
+    def _pay(self, model: PyTree, key: Key, batch: Batch) -> Array:
+        """The skill reward [B, n] of each step in the windows."""
+        per_step = self.model.pay(model, key, batch)
+        check_shape(jnp.shape(batch.weights), skill_rewards=per_step)
+        return per_step
+
+    def _rewarded(self, gate: SMERLState | tuple[()], batch: Batch, per_step: Array) -> Batch:
+        """The batch as the inner learner sees it, given each step's skill reward."""
+        skill, weights = _skill(batch), batch.weights
+        assert weights is not None
+        has_skill = jnp.any(skill, axis=-1)
+        paid = (weights > 0) & has_skill[:, None]
+        rewards: Array = self._reward_scale * jnp.where(paid, weights * per_step, 0.0).sum(axis=-1)
+        if self.gate and isinstance(gate, SMERLState):
+            rewards = self.gate.reward(gate, batch, rewards)
         else:
             rewards = jnp.where(has_skill, rewards, batch.rewards)
-
-        batch = batch._replace(
+        return batch._replace(
             observations=self.show(batch.observations, skill),
             rewards=rewards,
             next_observations=self.show(batch.next_observations, skill),
         )
-        return SkilledState(state.inner, model, gate, luck), batch, metrics
 
     def show(self, observation: Observation, skill: Array) -> Observation:
         """The observation as the inner learner sees it."""
@@ -160,7 +169,7 @@ class Skilled(Wrapper[SkilledState]):
             # With no step to learn from, Adam's momentum would still move the model.
             return tree_where(jnp.any(steps.valid), updated, model), dict(metrics)
 
-        if self.needs.data != "rollouts":
+        if not self.needs.on_policy:
             return update(model, steps)
         parts = minibatches(key, len(steps.valid), UPDATES_PER_ROLLOUT)
         model, metrics = jax.lax.scan(update, model, jax.tree.map(lambda x: x[parts], steps))
@@ -170,3 +179,8 @@ class Skilled(Wrapper[SkilledState]):
         assert batch.features is not None
         noise = self._blur * normal_noise(key, batch.features.shape)
         return batch._replace(features=batch.features + noise)
+
+
+def _skill(batch: Batch) -> Array:
+    assert batch.skill is not None
+    return batch.skill

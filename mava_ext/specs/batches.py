@@ -1,6 +1,6 @@
 """Experience on its way to a learner. `arrays.py` has the legend of shapes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mava_ext.specs.arrays import Action, Array, Observation
 from mava_ext.specs.frames import Frame
@@ -27,8 +27,8 @@ class TeamStep(NamedTuple):
     actions: tuple[Action, ...]
     skills: tuple[Array, ...]  # float32 [..., N, Z]; Z is 0 for groups without skills
     outcome: Frame
-    memory: tuple[Array | None, ...] = ()  # float32 [..., N, size]: before acting
-    next_memory: tuple[Array | None, ...] = ()  # after acting
+    memory: tuple[Any, ...] = ()  # nests of arrays [..., N, ...], or None: before acting
+    next_memory: tuple[Any, ...] = ()  # after acting
     notes: tuple[Notes, ...] = ()
     origin: Origin | None = None  # added by adders, if rows need it
 
@@ -69,8 +69,8 @@ class Batch(NamedTuple):
     half: Array | None = None  # bool [B]
 
     # From `Learner.act`.
-    memory: Array | None = None  # float32 [B, size]: before the observation was seen
-    next_memory: Array | None = None  # float32 [B, size]: before the next one was
+    memory: Any = None  # as `act` takes it, before the observation was seen
+    next_memory: Any = None  # before the next one was
     notes: Notes | None = None
 
     # For learners with memory or sequences.

@@ -56,7 +56,7 @@ def slow_candidates(params, moments, vector):
 def test_the_fit_matches_a_slow_version(candidates, temperature):
     aquadem = make(candidates=candidates, temperature=temperature, dropout=0)
     state = scrambled_state(aquadem.init)
-    new, metrics = jax.device_get(jax.jit(aquadem.fit)(state, KEY, BATCH))
+    new, metrics = jax.device_get(jax.jit(aquadem.pretrain)(state, KEY, BATCH))
 
     def loss(params):
         losses = []
@@ -105,7 +105,8 @@ def test_an_action_is_a_clipped_candidate_and_its_index(candidates):
 
     wanted = np.tanh(seen.vector[:, :2])
     distances = ((np.clip(raw, -1, 1) - wanted[:, None]) ** 2).sum(axis=-1)
-    assert_same(jax.jit(aquadem.nearest)(policy, seen, wanted), distances.argmin(axis=1))
+    batch = BATCH._replace(observations=seen, actions=BATCH.actions._replace(continuous=wanted))
+    assert_same(jax.jit(aquadem.relabel)(state, KEY, batch)[:, 0], distances.argmin(axis=1))
 
 
 @pytest.mark.parametrize("inner", INNER)
@@ -148,7 +149,7 @@ def test_rounding_does_not_make_a_large_constant_input_look_varied():
     seen.vector[:, 0] += 1000
     seen.vector[:, 1:] = np.geomspace(10.1, 1000.1, 20)
     state = scrambled_state(aquadem.init)._replace(moments=Moments.create(21))
-    policy = aquadem.policy(jax.jit(aquadem.fit)(state, KEY, batch)[0])
+    policy = aquadem.policy(jax.jit(aquadem.pretrain)(state, KEY, batch)[0])
     candidates = jax.jit(lambda vector: aquadem.candidates(policy, seen._replace(vector=vector)))
     constant = np.float32(np.arange(21) > 0)
     assert_same(candidates(seen.vector + constant), candidates(seen.vector))

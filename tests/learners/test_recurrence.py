@@ -82,7 +82,7 @@ def test_history_stacks_the_newest_first_and_learns_from_what_it_acted_on():
     layout = Layout(vector=2, continuous=6, images=((2, 2, 1),))
     history = History(layout, lambda inner: Spy(inner, rows=1), frames=3)
     assert history.inner.layout.images == ((2, 2, 3),)
-    rng, memories = np.random.default_rng(0), [jnp.zeros((1, history.memory_size))]
+    rng, memories = np.random.default_rng(0), [history.initial_memory(1)]
     seen = [random_observation(rng, layout, 1) for _ in range(4)]
     stacks = []
     for observation in seen:

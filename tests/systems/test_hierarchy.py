@@ -51,8 +51,8 @@ def test_it_chooses_well_and_holds_its_choice(team, skills):
 
 def test_a_transition_ends_with_its_hold(team):
     rows = saved_rows(team).groups[0]
-    starts = rows.memory[..., 0] == 0
-    assert starts.mean() == pytest.approx(0.5, abs=0.05) and not rows.next_memory[..., 0].any()
+    starts = rows.memory.elapsed == 0
+    assert starts.mean() == pytest.approx(0.5, abs=0.05) and not rows.next_memory.elapsed.any()
     assert set(rows.rewards[starts]) == {0, 0.5, 1, 1.5} and set(rows.discounts[starts]) == {0.5}
     assert set(rows.rewards[~starts]) == {0, 1} and set(rows.discounts[~starts]) == {1}
 

@@ -29,6 +29,7 @@ from mava_ext.learners.base import (
     Learner,
     Memory,
     Metrics,
+    Mixing,
     Needs,
     Params,
     Sequences,
@@ -93,7 +94,16 @@ class DQN(Learner[DQNState]):
         self.memory_size, sequences = self.recurrence.size, self.recurrence.sequences
         if traced and not sequences:
             sequences = Sequences(network.sequence_length, network.sequence_length)
-        self.needs = dataclasses.replace(self.needs, sequences=sequences, one_step=traced)
+        mixing = Mixing(
+            config.mixer_learning_rate,
+            config.tau,
+            config.target_update_every,
+            config.td_lambda,
+            config.reward_scale,
+        )
+        self.needs = dataclasses.replace(
+            self.needs, sequences=sequences, one_step=traced, mixing=mixing
+        )
         self._from_uniform = not setup.paper_form
         self.critic = setup.networks.critic(self.recurrence.layout)
         self.optimiser = setup.optimiser(config.learning_rate)

@@ -83,6 +83,7 @@ class PPO(Learner[PPOState]):
     settings = PPOConfig
     defaults: ClassVar = {"num_envs": 16, "max_grad_norm": 0.5, "learning_rate_schedule": "linear"}
     needs = Needs(data="rollouts", central_critic="state", one_step=True)
+    rollout_setting = "rollout"
 
     def __init__(self, layout: Layout, config: PPOConfig, setup: Setup) -> None:
         self.layout, self.config, self.discount = layout, config, setup.discount

@@ -30,6 +30,7 @@ from mava_ext.learners.base import (
     Metrics,
     Needs,
     Params,
+    Pretraining,
     PyTree,
 )
 from mava_ext.learners.losses import check_shape, masked_mean
@@ -101,7 +102,7 @@ def candidate_network(layout: Layout, config: AQuaDemConfig, networks: Networks)
 
 
 class AQuaDem(Wrapper[AQuaDemState]):
-    """`fit` trains the candidates and nothing else; `update` trains everything else."""
+    """`pretrain` trains the candidates and nothing else; `update` trains everything else."""
 
     settings = AQuaDemConfig
     needs = Needs(actions="continuous")
@@ -111,7 +112,16 @@ class AQuaDem(Wrapper[AQuaDemState]):
     ) -> None:
         choosing = dataclasses.replace(layout, continuous=0, heads=(config.candidates,))
         super().__init__(layout, make_inner, choosing)
-        self.needs = dataclasses.replace(self.needs, demonstrations=config.demonstration_ratio)
+        units = config.shared_hidden + config.candidates * config.head_hidden
+        self.needs = dataclasses.replace(
+            self.needs,
+            demonstrations=config.demonstration_ratio,
+            min_demo_reward=None if config.min_demo_reward == "off" else config.min_demo_reward,
+            pretraining=Pretraining(
+                config.fit_steps, config.fit_batch_size, config.fit_evaluate_every, units
+            ),
+            candidates=config.candidates,
+        )
         self.config, self.encoder = config, candidate_network(layout, config, setup.networks)
         self.optimiser = setup.optimiser(config.learning_rate, config.fit_steps)
 
@@ -138,20 +148,29 @@ class AQuaDem(Wrapper[AQuaDemState]):
     def prepare(
         self, state: AQuaDemState, key: Key, batch: Batch
     ) -> tuple[AQuaDemState, Batch, Metrics]:
-        batch = batch._replace(
-            observations=self._offer(batch.observations),
-            actions=batch.actions._replace(continuous=batch.actions.continuous[:, :0]),
-            next_observations=self._offer(batch.next_observations),
-        )
-        return state, batch, {}
+        def as_choices(rows: Batch) -> Batch:
+            return rows._replace(
+                observations=self._offer(rows.observations),
+                actions=rows.actions._replace(continuous=rows.actions.continuous[:, :0]),
+                next_observations=self._offer(rows.next_observations),
+            )
 
-    def fit(self, state: AQuaDemState, key: Key, batch: Batch) -> tuple[AQuaDemState, Metrics]:
-        """One update of the candidates, on a batch of demonstrations."""
+        return state, self.convert(batch, as_choices), {}
+
+    def pretrain(self, state: AQuaDemState, key: Key, batch: Batch) -> tuple[AQuaDemState, Metrics]:
+        """One update of the candidates. The loss that it reports is without dropout."""
         moments = state.moments.update(batch.observations.vector, batch.valid)
-        encoder, metrics = state.encoder.descend(
+        encoder, _ = state.encoder.descend(
             lambda params: self.candidate_loss(params, moments, key, batch), self.optimiser
         )
+        _, metrics = self.candidate_loss(state.encoder.params, moments, None, batch)
         return state._replace(moments=moments, encoder=encoder), metrics
+
+    def relabel(self, state: AQuaDemState, key: Key, batch: Batch) -> Array:
+        """The index of the candidate nearest to each demonstrated action."""
+        candidates = self.candidates(self.policy(state), batch.observations)
+        distances = ((candidates - batch.actions.continuous[:, None]) ** 2).sum(axis=-1)
+        return distances.argmin(axis=-1, keepdims=True).astype(jnp.int32)
 
     def candidate_loss(
         self, params: Params, moments: Moments, key: Key | None, batch: Batch
@@ -169,11 +188,6 @@ class AQuaDem(Wrapper[AQuaDemState]):
         """[B, K, C], within the bounds."""
         moments, params, _ = policy
         return jnp.clip(self.encoder(params, standardised(moments, observation), None), -1.0, 1.0)
-
-    def nearest(self, policy: Params, observation: Observation, continuous: Array) -> Array:
-        """The index [B] of the candidate closest to each of the actions [B, C]."""
-        distances = ((self.candidates(policy, observation) - continuous[:, None]) ** 2).sum(axis=-1)
-        return distances.argmin(axis=-1).astype(jnp.int32)
 
     def _take(self, policy: Params, observation: Observation, choice: Decision) -> Decision:
         """The inner learner's decision, with the candidate that it chose."""

@@ -9,6 +9,7 @@ from mava_ext.learners.base import (
     Metrics,
     Needs,
     Params,
+    PyTree,
 )
 from mava_ext.specs.arrays import Layout, Observation
 from mava_ext.specs.batches import Batch
@@ -21,7 +22,9 @@ class Frozen(Learner[Params]):
 
     def __init__(self, layout: Layout, make_inner: LearnerFactory) -> None:
         self.layout, self.inner = layout, make_inner(layout)
-        self.memory_size = self.inner.memory_size
+
+    def memory_spec(self) -> PyTree:
+        return self.inner.memory_spec()
 
     def init(self, key: Key) -> Params:
         return self.inner.policy(self.inner.init(key))

@@ -9,8 +9,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
+import jax
 import jax.numpy as jnp
-import jax.random
+import numpy as np
 import pydantic
 
 from mava_ext._settings import Count, Settings, Several
@@ -22,6 +23,7 @@ from mava_ext.learners.base import (
     LearnerFactory,
     Memory,
     Metrics,
+    Needs,
     Params,
     PyTree,
 )
@@ -32,9 +34,6 @@ from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
 
 NO_SKILLS = "hierarchy needs skills to choose among: set hierarchy.skills to a run."
-
-# An agent's memory: these two numbers, then the skills' own memory, then the chooser's.
-_ELAPSED, _HELD, _OWN = 0, 1, 2
 
 
 class HierarchyConfig(Settings):
@@ -61,8 +60,18 @@ class HierarchyState(NamedTuple):
     inner: PyTree
 
 
+class HierarchyMemory(NamedTuple):
+    elapsed: Array  # int32 [B]: the steps of this hold that have passed
+    held: Array  # int32 [B]: the choice that is being played
+    skills: Memory
+    inner: Memory
+
+
 class Hierarchy(Wrapper[HierarchyState]):
+    """The inner learner is the chooser. The skills never change."""
+
     settings = HierarchyConfig
+    needs = Needs(stored_skills=True)
 
     def __init__(
         self, layout: Layout, make_inner: LearnerFactory, config: HierarchyConfig, setup: Setup
@@ -81,14 +90,26 @@ class Hierarchy(Wrapper[HierarchyState]):
                 "A dataset holds no choices of skills: use an online hierarchy.learner."
             )
         self.skills = make_skills(dataclasses.replace(layout, context=0, context_images=()))
-        self.memory_size += _OWN + self.skills.memory_size
+
+    @classmethod
+    def steps_per_decision(cls, config: HierarchyConfig) -> int:
+        return config.hold
+
+    def memory_spec(self) -> HierarchyMemory:
+        number = jax.ShapeDtypeStruct((), jnp.int32)
+        return HierarchyMemory(number, number, self.skills.memory_spec(), self.inner.memory_spec())
 
     def init(self, key: Key) -> HierarchyState:
-        """The run fills in the skills' policy and vectors."""
         vectors = jnp.zeros((self.choices, self.space.size), jnp.float32)
         return HierarchyState(
             self.skills.policy(self.skills.init(key)), vectors, self.inner.init(key)
         )
+
+    def with_stored_skills(self, state: HierarchyState, policy: Params) -> HierarchyState:
+        # The same for every seed, so that runs choose among the same skills.
+        spread = np.array(self.space.spread(self.choices, np.random.default_rng(0)), np.float32)
+        vectors = jnp.broadcast_to(spread, state.skill_vectors.shape)
+        return HierarchyState(policy, vectors, state.inner)
 
     def policy(self, state: HierarchyState) -> Params:
         return state.skill_policy, state.skill_vectors, self.inner.policy(state.inner)
@@ -112,17 +133,18 @@ class Hierarchy(Wrapper[HierarchyState]):
     def prepare(
         self, state: HierarchyState, key: Key, batch: Batch
     ) -> tuple[HierarchyState, Batch, Metrics]:
-        assert batch.notes is not None
-        notes = dict(batch.notes)
-        batch = batch._replace(
-            observations=self._offer(batch.observations, batch.memory),
-            actions=Action(batch.actions.continuous[:, :0], notes.pop("chosen_skill")[:, None]),
-            next_observations=self._offer(batch.next_observations, batch.next_memory),
-            memory=self._split(batch.memory)[1],
-            next_memory=self._split(batch.next_memory)[1],
-            notes=notes or None,
-        )
-        return state, batch, {}
+        def as_choices(rows: Batch) -> Batch:
+            notes = dict(rows.notes or {})
+            return rows._replace(
+                observations=self._offer(rows.observations, rows.memory),
+                actions=Action(rows.actions.continuous[:, :0], notes.pop("chosen_skill")[:, None]),
+                next_observations=self._offer(rows.next_observations, rows.next_memory),
+                memory=rows.memory.inner,
+                next_memory=rows.next_memory.inner,
+                notes=notes or None,
+            )
+
+        return state, self.convert(batch, as_choices), {}
 
     def _follow(
         self,
@@ -130,39 +152,26 @@ class Hierarchy(Wrapper[HierarchyState]):
         policy: Params,
         key: Key,
         observation: Observation,
-        memory: Memory,
+        memory: HierarchyMemory,
     ) -> Decision:
         """Plays the skill that is being held, or a newly chosen one where the hold is over."""
-        assert memory is not None
         skill_policy, vectors, _ = policy
-        skill_memory, inner_memory = self._split(memory)
         choice_key, skill_key = jax.random.split(key)
-        choice = choose(choice_key, self._offer(observation, memory), inner_memory)
-        elapsed, held = memory[:, _ELAPSED], memory[:, _HELD]
-        chosen = jnp.where(elapsed == 0, choice.action.discrete[:, 0], held).astype(jnp.int32)
+        choice = choose(choice_key, self._offer(observation, memory), memory.inner)
+        held = jnp.where(memory.elapsed == 0, choice.action.discrete[:, 0], memory.held)
+        held = held.astype(jnp.int32)
 
-        shown = observation._replace(skill=jnp.asarray(vectors)[chosen])
+        observation = observation._replace(skill=jnp.asarray(vectors)[held])
         played = self.skills.act(
-            skill_policy, skill_key, shown, skill_memory, self.config.greedy_skills
+            skill_policy, skill_key, observation, memory.skills, self.config.greedy_skills
         )
-        holding = jnp.stack([(elapsed + 1) % self.config.hold, chosen.astype(jnp.float32)], axis=-1)
-        memories = [x for x in (holding, played.memory, choice.memory) if x is not None]
-        notes = {**(choice.notes or {}), "chosen_skill": chosen}
-        return Decision(played.action, jnp.concatenate(memories, axis=-1), notes)
+        elapsed = (memory.elapsed + 1) % self.config.hold
+        memory = HierarchyMemory(elapsed, held, played.memory, choice.memory)
+        return Decision(played.action, memory, {**(choice.notes or {}), "chosen_skill": held})
 
-    def _offer(self, observation: Observation, memory: Memory) -> Observation:
+    def _offer(self, observation: Observation, memory: HierarchyMemory) -> Observation:
         """The observation as the chooser sees it."""
-        assert memory is not None
-        elapsed, held = memory[:, _ELAPSED, None], memory[:, _HELD, None]
+        elapsed, held = memory.elapsed[:, None].astype(jnp.float32), memory.held[:, None]
         allowed = (elapsed == 0) | (held == jnp.arange(self.choices))
         vector = jnp.concatenate([observation.vector, elapsed / self.config.hold], axis=-1)
         return observation._replace(vector=vector, mask=allowed[:, None])
-
-    def _split(self, memory: Memory) -> tuple[Memory, Memory]:
-        """The skills' memory, and the chooser's."""
-        assert memory is not None
-        end = _OWN + self.skills.memory_size
-        return (
-            memory[:, _OWN:end] if self.skills.memory_size else None,
-            memory[:, end:] if self.inner.memory_size else None,
-        )

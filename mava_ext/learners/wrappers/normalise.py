@@ -1,12 +1,14 @@
 """Standardises observations with running statistics."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from mava_ext.learners.base import Decision, Key, LearnerFactory, Memory, Metrics, Params, PyTree
+from mava_ext.learners.base import Decision, Key, Memory, Metrics, Params, PyTree
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.wrappers.base import Wrapper
-from mava_ext.specs.arrays import Layout, Observation
-from mava_ext.specs.batches import Batch
+from mava_ext.specs.arrays import Observation
+from mava_ext.specs.batches import Batch, Context
+
+Inputs = TypeVar("Inputs", Observation, Context)
 
 
 class NormalisedState(NamedTuple):
@@ -17,9 +19,6 @@ class NormalisedState(NamedTuple):
 
 class Normalised(Wrapper[NormalisedState]):
     """Gives the inner learner vectors with mean 0 and variance 1. Images pass as they are."""
-
-    def __init__(self, layout: Layout, make_inner: LearnerFactory) -> None:
-        super().__init__(layout, make_inner, layout)
 
     def init(self, key: Key) -> NormalisedState:
         vector, context = Moments.create(self.layout.vector), Moments.create(self.layout.context)
@@ -37,22 +36,25 @@ class Normalised(Wrapper[NormalisedState]):
     def prepare(
         self, state: NormalisedState, key: Key, batch: Batch
     ) -> tuple[NormalisedState, Batch, Metrics]:
-        moments = state.observation.update(batch.observations.vector, batch.valid)
-        # A rollout's stored log-probabilities hold only under the statistics that it acted with.
-        used = state.observation if self.needs.data == "rollouts" else moments
-        batch = batch._replace(
-            observations=standardised(used, batch.observations),
-            next_observations=standardised(used, batch.next_observations),
+        moments, context = (
+            state.observation.update(batch.observations.vector, batch.valid),
+            state.context,
         )
-        shared, now, then = state.context, batch.context, batch.next_context
-        if now is not None and then is not None:
-            shared = shared.update(now.vector, batch.valid)
-            batch = batch._replace(
-                context=now._replace(vector=shared.standardise(now.vector)),
-                next_context=then._replace(vector=shared.standardise(then.vector)),
+        # A rollout's stored log-probabilities hold only under the statistics that it acted with.
+        used = state.observation if self.needs.on_policy else moments
+        if batch.context is not None:
+            context = context.update(batch.context.vector, batch.valid)
+
+        def standardise(rows: Batch) -> Batch:
+            return rows._replace(
+                observations=standardised(used, rows.observations),
+                next_observations=standardised(used, rows.next_observations),
+                context=rows.context and standardised(context, rows.context),
+                next_context=rows.next_context and standardised(context, rows.next_context),
             )
-        return NormalisedState(moments, shared, state.inner), batch, {}
+
+        return NormalisedState(moments, context, state.inner), self.convert(batch, standardise), {}
 
 
-def standardised(moments: Moments, observation: Observation) -> Observation:
-    return observation._replace(vector=moments.standardise(observation.vector))
+def standardised(moments: Moments, inputs: Inputs) -> Inputs:
+    return inputs._replace(vector=moments.standardise(inputs.vector))

@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from mava_ext.learners.base import Decision, Key, LearnerFactory, Memory, Metrics, Params, PyTree
+from mava_ext.learners.base import Key, Metrics, PyTree
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.wrappers.base import Wrapper
-from mava_ext.specs.arrays import Layout, Observation
 from mava_ext.specs.batches import Batch
 
 
@@ -21,24 +20,13 @@ class ScaledRewards(Wrapper[ScaledRewardsState]):
     since that would change whether it pays to end an episode.
     """
 
-    def __init__(self, layout: Layout, make_inner: LearnerFactory) -> None:
-        super().__init__(layout, make_inner, layout)
-
     def init(self, key: Key) -> ScaledRewardsState:
         return ScaledRewardsState(Moments.create(), self.inner.init(key))
-
-    def policy(self, state: ScaledRewardsState) -> Params:
-        return self.inner.policy(state.inner)
-
-    def act(
-        self, policy: Params, key: Key, observation: Observation, memory: Memory, greedy: bool
-    ) -> Decision:
-        return self.inner.act(policy, key, observation, memory, greedy)
 
     def prepare(
         self, state: ScaledRewardsState, key: Key, batch: Batch
     ) -> tuple[ScaledRewardsState, Batch, Metrics]:
         sizes = state.sizes.update(batch.rewards, batch.valid & (batch.rewards != 0))
         scale = sizes.unit_scale()
-        scaled = batch._replace(rewards=scale * batch.rewards)
+        scaled = self.convert(batch, lambda rows: rows._replace(rewards=scale * rows.rewards))
         return state._replace(sizes=sizes), scaled, {"reward_scale": scale}

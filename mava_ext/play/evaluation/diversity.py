@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from mava_ext.assembly.seeds import derive_key, derive_seeds
@@ -134,8 +133,7 @@ def _sample(group: Group, policy: Params, key: Key, seen: Observation, skills: A
     def draw(params: Params, observation: Observation) -> Action:
         keys = jax.random.split(key, _SAMPLES)
         # Agents with memory are compared as at the start of a life.
-        size = group.learner.memory_size
-        memory = jnp.zeros((len(observation.mask), size), jnp.float32) if size else None
+        memory = group.learner.initial_memory(len(observation.mask))
         return jax.vmap(lambda k: group.learner.act(params, k, observation, memory, False).action)(
             keys
         )

@@ -19,13 +19,12 @@ from mava_ext.config.settings import Config
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
 from mava_ext.learners.stored import StoredRun
-from mava_ext.learners.wrappers.hierarchy import NO_SKILLS, Hierarchy
+from mava_ext.learners.wrappers.hierarchy import NO_SKILLS
 from mava_ext.play.evaluation.lineups import check_can_join, frame_differences
 from mava_ext.play.pool.earlier_runs import group_policy, load_to_borrow, with_frozen_groups
 from mava_ext.play.pool.warm_start import Earlier, Report, warm_start
 from mava_ext.play.team import system_of
 from mava_ext.runs.folder import RunFolder
-from mava_ext.skills.search import spread_skills
 from mava_ext.specs.team import TeamSpec
 
 MOST_PARTNERS = 500
@@ -49,12 +48,8 @@ class Borrowed:
             if name in self.frozen:
                 learners[g] = self.frozen[name]
             elif name in self.skills:
-                vectors = np.broadcast_to(
-                    _skill_vectors(system, g), learners[g].skill_vectors.shape
-                )
-                learners[g] = learners[g]._replace(
-                    skill_policy=self.skills[name], skill_vectors=vectors
-                )
+                learner = system.learner.groups[g].learner
+                learners[g] = learner.with_stored_skills(learners[g], self.skills[name])
         if self.partners:
             learners[-1] = tuple(
                 jax.tree.map(lambda *x: np.stack(x), *(p for r in runs for p in self.partners[r]))
@@ -113,15 +108,6 @@ def _with_skills(config: Config, spec: TeamSpec, borrowed: Borrowed, trust_code:
         stored = [_stored(settings.hierarchy.skills, earlier.config, [earlier.step])]
         config = changed(config, {"groups": {name: {"hierarchy": {"stored": stored}}}})
     return config
-
-
-def _skill_vectors(system: System, g: int) -> np.ndarray:
-    """The same for every seed, so that runs choose among the same skills."""
-    hierarchy = system.learner.groups[g].learner
-    assert isinstance(hierarchy, Hierarchy)
-    return np.array(
-        spread_skills(hierarchy.space, hierarchy.choices, np.random.default_rng(0)), np.float32
-    )
 
 
 def _with_partners(config: Config, spec: TeamSpec, borrowed: Borrowed, trust_code: bool) -> Config:
