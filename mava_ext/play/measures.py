@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from mava_ext.assembly.system import System
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.learners.base import Params
@@ -14,6 +12,7 @@ from mava_ext.play.evaluation.scores import CELL_SIZE, coverage, score
 from mava_ext.play.evaluation.sides import side_scores
 from mava_ext.play.evaluation.traces import Episode
 from mava_ext.play.skills.verdict import play_and_judge
+from mava_ext.specs.arrays import Array
 from mava_ext.specs.sides import Sides
 
 
@@ -22,7 +21,7 @@ def measure(
     policy: Params,
     source: EnvSource,
     episodes: int,
-    skills: Sequence[np.ndarray] | None = None,
+    skills: Sequence[Array] | None = None,
     seed: int = 0,
     greedy: bool = True,
     cell_size: float = CELL_SIZE,

@@ -31,16 +31,16 @@ def _best_plan(
     space, stages = model.space, -(-horizon // hold)
 
     def costs(plans: Array) -> Array:
-        def advance(features: Array, stage: Array) -> tuple[Array, Array]:
+        def advance(features: Array, stage: jax.Array) -> tuple[Array, Array]:
             features = model.predict(state, features, plans[:, stage])
             return features, jnp.linalg.norm(
                 jnp.where(jnp.isnan(goal), 0, features - goal), axis=-1
             )
 
-        starts = jnp.broadcast_to(start, (len(plans), len(start)))
+        starts: Array = jnp.broadcast_to(start, (len(plans), len(start)))
         return jax.lax.scan(advance, starts, jnp.arange(horizon) // hold)[1].sum(axis=0)
 
-    def refine(plans: Array, key: Key) -> tuple[Array, None]:
+    def refine(plans: jax.Array, key: jax.Array) -> tuple[jax.Array, None]:
         """The best plans stay, the very best first; the rest are drawn again round them."""
         elites = plans[jax.lax.top_k(-costs(plans), _ELITES)[1]]
         shape = (_PLANS - _ELITES, stages)
@@ -53,7 +53,7 @@ def _best_plan(
         return jnp.concatenate([elites, fresh]), None
 
     first_key, key = jax.random.split(key)
-    plans = space.sample(first_key, (_PLANS, stages))
+    plans = jnp.asarray(space.sample(first_key, (_PLANS, stages)))
     # Keeping to one skill is often best, and random plans would seldom do so.
     plans = plans.at[: _PLANS // 2].set(plans[: _PLANS // 2, :1])
     return jax.lax.scan(refine, plans, jax.random.split(key, _ROUNDS + 1))[0][0]

@@ -41,6 +41,7 @@ class Observation(NamedTuple):
     images: tuple[Array, ...]  # each uint8 [..., height, width, channels]
     mask: Array  # bool [..., H, M], true where an option is legal
     skill: Array | None = None  # float32 [..., Z], while a skill learner acts
+    present: Array | None = None  # bool [...]: whether the agent acts, for a `GroupLearner`
 
 
 class Action(NamedTuple):

@@ -26,6 +26,7 @@ from mava_ext.play.evaluation.rollouts import (
     Rollout,
 )
 from mava_ext.play.evaluation.traces import Episode, Segment, Trace, path_bytes
+from mava_ext.specs.arrays import Array
 
 log = logging.getLogger("mava_ext")
 
@@ -109,7 +110,7 @@ class Player:
         policy: Params,
         episodes: int,
         greedy: bool = True,
-        skills: Sequence[np.ndarray] | None = None,
+        skills: Sequence[Array] | None = None,
         watch: Callable[[Segment], None] | None = None,
         *,
         keep_paths: bool = False,
@@ -150,7 +151,7 @@ class Player:
         policy: Params,
         episodes: int,
         greedy: bool = True,
-        skills: Sequence[np.ndarray] | None = None,
+        skills: Sequence[Array] | None = None,
         watch: Callable[[Segment], None] | None = None,
         keep_paths: bool = False,
         scene: int | None = None,
@@ -185,7 +186,7 @@ class Player:
                 self._report_cuts(batch)
             yield batch
 
-    def balanced_skills(self, episodes: int) -> tuple[np.ndarray, ...]:
+    def balanced_skills(self, episodes: int) -> tuple[Array, ...]:
         """Discrete skills in a shuffled rota; continuous ones from their prior."""
         plans = self.system.learner.plans
         skills = [np.zeros((episodes, plan.size, 0), np.float32) for plan in plans]

@@ -22,6 +22,7 @@ from mava_ext.play.evaluation.opposition import FEWEST_EPISODES, Evidence
 from mava_ext.play.evaluation.scores import score
 from mava_ext.play.evaluation.traces import Episode, Segment, standard_error
 from mava_ext.runs.storage import write_text, writing
+from mava_ext.specs.arrays import Array
 from mava_ext.specs.sides import Sides, checked_sides, seat_keys, seat_mask
 from mava_ext.specs.team import TeamSpec
 
@@ -58,7 +59,7 @@ def find_sides(
     player: Player,
     policy: Params,
     watch: Callable[[Segment], None] | None = None,
-    skills: Sequence[np.ndarray] | None = None,
+    skills: Sequence[Array] | None = None,
     greedy: bool = True,
 ) -> Sides | None:
     """Plays at random until the rewards show the sides. None if no reward came to tell by.

@@ -10,6 +10,7 @@ import numpy as np
 from mava_ext.assembly.system import System
 from mava_ext.errors import UsageError
 from mava_ext.skills.features import positions
+from mava_ext.specs.arrays import Array
 from mava_ext.specs.descriptors import fill_unknown
 from mava_ext.specs.features import Features
 from mava_ext.specs.frames import Frame
@@ -21,7 +22,7 @@ class Episode(NamedTuple):
     returns: tuple[np.ndarray, ...]  # [N]
     moves: tuple[np.ndarray, ...]  # [N]; 0 for an agent that never played
     terminated: tuple[np.ndarray, ...]  # [N]; false at a time limit
-    skills: tuple[np.ndarray, ...]  # [N, Z]
+    skills: tuple[Array, ...]  # [N, Z]
     paths: tuple[list[np.ndarray], ...]  # for each agent, what its skill model sees: [moves + 1, F]
     tracks: tuple[list[np.ndarray], ...]  # each agent's features: its path, unless skills are joint
     steps: int
@@ -44,13 +45,13 @@ class Segment(NamedTuple):
 
     frames: Frame  # [T, E, ...]
     live: np.ndarray  # bool [T, E]; false after an episode's last frame
-    skills: tuple[np.ndarray, ...]  # [E, N, Z]
+    skills: tuple[Array, ...]  # [E, N, Z]
 
 
 class Trace:
     """Gathers the segments of E episodes, from their first frames on."""
 
-    def __init__(self, system: System, skills: tuple[np.ndarray, ...], keep_paths: bool) -> None:
+    def __init__(self, system: System, skills: tuple[Array, ...], keep_paths: bool) -> None:
         count, self._skills = len(skills[0]), skills
         shapes = [(count, plan.size) for plan in system.learner.plans]
         self._returns = [np.zeros(shape, np.float32) for shape in shapes]
@@ -62,7 +63,7 @@ class Trace:
         self._features = agent_features(system) if keep_paths else ()
         self._joint = [f if f and f.joint else None for f in system.features]
         # For each group and segment: who is present, their features, and any joint features.
-        self._pieces: list[list[list[np.ndarray]]] = [[] for _ in self._features]
+        self._pieces: list[list[list[Array]]] = [[] for _ in self._features]
 
     def add(self, segment: Segment) -> None:
         frames, live, _ = segment
@@ -79,7 +80,10 @@ class Trace:
                 self._measures[e][name] = float(values[t, e])
         for g, features in enumerate(self._features):
             view, joint = frames.groups[g], self._joint[g]
-            piece = [(view.acting | view.done) & live[..., None], features(frames.groups)]
+            piece: list[Array] = [
+                (view.acting | view.done) & live[..., None],
+                features(frames.groups),
+            ]
             self._pieces[g].append([*piece, joint(frames.groups)] if joint else piece)
 
     def episodes(self, cut_at: int | None) -> list[Episode]:
@@ -111,7 +115,7 @@ def _by_agent(values: np.ndarray, present: np.ndarray) -> list[list[np.ndarray]]
     values, present = np.moveaxis(values, 0, 2), np.moveaxis(present, 0, 2)
     rows, agents = np.split(values[present], np.cumsum(present.sum(axis=2))[:-1]), present.shape[1]
     if np.isnan(values).any():
-        rows = [fill_unknown(path) for path in rows]
+        rows = [np.asarray(fill_unknown(path)) for path in rows]
     return [rows[start : start + agents] for start in range(0, len(rows), agents)]
 
 
