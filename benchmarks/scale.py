@@ -62,7 +62,7 @@ class Sample(NamedTuple):
 def sampled_run(size: int, settings: Mapping[str, Any]) -> tuple[list[Sample], int]:
     """A sample before the run and at each line of its metrics, and the bytes in a replay row."""
     os.environ["MAVA_EXT_CACHE"] = "off"
-    from mava_ext.launch.train import train_with
+    from mava_ext.launch.train import train
 
     samples = []
 
@@ -72,9 +72,7 @@ def sampled_run(size: int, settings: Mapping[str, Any]) -> tuple[list[Sample], i
     sample(0)
     with tempfile.TemporaryDirectory() as out:
         asked = {"env": Crowd, "env_args": {"size": size}, "env_workers": 0, **settings}
-        team = train_with(
-            None, asked, out, progress=False, callbacks=[lambda event: sample(event.step)]
-        )
+        team = train(out=out, progress=False, callbacks=[lambda event: sample(event.step)], **asked)
     return samples, team._system.row_bytes
 
 

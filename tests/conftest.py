@@ -29,7 +29,7 @@ if "MAVA_EXT_TEST_DATA" not in os.environ:
 
 
 def pytest_configure():
-    from mava_ext.assembly.compilation import COMPILATION_CACHE
+    from mava_ext.training.compilation import COMPILATION_CACHE
 
     COMPILATION_CACHE.enable()
 

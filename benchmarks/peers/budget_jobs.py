@@ -11,19 +11,14 @@ _FRESH = 10_000
 def own(
     env: str, seed: int, deadline: float, warmup: int, episodes: int, out: str, settings: dict
 ) -> dict:
-    from mava_ext.launch.train import train_with
+    from mava_ext import train
     from mava_ext.runs.metrics import read_metrics
 
     # The clock is read at each line of metrics. No evaluation takes from the budget.
     fixed = {"steps": 10**8, "log_every": 200, "evaluation.episodes": 0, "warmup_steps": warmup}
     asked = {"env": env, "algo": "sac", "seed": seed, **fixed, **settings}
-    team = train_with(
-        None,
-        asked,
-        out,
-        progress=False,
-        callbacks=[lambda event: time.time() > deadline and event.stop()],
-    )
+    stop = [lambda event: time.time() > deadline and event.stop()]
+    team = train(out=out, progress=False, callbacks=stop, **asked)
     ended, last = time.time(), read_metrics(out)[-1]
     score = team.evaluate(episodes, seed=_FRESH + seed)["return"]
     return {"steps": last["step"], "updates": last["updates"], "return": score, "at": ended}

@@ -18,7 +18,7 @@ from benchmarks.peers.timing import ACTION, BATCH, FEATURES, OBSERVATION, ROWS, 
 from mava_ext.assembly.system import System
 from mava_ext.assembly.trainer import Trainer
 from mava_ext.config.request import read_request
-from mava_ext.launch.train import train_with
+from mava_ext.launch.train import train
 from mava_ext.replay.ring import Replay
 from mava_ext.specs import AgentSpec, TeamSpec
 from mava_ext.training.loops import host as host_loop
@@ -104,7 +104,7 @@ def _train(watch: Callable[[int, dict], object], **settings: Any) -> None:
             raise _Enough
 
     with tempfile.TemporaryDirectory() as out, contextlib.suppress(_Enough):
-        train_with(None, settings, out, False, [watcher])
+        train(out=out, progress=False, callbacks=[watcher], **settings)
 
 
 def pendulum_rate(every: int, warmup: int, skipped: int, steps: int) -> dict:

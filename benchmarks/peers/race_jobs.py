@@ -15,7 +15,7 @@ def _say(steps: Any, **scores: Any) -> None:
 
 
 def own(seed: int, figure: str, settings: dict) -> dict:
-    from mava_ext.launch.train import train_with
+    from mava_ext import train
 
     name = {"win_rate": "info/win_rate", "return": "return"}[figure]
 
@@ -24,7 +24,7 @@ def own(seed: int, figure: str, settings: dict) -> dict:
         _say(event.step, training=line.get(f"train_{name}"), greedy=line.get(f"eval_{name}"))
 
     with tempfile.TemporaryDirectory() as out:
-        train_with(None, settings | {"seed": seed}, out, False, [say])
+        train(out=out, progress=False, callbacks=[say], **settings | {"seed": seed})
     return {}
 
 

@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
     args = _parser().parse_args(argv)
     try:
-        from mava_ext.assembly.compilation import COMPILATION_CACHE
+        from mava_ext.training.compilation import COMPILATION_CACHE
 
         with _messages(), stdout_to_stderr(), COMPILATION_CACHE:
             result = args.run(args)

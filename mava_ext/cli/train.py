@@ -54,8 +54,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Output:
     from mava_ext.cli.tables import scores_table
-    from mava_ext.launch import train as training
+    from mava_ext.config.request import read_request
+    from mava_ext.launch.train import launch
     from mava_ext.runs.seeds import SeedsFolder
+    from mava_ext.training.starting import NewRun
 
     settings = options.settings(args, *_FLAGS)
     of_seeds = bool(args.resume and SeedsFolder(args.resume).started())
@@ -69,25 +71,29 @@ def run(args: argparse.Namespace) -> Output:
         return _explained_config(args.file, settings, args.trust_code)
     if args.seeds or of_seeds:
         return _train_seeds(args, settings)
-    allowed = {"allow_open_ports": args.allow_open_ports, "trust_code": args.trust_code}
+    ports, trust = args.allow_open_ports, args.trust_code
     if args.resume:
-        team = training.resume_with(args.resume, settings, **allowed)
+        from mava_ext.training.resuming import ResumedRun
+
+        team = launch(ResumedRun(args.resume, settings, trust), allow_open_ports=ports)
     else:
-        team = training.train_with(args.file, settings, args.out, **allowed)
+        request = read_request(args.file, settings, trust)
+        team = launch(NewRun(request, args.out), allow_open_ports=ports)
     logging.getLogger("mava_ext").info("Saved in %s", team.path)
     return None if team.scores is None else scores_table(team.scores, team.config.evaluation.greedy)
 
 
 def _train_seeds(args: argparse.Namespace, settings: dict[str, Any]) -> Output:
     from mava_ext.cli.tables import number, table
-    from mava_ext.launch.seeds import resume_seeds_with, train_seeds_with
+    from mava_ext.launch.seeds import launch_seeds, read_requests, resume_seeds
 
     result = table("seed", "return", "run")
-    allowed = {"allow_open_ports": args.allow_open_ports, "trust_code": args.trust_code}
+    ports, trust = args.allow_open_ports, args.trust_code
     if args.resume:
-        teams = resume_seeds_with(args.resume, settings, **allowed)
+        teams = resume_seeds(args.resume, settings, allow_open_ports=ports, trust_code=trust)
     else:
-        teams = train_seeds_with(args.file, settings, args.seeds, args.out, **allowed)
+        requests = read_requests(args.file, settings, args.seeds, trust)
+        teams = launch_seeds(requests, args.out, allow_open_ports=ports)
     for team in teams:
         score = team.scores["return"] if team.scores else None
         if team.scores and "sides" in team.scores:  # The mean over opposed agents says nothing.

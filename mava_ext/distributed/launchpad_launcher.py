@@ -20,17 +20,16 @@ from mava_ext._progress import ProgressBar
 from mava_ext.assembly.system import System
 from mava_ext.config import placement
 from mava_ext.config.request import read_request
-from mava_ext.config.settings import Config
 from mava_ext.distributed import launchpad_nodes
 from mava_ext.distributed.launchpad_nodes import ProgramSpec
 from mava_ext.distributed.launchpad_supervisor import Mailbox, Trained
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.play.team import Team, load
 from mava_ext.runs.storage import write_text
-from mava_ext.training import starting
 from mava_ext.training.callbacks import Callback, Event, notify
 from mava_ext.training.interrupts import Interrupts
-from mava_ext.training.run import OpenRun
+from mava_ext.training.run import PendingRun
+from mava_ext.training.starting import NewRun
 
 log = logging.getLogger("mava_ext")
 
@@ -64,18 +63,19 @@ def make_program(
             "Learning from a dataset has no actors, so there is no program. Use mava_ext.train."
         )
     placement.check(request.config, request.origins, request.source, allow_open_ports)
-    program_spec = _program_spec(functools.partial(starting.begin, request, out), request.config)
-    return launchpad_nodes.build(program_spec, launchpad_nodes.learn_then_stop)
+    return launchpad_nodes.build(
+        _program_spec(NewRun(request, out)), launchpad_nodes.learn_then_stop
+    )
 
 
-def train(open_run: OpenRun, config: Config, progress: bool, callbacks: Sequence[Callback]) -> Team:
-    """The learner's node calls `open_run`, so this process takes no accelerator until the end."""
-    program_spec = _program_spec(open_run, config)
+def train(run: PendingRun, progress: bool, callbacks: Sequence[Callback]) -> Team:
+    """The learner's node opens the run, so this process takes no accelerator until the end."""
+    program_spec, config = _program_spec(run), run.request.config
     with Interrupts() as interrupts, tempfile.TemporaryDirectory(prefix="mava-ext-") as folder:
         mailbox = Mailbox(Path(folder))
         mailbox.program_spec.write_bytes(pickle.dumps((program_spec, config.launchpad_threads)))
         with _supervisor(mailbox) as supervisor:
-            _follow(supervisor, mailbox, interrupts, config.steps if progress else 0, callbacks)
+            _follow(supervisor, mailbox, interrupts, config.steps, progress, callbacks)
         if not interrupts.received:
             return _team(mailbox, supervisor.returncode)
         if mailbox.outcome.exists():
@@ -83,12 +83,12 @@ def train(open_run: OpenRun, config: Config, progress: bool, callbacks: Sequence
     raise AssertionError("Leaving an interrupted block raises.")
 
 
-def _program_spec(open_run: OpenRun, config: Config) -> ProgramSpec:
+def _program_spec(run: PendingRun) -> ProgramSpec:
+    config = run.request.config
     names = [f"actor {index}" for index in range(placement.actor_count(config))]
     names += ["replay"] * placement.uses_reverb(config)
     names += ["evaluator"] * placement.has_evaluator(config)
-    # The config goes too, since it carries the run's plug-ins.
-    return ProgramSpec(cloudpickle.dumps((config, open_run)), tuple(names))
+    return ProgramSpec(cloudpickle.dumps(run), tuple(names))
 
 
 @contextlib.contextmanager
@@ -123,7 +123,8 @@ def _follow(
     supervisor: subprocess.Popen,
     mailbox: Mailbox,
     interrupts: Interrupts,
-    shown_steps: int,
+    steps: int,
+    progress: bool,
     callbacks: Sequence[Callback],
 ) -> None:
     """Passes messages both ways until the supervisor exits."""
@@ -137,14 +138,13 @@ def _follow(
                 if kind == "log":
                     log.log(details[0], "%s", details[1])
                 elif kind == "started":
-                    bar = ProgressBar(details[0], shown_steps, shown_steps > 0)
+                    bar = ProgressBar(details[0], steps, progress)
                     bar.start()
                     stack.callback(bar.stop)
                     newest_team = functools.partial(load, details[1], trust_code=True)
                 elif bar:
-                    step, line = details
-                    returned = line.get("train_return")
-                    bar.update(step, "" if returned is None else f"return {returned:.3g}")
+                    step, line, note = details
+                    bar.update(step, note)
                     if notify(callbacks, Event(step, line, newest_team)):
                         mailbox.end.touch()
             if interrupts.received:

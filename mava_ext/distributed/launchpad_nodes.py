@@ -12,15 +12,15 @@ from mava_ext.training.interrupts import Interrupts
 
 if TYPE_CHECKING:
     from mava_ext.training.callbacks import Callback
-    from mava_ext.training.run import Run
+    from mava_ext.training.monitor import Monitor
 
 
 @dataclasses.dataclass(frozen=True)
 class ProgramSpec:
     """All that is needed to build the program in another process."""
 
-    open_run: bytes
-    """Pickled: the config, and a function whose context makes or reopens the run."""
+    run: bytes
+    """The pickled `PendingRun`, which only the learner reads."""
     nodes: tuple[str, ...]
     """The names of all but the learner."""
 
@@ -62,22 +62,23 @@ def learn(
     clients: Mapping[str, Any],
     stop_signal: Callable[[], int | None],
     callbacks: Sequence["Callback"] = (),
-    on_start: Callable[["Run"], None] = lambda run: None,
-) -> "Run":
+    on_start: Callable[["Monitor"], None] = lambda monitor: None,
+) -> "Monitor":
     """Trains until the run ends or `stop_signal` gives the number of a signal."""
-    from mava_ext.assembly.compilation import COMPILATION_CACHE
     from mava_ext.distributed.learner import LearnerNode
-    from mava_ext.training.run import Run
+    from mava_ext.training.compilation import COMPILATION_CACHE
+    from mava_ext.training.monitor import Monitor
 
-    _, open_run = pickle.loads(program_spec.open_run)
-    with COMPILATION_CACHE, open_run() as start:
-        # No program is built unless the user has allowed open ports.
-        run = Run(start, _StopRequests(stop_signal), False, callbacks, allow_open_ports=True)
-        on_start(run)
-        with run.monitor:
-            if run.monitor.running:
-                LearnerNode(run, lambda name: _client(clients[name])).run()
-    return run
+    with COMPILATION_CACHE, pickle.loads(program_spec.run).open() as run:
+        monitor = Monitor(run, _StopRequests(stop_signal), False, callbacks)
+        on_start(monitor)
+        with monitor:
+            if monitor.running:
+                # No program is built unless the user has allowed open ports.
+                LearnerNode(
+                    monitor, lambda name: _client(clients[name]), allow_open_ports=True
+                ).run()
+    return monitor
 
 
 class _StopRequests(Interrupts):

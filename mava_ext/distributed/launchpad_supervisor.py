@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from mava_ext.config.settings import Config
     from mava_ext.specs.team import TeamSpec
     from mava_ext.training.callbacks import Event
+    from mava_ext.training.monitor import Monitor
 
 
 class Trained(NamedTuple):
@@ -130,30 +131,27 @@ def _learner(mailbox: Mailbox, program_spec: ProgramSpec, clients: Mapping[str, 
         # In a process of its own, Launchpad's handler would set that deadline again.
         signal.signal(signal.SIGTERM, lambda *_: mailbox.stop.touch())
 
+    started: list[Monitor] = []
+
+    def on_start(monitor: "Monitor") -> None:
+        started.append(monitor)
+        mailbox.post("started", monitor.steps, str(monitor.run.folder.path))
+
     def relay(event: "Event") -> None:
-        mailbox.post("line", event.step, event.metrics)
+        mailbox.post("line", event.step, event.metrics, started[0].note if started else "")
         if mailbox.end.exists():
             event.stop()
+
+    def stop_signal() -> int | None:
+        return signal.SIGTERM if stopped.is_set() else mailbox.stop_signal()
 
     def train() -> Trained:
         import jax
 
-        run = launchpad_nodes.learn(
-            program_spec,
-            clients,
-            stop_signal=lambda: signal.SIGTERM if stopped.is_set() else mailbox.stop_signal(),
-            callbacks=[relay],
-            on_start=lambda run: mailbox.post("started", run.monitor.steps, str(run.path)),
-        )
-        system, trainer, monitor = run.system, run.trainer, run.monitor
-        team = jax.device_get(trainer.state.learners), run.path, run.source, monitor.steps
-        return Trained(
-            monitor.interrupted,
-            system.config,
-            system.spec,
-            (*team, trainer.env_statistics),
-            monitor.scores,
-        )
+        monitor = launchpad_nodes.learn(program_spec, clients, stop_signal, [relay], on_start)
+        run, learners = monitor.run, jax.device_get(monitor.run.trainer.state.learners)
+        team = learners, run.folder.path, run.source, monitor.steps, run.trainer.env_statistics
+        return Trained(monitor.interrupted, run.config, run.system.spec, team, monitor.scores)
 
     partial = mailbox.folder / "partial"
     partial.write_bytes(cloudpickle.dumps(capture(train)))

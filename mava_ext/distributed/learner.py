@@ -17,35 +17,43 @@ from mava_ext.distributed.nodes import (
 )
 from mava_ext.distributed.policies import PolicySource, PolicyUpdate
 from mava_ext.distributed.rate_limiter import REQUESTS_PER_ACTOR, RateLimiter
-from mava_ext.distributed.remote import PlaceNode
+from mava_ext.distributed.remote import NodeClient, NodeServer, PlaceNode
 from mava_ext.distributed.stores import POLL_SECONDS, LocalReplay, ReverbReplay
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import TrainingError
-from mava_ext.training.run import Run
+from mava_ext.training.monitor import Monitor
 
 # Training pauses rather than get further ahead of the evaluator.
 _MOST_EVALUATIONS = 2
 
 
+def train_in_threads(monitor: Monitor, allow_open_ports: bool) -> None:
+    """Training through Reverb in one process: the server and one actor run beside the learner."""
+    LearnerNode(monitor, lambda name: NodeClient(NodeServer().invoke), 0, allow_open_ports).run()
+
+
 class LearnerNode:
     """Requests steps from the actors, learns from them, and sends evaluations to the evaluator."""
 
-    def __init__(self, run: Run, place: PlaceNode, restarts: int = 0) -> None:
+    def __init__(
+        self, monitor: Monitor, place: PlaceNode, restarts: int = 0, allow_open_ports: bool = False
+    ) -> None:
         """`restarts` is how often `place` may be asked again for a node that was lost."""
-        self._run, self._monitor, self._config = run, run.monitor, run.system.config
-        config, self._first_step = self._config, run.monitor.steps
+        run, config = monitor.run, monitor.run.config
+        self._run, self._monitor, self._config = run, monitor, config
         self._rollouts = run.system.needs.data == "rollouts"
         self._actor_count = placement.actor_count(config)
         self._limiter = RateLimiter(
-            run.monitor.steps,
+            monitor.steps,
             config.steps,
             run.system.schedule.ticks * config.num_envs,
             self._actor_count,
             self._rollouts,
         )
         self._nodes = NodeGroup(place, config.timeouts, restarts)
-        self._store = (ReverbReplay if placement.uses_reverb(config) else LocalReplay)(run)
-        self._policies, self._published = PolicySource(run.trainer.policy), run.monitor.updates
+        uses_reverb = placement.uses_reverb(config)
+        self._store = ReverbReplay(run, allow_open_ports) if uses_reverb else LocalReplay(run)
+        self._policies, self._published = PolicySource(run.trainer.policy), monitor.updates
         self._actors: list[NodeHandle] = []
         self._evaluator: NodeHandle | None = None
         self._timed = time.monotonic()
@@ -85,7 +93,8 @@ class LearnerNode:
         return ActorNode, node_config, self._store.table, self._run.trainer.timeline
 
     def _node_config(self, source: EnvSource, *stream: int) -> NodeConfig:
-        return NodeConfig(self._config, self._run.system.spec, source, (self._first_step, *stream))
+        run = self._run
+        return NodeConfig(run.config, run.system.spec, source, (run.start.steps, *stream))
 
     def _step(self) -> None:
         """Keeps the actors busy, and learns for one round if one is due."""
@@ -113,7 +122,7 @@ class LearnerNode:
             monitor.advance(limiter.collected)
             if monitor.overdue:
                 monitor.save()
-        self._run.check_episodes_end()
+        monitor.check_episodes_end()
 
     def _learn(self) -> None:
         self._store.flush()

@@ -8,10 +8,7 @@ import numpy as np
 
 from mava_ext._jax import on_host
 from mava_ext.adders.reverb import RowPacker, RowWriter, connect
-from mava_ext.assembly.actor import Actor
-from mava_ext.assembly.collector import Collector
-from mava_ext.assembly.outcomes import Outcomes
-from mava_ext.assembly.seeds import derive_key, derive_seeds
+from mava_ext.assembly.seeds import derive_seeds
 from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Timeline
 from mava_ext.config.settings import Config
@@ -24,6 +21,8 @@ from mava_ext.play.evaluation.sides import evaluate_in_training
 from mava_ext.specs.batches import TeamBatch
 from mava_ext.specs.sides import Sides
 from mava_ext.specs.team import TeamSpec
+from mava_ext.training.actor import Actor
+from mava_ext.training.experience import Outcomes
 
 
 class NodeConfig(NamedTuple):
@@ -80,8 +79,7 @@ class ActorNode:
             envs = open_batch(source, system.codec, seeds, config.episode_limit or None, workers)
             stack.callback(envs.close)
             self._envs = envs
-            actor = Actor(system, envs, derive_key(config.seed, "actor", *stream))
-            self._collector = Collector(system, actor, timeline)
+            self._actor = Actor(system, envs, timeline, *stream)
             if table:
                 # The learner knows more about a stall, so it should be the first to report one.
                 timeout = config.timeouts.start + config.timeouts.stall
@@ -93,8 +91,8 @@ class ActorNode:
     def collect(self, update: PolicyUpdate, request: CollectRequest) -> Experience:
         policy, at, end = self._policy.updated(update), request.start, request.start + request.steps
         while at < end:
-            at = self._collector.step(policy, at, end)
-        (rows, outcomes), statistics = self._collector.take(), self._envs.statistics()
+            at = self._actor.collect(policy, at, end)
+        (rows, outcomes), statistics = self._actor.take(), self._envs.statistics()
         if rows is None or self._table is None:
             return Experience(rows, 0, outcomes, statistics)
         written = self._write(rows, request.priority)

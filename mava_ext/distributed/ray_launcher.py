@@ -11,19 +11,18 @@ from types import ModuleType
 from mava_ext.distributed.learner import LearnerNode
 from mava_ext.distributed.ray_cluster import check_reachable, connected
 from mava_ext.distributed.remote import NodeClient, NodeLost, NodeServer, pickled_calls
-from mava_ext.training.run import Run
+from mava_ext.training.monitor import Monitor
 
 log = logging.getLogger("mava_ext")
 
 _SECONDS_BETWEEN_CHECKS = 5
 
 
-def run(run: Run) -> None:
-    config = run.system.config
-    if run.monitor.running:
-        with connected(config.address) as ray:
-            head = _HeadWatch(ray.get_runtime_context().gcs_address, run.monitor.save)
-            LearnerNode(run, _Placer(ray, head), config.restarts).run(head.check_now_and_then)
+def train(monitor: Monitor) -> None:
+    config = monitor.run.config
+    with connected(config.address) as ray:
+        head = _HeadWatch(ray.get_runtime_context().gcs_address, monitor.save)
+        LearnerNode(monitor, _Placer(ray, head), config.restarts).run(head.check_now_and_then)
 
 
 class _HeadWatch:

@@ -41,7 +41,7 @@ class NodeServer(Server):
 
     def invoke(self, method: str, arguments: tuple[Any, ...]) -> Any:
         if method == "open" and self._where:
-            from mava_ext.assembly.compilation import COMPILATION_CACHE
+            from mava_ext.training.compilation import COMPILATION_CACHE
 
             COMPILATION_CACHE.enable()
         result = super().invoke(method, arguments)

@@ -80,8 +80,9 @@ class ReverbReplay(LocalReplay):
     Checkpoints take their replay from a copy of all rows on the disk.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, allow_open_ports: bool) -> None:
         super().__init__(run)
+        self._allow_open_ports = allow_open_ports
         self._config = config = run.system.config
         self._prioritised = config.replay.priority_exponent > 0
         per_item = config.replay.rows_per_item
@@ -101,7 +102,7 @@ class ReverbReplay(LocalReplay):
         trainer, config, packer = self._trainer, self._config, self._packer
         capacity = trainer.replay.capacity
         sizes = capacity, min(capacity, self._schedule.min_rows)
-        exponent, allowed = config.replay.priority_exponent, self._run.allow_open_ports
+        exponent, allowed = config.replay.priority_exponent, self._allow_open_ports
         addresses: list[str] = []
         node = nodes.add("replay", lambda _: (ReplayNode, packer, *sizes, exponent, allowed))
         node.call("address", on_reply=addresses.append)
@@ -114,8 +115,8 @@ class ReverbReplay(LocalReplay):
         if kept < capacity:
             trainer.replay = Replay.create(self._run.system.blank_row, max(kept, 1))
         if config.checkpoint.replay:
-            with writing(self._run.path):
-                self._copy = DiskRing(self._run.path, self._run.system.blank_row, capacity)
+            with writing(self._run.folder.path):
+                self._copy = DiskRing(self._run.folder.path, self._run.system.blank_row, capacity)
             trainer.snapshot_elsewhere = self._copy.snapshot
         if self._run.saved_replay:
             self._restore(self._run.saved_replay.newest(capacity))
@@ -207,7 +208,7 @@ class ReverbReplay(LocalReplay):
 
     def _keep_copy(self, rows: TeamBatch | None) -> None:
         if self._copy and rows is not None:
-            with writing(self._run.path):
+            with writing(self._run.folder.path):
                 self._copy.insert(rows)
 
     def _rows_to_keep(self, capacity: int) -> int:

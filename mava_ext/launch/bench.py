@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax
 
-from mava_ext.assembly.compilation import COMPILATION_CACHE
 from mava_ext.assembly.sharding import Devices
 from mava_ext.config.placement import has_actors, uses_reverb
 from mava_ext.config.request import Request, read_request
@@ -16,10 +15,11 @@ from mava_ext.config.resolution import changed
 from mava_ext.envs.workers.count import usable_cores
 from mava_ext.errors import UsageError
 from mava_ext.launch import timing as parts
-from mava_ext.launch import train as training
-from mava_ext.training import starting
+from mava_ext.launch.train import launch
+from mava_ext.training import loops
 from mava_ext.training.callbacks import Event
-from mava_ext.training.loops import compiled
+from mava_ext.training.compilation import COMPILATION_CACHE
+from mava_ext.training.starting import NewRun
 
 # Few enough lines that writing them costs little, and enough to stop on time.
 _COMPILED_STEPS_IN_A_LINE, _HOST_STEPS_IN_A_LINE = 8_192, 256
@@ -52,9 +52,9 @@ def bench(
     with tempfile.TemporaryDirectory() as scratch:
         first, last = _train(request, Path(scratch, "whole"), seconds)
         spent, steps, updates = (after - before for before, after in zip(first, last, strict=True))
-        with starting.begin(request, Path(scratch, "parts")) as start:
-            trainer, source, system = start.trainer, start.source, start.trainer.system
-            loop = "compiled" if compiled.chosen(system, source) else "host"
+        with NewRun(request, Path(scratch, "parts")).open() as run:
+            trainer, source, system = run.trainer, run.source, run.system
+            loop = "compiled" if loops.is_compiled(system, source) else "host"
             shares = {"updates": updates * parts.update(trainer, seconds / 4) / spent}
             if source is None or system.offline:
                 loop = "offline"
@@ -83,7 +83,7 @@ def _train(request: Request, out: Path, seconds: float) -> tuple[_Mark, _Mark]:
             if marks[-1].time - marks[0].time >= seconds and marks[-1].updates > marks[0].updates:
                 event.stop()
 
-    training.launch(training.prepare_new(request, out, False), False, [mark])
+    launch(NewRun(request, out), False, [mark])
     if len(marks) < 2:
         raise UsageError(
             "This run makes too few updates to be timed. Raise --steps, or choose an algorithm "

@@ -1,25 +1,19 @@
 """One run for each of several seeds. On a JAX environment they are one mapped program."""
 
 import contextlib
-import functools
 import logging
 import os
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from mava_ext._jax import top_level_jit
 from mava_ext.assembly import memory
-from mava_ext.assembly.compilation import COMPILATION_CACHE
 from mava_ext.assembly.system import System
-from mava_ext.config import placement
 from mava_ext.config.files import to_toml
 from mava_ext.config.given_episodes import episodes_on_disk
 from mava_ext.config.request import (
-    env_source,
+    Request,
     names_same_code,
     read_request,
     stored_settings,
@@ -27,17 +21,19 @@ from mava_ext.config.request import (
 from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
-from mava_ext.launch import train as training
+from mava_ext.launch.train import check_launch, given, train_checked
 from mava_ext.play.team import Team
-from mava_ext.replay import snapshots
 from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
 from mava_ext.runs.seeds import SeedsFolder
-from mava_ext.training import starting
-from mava_ext.training.callbacks import Callback, check_callbacks
+from mava_ext.training import loops
+from mava_ext.training.callbacks import Callback
+from mava_ext.training.compilation import COMPILATION_CACHE
 from mava_ext.training.interrupts import Interrupts
-from mava_ext.training.loops import compiled
-from mava_ext.training.loops.rounds import SEEDS, Limits, Rounds, Totals
-from mava_ext.training.run import Run
+from mava_ext.training.loops import many_seeds
+from mava_ext.training.monitor import Monitor
+from mava_ext.training.resuming import ResumedRun
+from mava_ext.training.run import PendingRun
+from mava_ext.training.starting import NewRun, run_name
 
 log = logging.getLogger("mava_ext")
 
@@ -73,24 +69,19 @@ def train_seeds(
     Example:
         teams = mava_ext.train_seeds("mava_ext/navigation", "sac", 100_000, seeds=range(5))
     """
-    settings |= training.given(env=env, algo=algo, steps=steps)
-    return train_seeds_with(
-        config, settings, seeds, out, progress, allow_open_ports, callbacks, trust_code
-    )
+    settings |= given(env=env, algo=algo, steps=steps)
+    with episodes_on_disk(config, settings, trust_code) as on_disk:
+        requests = read_requests(config, on_disk, seeds, trust_code)
+        return launch_seeds(requests, out, progress, callbacks, allow_open_ports)
 
 
-@COMPILATION_CACHE
-def train_seeds_with(
+def read_requests(
     file: str | os.PathLike | None,
     settings: Mapping[str, Any],
     seeds: Sequence[int],
-    out: str | os.PathLike | None,
-    progress: bool = True,
-    allow_open_ports: bool = False,
-    callbacks: Sequence[Callback] = (),
     trust_code: bool = False,
-) -> list[Team]:
-    """`train_seeds`, for callers whose settings are data and may have any name."""
+) -> list[Request]:
+    """A request for each seed."""
     if "seed" in settings:
         raise UsageError("Give either one seed or several seeds, not both.")
     if isinstance(seeds, Sized) and len(seeds) > MAX_SEEDS:
@@ -98,40 +89,43 @@ def train_seeds_with(
     listed = np.asarray(seeds)
     if listed.ndim != 1 or not 0 < len(listed) == len(set(listed.tolist())):
         raise UsageError(f"seeds should be a list of different numbers; it is {seeds!r}.")
-    check_callbacks(callbacks)
-    with episodes_on_disk(file, settings, trust_code) as settings:
-        chosen = listed.tolist()
-        requests = [read_request(file, {**settings, "seed": seed}, trust_code) for seed in chosen]
-        config, origins, source, _ = requests[0]
-        placement.check(config, origins, source, allow_open_ports)
-        system = starting.assemble(requests[0]).system
-        together = _can_train_together(system, source, len(requests))
-        folder = SeedsFolder(fresh_path(None, starting.run_name(config)) if out is None else out)
-        if _was_cut_short(folder, chosen, system.config):
-            log.info("Going on with the runs in %s.", folder.path)
-            again: dict[str, Any] = {"env": source and source.env, "address": config.address}
-            again["wandb"] = config.wandb.model_dump()
-            started = (RunFolder.open(folder.run(seed)) for seed in folder.started())
-            trusted = trust_code or all(names_same_code(run, system.config) for run in started)
-            return resume_seeds_with(
-                folder.path, again, progress, allow_open_ports, callbacks, trusted
-            )
-
-        paths = [folder.run(request.config.seed) for request in requests]
-        for path in paths:
-            check_unused(path)
-        pairs = zip(requests, paths, strict=True)
-        runs = [training.prepare_new(*pair, allow_open_ports) for pair in pairs]
-        return _train_all(folder, runs, together, progress, callbacks)
+    return [read_request(file, {**settings, "seed": seed}, trust_code) for seed in listed.tolist()]
 
 
 @COMPILATION_CACHE
-def resume_seeds_with(
+def launch_seeds(
+    requests: Sequence[Request],
+    out: str | os.PathLike | None,
+    progress: bool = True,
+    callbacks: Sequence[Callback] = (),
+    allow_open_ports: bool = False,
+) -> list[Team]:
+    """Trains requests that differ only in their seeds, or goes on if they were cut short."""
+    runs, seeds = list(map(NewRun, requests)), [request.config.seed for request in requests]
+    check_launch(runs[0], callbacks, allow_open_ports)
+    config, source, system = requests[0].config, requests[0].source, runs[0].system
+    together = _can_train_together(system, source, len(runs))
+    folder = SeedsFolder(fresh_path(None, run_name(config)) if out is None else out)
+    if _was_cut_short(folder, seeds, system.config):
+        log.info("Going on with the runs in %s.", folder.path)
+        again: dict[str, Any] = {"env": source and source.env, "address": config.address}
+        again["wandb"] = config.wandb.model_dump()
+        started = (RunFolder.open(folder.run(seed)) for seed in folder.started())
+        trusted = requests[0].trust_code or all(names_same_code(x, system.config) for x in started)
+        return resume_seeds(folder.path, again, progress, callbacks, allow_open_ports, trusted)
+    for run, seed in zip(runs, seeds, strict=True):
+        run.out = folder.run(seed)
+        check_unused(run.out)
+    return _train_all(folder, runs, together, progress, callbacks, allow_open_ports)
+
+
+@COMPILATION_CACHE
+def resume_seeds(
     path: str | os.PathLike,
     settings: Mapping[str, Any],
     progress: bool = True,
-    allow_open_ports: bool = False,
     callbacks: Sequence[Callback] = (),
+    allow_open_ports: bool = False,
     trust_code: bool = False,
 ) -> list[Team]:
     """Goes on with every seed in a folder of `train_seeds`, and starts any that had not started."""
@@ -139,32 +133,32 @@ def resume_seeds_with(
     started = folder.started()
     seeds = folder.unfinished() or started
     resumed = {
-        seed: training.prepare_resumed(folder.run(seed), settings, allow_open_ports, trust_code)
+        seed: ResumedRun(folder.run(seed), settings, trust_code)
         for seed in [seed for seed in seeds if seed in started] or started[:1]
     }
-    config = next(iter(resumed.values())).config
-    env = settings.get("env") or config.env or None
+    first, *others = (run.request for run in resumed.values())
+    config, source = first.config, first.source
 
-    def prepare(seed: int) -> training.Prepared:
-        if seed in resumed:
-            return resumed[seed]
-        request = read_request(None, config.model_dump() | {"env": env, "seed": seed}, trust_code)
-        return training.prepare_new(request, folder.run(seed), allow_open_ports)
+    def new_run(seed: int) -> NewRun:
+        same = config.model_dump() | {"env": source and source.env, "seed": seed}
+        return NewRun(read_request(None, same, trust_code), folder.run(seed))
 
+    runs: list[PendingRun] = [resumed.get(seed) or new_run(seed) for seed in seeds]
+    for run in runs:
+        check_launch(run, callbacks, allow_open_ports)
     # Seeds share one program if they differ in nothing else, and stand at one step.
     together = False
-    if set(seeds) <= set(started) and all(_alike(run.config, config) for run in resumed.values()):
+    if set(seeds) <= set(started) and all(_alike(other.config, config) for other in others):
         saved = [RunFolder(folder.run(seed)) for seed in seeds]
-        steps, *others = {run.checkpoints.newest().counters.steps for run in saved}
-        if env is not None and not others and steps < config.steps:
-            system = System(config, saved[0].read_spec())
-            together = _can_train_together(system, env_source(config, env), len(seeds))
-    return _train_all(folder, list(map(prepare, seeds)), together, progress, callbacks)
+        steps = {run.checkpoints.newest().counters.steps for run in saved}
+        if source and len(steps) == 1 and steps.pop() < config.steps:
+            together = _can_train_together(System(config, saved[0].read_spec()), source, len(seeds))
+    return _train_all(folder, runs, together, progress, callbacks, allow_open_ports)
 
 
 def _can_train_together(system: System, source: EnvSource | None, seeds: int) -> bool:
     """Whether the seeds can be one compiled program that fits in memory."""
-    if source is None or seeds < 2 or not compiled.chosen(system, source):
+    if source is None or seeds < 2 or not loops.is_compiled(system, source):
         return False
     return memory.seeds_fit_together(system, source.build().episode_limit, seeds)
 
@@ -186,17 +180,18 @@ def _alike(first: Config, second: Config) -> bool:
 
 def _train_all(
     folder: SeedsFolder,
-    runs: Sequence[training.Prepared],
+    runs: Sequence[PendingRun],
     together: bool,
     progress: bool,
     callbacks: Sequence[Callback],
+    allow_open_ports: bool,
 ) -> list[Team]:
-    folder.begin([run.config.seed for run in runs])
+    folder.begin([run.request.config.seed for run in runs])
     try:
         if together:
             teams = _train_together(runs, progress, callbacks)
         else:
-            teams = [training.launch(run, progress, callbacks) for run in runs]
+            teams = [train_checked(run, progress, callbacks, allow_open_ports) for run in runs]
     except BaseException:
         if not folder.started():  # There is nothing to go on with.
             folder.end()
@@ -206,63 +201,14 @@ def _train_all(
 
 
 def _train_together(
-    prepared: Sequence[training.Prepared], progress: bool, callbacks: Sequence[Callback]
+    pending: Sequence[PendingRun], progress: bool, callbacks: Sequence[Callback]
 ) -> list[Team]:
     with contextlib.ExitStack() as stack:
-        starts = [stack.enter_context(run.open_run()) for run in prepared]
-        interrupts, runs = stack.enter_context(Interrupts()), list[Run]()
-        for start in starts:
-            runs.append(Run(start, interrupts, progress and not runs, callbacks))
-            stack.enter_context(runs[-1].monitor)
-        compiled.drive(runs, _ManySeeds(runs))
-    return [run.team() for run in runs]
-
-
-class _ManySeeds:
-    """A `compiled.Program` in which every array has one more axis in front, for the seed."""
-
-    def __init__(self, runs: Sequence[Run]) -> None:
-        self._trainers = trainers = [run.trainer for run in runs]
-        first = runs[0]
-        assert first.source is not None
-        rounds = Rounds(first.system, first.source.build(), many_seeds=True)
-        for trainer in trainers:
-            trainer.spread()
-        model = first.trainer
-        self.blank = rounds.blank_totals(model.state, model.replay, model.demonstrations)
-
-        stack = jax.jit(lambda trees: jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees))
-        self._state, self._shown = stack([(each.state, each.demonstrations) for each in trainers])
-        # The seeds' own rows are freed before room is made for all, and are then read again.
-        empty, rings = model.replay, stack([each.replay._replace(rows=None) for each in trainers])
-        for i, trainer in enumerate(trainers):
-            trainer.replay, trainer.demonstrations = empty, None
-            trainer.snapshot_elsewhere = functools.partial(self._snapshot, i)
-        keys = np.stack([compiled.loop_key(run) for run in runs])
-        loop = top_level_jit(jax.vmap(rounds.start, (0, None)), "least")(keys, empty)
-        replay = rings._replace(rows=loop.replay.rows)
-        for i, run in enumerate(runs):
-            if run.saved_replay:
-                replay = snapshots.refilled(replay, run.saved_replay, i)
-        self._loop = loop._replace(replay=replay)
-
-        mapped = jax.vmap(rounds.run, (None, 0, 0, 0, 0), axis_name=SEEDS)
-        self._run = top_level_jit(mapped, first.system.config.compile_effort, donate_argnums=2)
-        self._unstack = jax.jit(lambda tree: [_of_seed(tree, i) for i in range(len(runs))])
-
-    def __call__(self, limits: Limits, totals: Sequence[Totals]) -> compiled.CallResult:
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *totals)
-        now = self._run(limits, self._state, self._loop, stacked, self._shown)
-        self._state, self._loop = now.state, now.loop
-        for i, state in enumerate(self._unstack(now.state)):
-            self._trainers[i].state = state
-        sums, steps, rounds = jax.device_get((now.totals, now.steps, now.rounds))
-        each = [_of_seed(sums, i) for i in range(len(totals))]
-        return compiled.CallResult(each, steps.tolist(), rounds[0])
-
-    def _snapshot(self, seed: int) -> snapshots.Snapshot:
-        return snapshots.snapshot(self._loop.replay, seed)
-
-
-def _of_seed(tree: Any, index: int) -> Any:
-    return jax.tree.map(lambda x: x[index], tree)
+        runs = [stack.enter_context(run.open()) for run in pending]
+        interrupts = stack.enter_context(Interrupts())
+        monitors = [
+            stack.enter_context(Monitor(run, interrupts, progress and run is runs[0], callbacks))
+            for run in runs
+        ]
+        many_seeds.train(monitors)
+    return [monitor.team() for monitor in monitors]

@@ -3,25 +3,20 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from mava_ext.assembly.compilation import COMPILATION_CACHE
 from mava_ext.config import placement
 from mava_ext.config.given_episodes import episodes_on_disk
-from mava_ext.config.request import Request, config_to_resume, read_request
-from mava_ext.config.resolution import flatten, nest
-from mava_ext.config.settings import Config
-from mava_ext.distributed import launchpad_launcher, ray_launcher, reverb_loop
-from mava_ext.distributed.ray_cluster import connected
-from mava_ext.errors import UsageError
+from mava_ext.config.request import read_request
 from mava_ext.play.team import Team
-from mava_ext.runs.folder import RunFolder
-from mava_ext.training import starting
+from mava_ext.training import loops
 from mava_ext.training.callbacks import Callback, check_callbacks
+from mava_ext.training.compilation import COMPILATION_CACHE
 from mava_ext.training.interrupts import Interrupts
-from mava_ext.training.loops import compiled, host, offline
-from mava_ext.training.run import OpenRun, Run
+from mava_ext.training.monitor import Monitor
+from mava_ext.training.run import PendingRun, Run
+from mava_ext.training.starting import NewRun
 
 
 def train(
@@ -62,7 +57,9 @@ def train(
         team = mava_ext.train("mpe/simple_spread", "diayn", 50_000, skills={"count": 4})
     """
     settings |= given(env=env, algo=algo, steps=steps, seed=seed)
-    return train_with(config, settings, out, progress, callbacks, allow_open_ports, trust_code)
+    with episodes_on_disk(config, settings, trust_code) as on_disk:
+        run = NewRun(read_request(config, on_disk, trust_code), out)
+        return launch(run, progress, callbacks, allow_open_ports)
 
 
 def resume(
@@ -94,8 +91,10 @@ def resume(
     Example:
         team = mava_ext.resume("runs/first", steps=300_000)
     """
-    settings |= given(steps=steps, env=env)
-    return resume_with(run, settings, progress, callbacks, allow_open_ports, trust_code)
+    from mava_ext.training.resuming import ResumedRun
+
+    resumed = ResumedRun(run, settings | given(steps=steps, env=env), trust_code)
+    return launch(resumed, progress, callbacks, allow_open_ports)
 
 
 def given(**arguments: Any) -> dict[str, Any]:
@@ -103,91 +102,58 @@ def given(**arguments: Any) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
-def train_with(
-    file: str | os.PathLike | None,
-    settings: Mapping[str, Any],
-    out: str | os.PathLike | None,
+def launch(
+    run: PendingRun,
     progress: bool = True,
     callbacks: Sequence[Callback] = (),
     allow_open_ports: bool = False,
-    trust_code: bool = False,
 ) -> Team:
-    """`train`, for callers whose settings are data and may have any name."""
-    with episodes_on_disk(file, settings, trust_code) as settings:
-        prepared = prepare_new(read_request(file, settings, trust_code), out, allow_open_ports)
-        return launch(prepared, progress, callbacks)
+    """Opens a run, and trains it to its end."""
+    check_launch(run, callbacks, allow_open_ports)
+    return train_checked(run, progress, callbacks, allow_open_ports)
 
 
-def resume_with(
-    run: str | os.PathLike,
-    settings: Mapping[str, Any],
-    progress: bool = True,
-    callbacks: Sequence[Callback] = (),
-    allow_open_ports: bool = False,
-    trust_code: bool = False,
-) -> Team:
-    """`resume`, for callers whose settings are data and may have any name."""
-    prepared = prepare_resumed(run, settings, allow_open_ports, trust_code)
-    return launch(prepared, progress, callbacks)
-
-
-class Prepared(NamedTuple):
-    """A run whose placement has been checked, and whose folder has not been touched."""
-
-    open_run: OpenRun
-    config: Config
-    allow_open_ports: bool
-
-
-def prepare_new(
-    request: Request, out: str | os.PathLike | None, allow_open_ports: bool
-) -> Prepared:
-    placement.check(request.config, request.origins, request.source, allow_open_ports)
-    open_run = functools.partial(starting.begin, request, out)
-    return Prepared(open_run, request.config, allow_open_ports)
-
-
-def prepare_resumed(
-    run: str | os.PathLike, settings: Mapping[str, Any], allow_open_ports: bool, trust_code: bool
-) -> Prepared:
-    changes = dict(settings)
-    env = changes.pop("env", None)
-    folder = RunFolder.open(run)
-    saved = config_to_resume(folder, settings, trust_code)
-    if not (saved.env or saved.dataset):
-        raise UsageError(f"{folder.config_path} is damaged: it names no env and no dataset.")
-    asked, changes = dict(flatten(nest(changes))), placement.on_resume(saved, changes)
-    config = starting.resumed_config(saved, changes)
-    placement.check(config, asked, env, allow_open_ports)
-    open_run = functools.partial(starting.reopen, run, env, changes, trust_code)
-    return Prepared(open_run, config, allow_open_ports)
+def check_launch(run: PendingRun, callbacks: Sequence[Callback], allow_open_ports: bool) -> None:
+    """Refuses bad callbacks, and a launcher or a store that cannot be used here."""
+    placement.check(run.request.config, run.request.origins, run.request.source, allow_open_ports)
+    check_callbacks(callbacks)
 
 
 @COMPILATION_CACHE
-def launch(prepared: Prepared, progress: bool, callbacks: Sequence[Callback]) -> Team:
-    """Opens the run, and trains it to its end."""
-    open_run, config, allow_open_ports = prepared
-    check_callbacks(callbacks)
-    launcher = placement.launcher(config)
-    if launcher == "launchpad":
-        return launchpad_launcher.train(open_run, config, progress, callbacks)
-    # A cluster that cannot be joined is refused before the folder is made.
-    joins = launcher == "ray" and config.address
-    with (
-        connected(config.address) if joins else contextlib.nullcontext(),
-        open_run() as start,
-        Interrupts() as interrupts,
-    ):
-        run = Run(start, interrupts, progress, callbacks, allow_open_ports)
-        with run.monitor:
-            _loop(run)(run)
-    return run.team()
+def train_checked(
+    pending: PendingRun, progress: bool, callbacks: Sequence[Callback], allow_open_ports: bool
+) -> Team:
+    """Trains a run that has passed `check_launch`. It imports only the loop that it uses."""
+    config = pending.request.config
+    with contextlib.ExitStack() as stack:
+        if placement.launcher(config) == "launchpad":
+            from mava_ext.distributed import launchpad_launcher
+
+            return launchpad_launcher.train(pending, progress, callbacks)
+        if placement.launcher(config) == "ray" and config.address:
+            from mava_ext.distributed.ray_cluster import connected
+
+            # A cluster that cannot be joined is refused before the folder is made.
+            stack.enter_context(connected(config.address))
+        run = stack.enter_context(pending.open())
+        loop = _loop(run, allow_open_ports)
+        with Interrupts() as interrupts, Monitor(run, interrupts, progress, callbacks) as monitor:
+            if monitor.running:
+                loop(monitor)
+    return monitor.team()
 
 
-def _loop(run: Run) -> Callable[[Run], None]:
-    config = run.system.config
-    if placement.has_actors(config):
-        return ray_launcher.run if config.launcher == "ray" else reverb_loop.run
-    if compiled.chosen(run.system, run.source):
-        return compiled.run
-    return offline.run if run.system.offline else host.run
+def _loop(run: Run, allow_open_ports: bool) -> Callable[[Monitor], None]:
+    if placement.has_actors(run.config):
+        from mava_ext.distributed import learner, ray_launcher
+
+        if run.config.launcher == "ray":
+            return ray_launcher.train
+        return functools.partial(learner.train_in_threads, allow_open_ports=allow_open_ports)
+    if loops.is_compiled(run.system, run.source):
+        from mava_ext.training.loops import compiled
+
+        return compiled.train
+    from mava_ext.training.loops import host, offline
+
+    return offline.train if run.system.offline else host.train

@@ -10,12 +10,14 @@ from pathlib import Path
 
 from mava_ext.config.request import names_same_code, read_request
 from mava_ext.errors import TrainingError, UsageError
-from mava_ext.launch import train as training
+from mava_ext.launch.train import launch
 from mava_ext.runs.folder import RunFolder
 from mava_ext.sweeps.config import SweepConfig
 from mava_ext.sweeps.folder import Outcome, SweepFolder
 from mava_ext.sweeps.stopping import EarlyStopping
 from mava_ext.training.callbacks import Callback
+from mava_ext.training.resuming import ResumedRun
+from mava_ext.training.starting import NewRun
 
 log = logging.getLogger("mava_ext")
 
@@ -61,13 +63,13 @@ class Job:
             # A node that retries a trial may not have the key that signed it.
             trusted = self.trust_code or names_same_code(RunFolder.open(run), request.config)
             wandb = {"wandb": request.config.wandb.model_dump()}
-            training.resume_with(run, wandb, False, callbacks, trust_code=trusted)
+            launch(ResumedRun(run, wandb, trusted), False, callbacks)
         else:
             # A kill while the folder was being made leaves a part of it.
             shutil.rmtree(run, ignore_errors=True)
             if self.default_replay:
                 del request.origins["replay.size"]
-            training.launch(training.prepare_new(request, run, False), False, callbacks)
+            launch(NewRun(request, run), False, callbacks)
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ from mava_ext.sweeps.job import Job
 from mava_ext.sweeps.results import Result, read_result
 from mava_ext.sweeps.trials import Plan, Trial, by_setting, read_plan
 from mava_ext.sweeps.tuning import check_installed, run_jobs
-from mava_ext.training import starting
+from mava_ext.training.starting import NewRun
 
 log = logging.getLogger("mava_ext")
 
@@ -40,7 +40,7 @@ def checked_plan(file: str | os.PathLike, trust_code: bool = False) -> Plan:
                 _check_one_process(trial.request)
                 _check_stoppable(plan, trial.request.config)
                 with planning_for(plan.config.gpus):
-                    warnings |= dict.fromkeys(starting.check(trial.request))
+                    warnings |= dict.fromkeys(NewRun(trial.request).check())
             except UsageError as error:
                 raise UsageError(f"Trial {trial.name}: {error}") from error
     for warning in warnings:

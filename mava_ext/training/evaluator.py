@@ -4,12 +4,10 @@ import contextlib
 import functools
 import logging
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.play.evaluation.chance import Comparison, compare_with_random
 from mava_ext.play.evaluation.episodes import Player
 from mava_ext.play.evaluation.opposition import mirrored_sides
@@ -28,6 +26,7 @@ from mava_ext.skills.separation import FEWEST_PATHS_PER_SKILL
 from mava_ext.specs.sides import Sides
 from mava_ext.training.health import FEWEST_STEPS, Health
 from mava_ext.training.interrupts import Interrupts
+from mava_ext.training.run import Run
 
 log = logging.getLogger("mava_ext")
 
@@ -40,21 +39,13 @@ _VERDICT_SHARE = 0.25
 class Evaluator:
     """Plays the trainer's current policy. An evaluation that a signal cuts short gives no line."""
 
-    def __init__(
-        self,
-        trainer: Trainer,
-        player: Player | None,
-        interrupts: Interrupts,
-        health: Health,
-        run: Path | None = None,
-    ) -> None:
-        """The sides that are found are recorded in the folder `run`."""
-        self._trainer, self._player, self._interrupts = trainer, player, interrupts
-        self._system, self._health, self._run = trainer.system, health, run
-        self._config = trainer.system.config.evaluation
+    def __init__(self, run: Run, interrupts: Interrupts, health: Health) -> None:
+        self._trainer, self._player, self._interrupts = run.trainer, run.player, interrupts
+        self._system, self._health, self._path = run.system, health, run.folder.path
+        self._config = run.config.evaluation
         # A resumed run keeps the sides that it found, so that its scores can be compared.
-        found = recorded_sides(trainer.system, run) if run else None
-        self._sides, self._probed = found or given_sides(trainer.system), False
+        found = recorded_sides(run.system, self._path)
+        self._sides, self._probed = found or given_sides(run.system), False
         self.scored_sides: Sides = {}
         """The sides whose returns make up the newest `eval_return`, if it is theirs."""
         self.scores: dict[str, Any] | None = None
@@ -72,6 +63,12 @@ class Evaluator:
         if self._sides is None and (returns or self._system.offline):
             with contextlib.suppress(_Interrupted):
                 self._look_for_sides(returns)
+        return self._sides or {}
+
+    def likely_sides(self) -> Sides:
+        """The sides without playing to find them: until they are known, as returns suggest."""
+        if self._sides is None and self._health.unequal_returns:
+            return mirrored_sides(self._health.unequal_returns)
         return self._sides or {}
 
     def periodic(self) -> dict[str, float]:
@@ -136,8 +133,8 @@ class Evaluator:
             self._sides = mirrored_sides(
                 {key: returns[key] for key in self._system.spec.keys.values()}
             )
-        if self._sides is not None and self._run:
-            record_sides(self._sides, self._run)
+        if self._sides is not None:
+            record_sides(self._sides, self._path)
         for warning in self._health.about_sides(self._sides or {}):
             log.warning(warning)
 

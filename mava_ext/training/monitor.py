@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import logging
+import math
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -13,42 +14,36 @@ import jax
 import numpy as np
 
 from mava_ext._progress import ProgressBar
-from mava_ext.assembly.outcomes import Outcomes
-from mava_ext.assembly.trainer import Trainer
-from mava_ext.assembly.updates import TrainState
+from mava_ext.config.placement import actor_count
 from mava_ext.config.resolution import flatten
-from mava_ext.envs.base import Statistics
-from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import TrainingError
 from mava_ext.learners.base import WHOLE
 from mava_ext.learners.team import TeamMetrics
-from mava_ext.play.evaluation.episodes import Player
 from mava_ext.play.team import Team
 from mava_ext.runs.checkpoints import Counters
-from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import MetricsLog, read_metrics
 from mava_ext.runs.wandb_log import WandbLog
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.sides import Sides
-from mava_ext.training.best import BestKeeper
 from mava_ext.training.callbacks import Callback, Event, notify
-from mava_ext.training.diagnosis import diagnose
 from mava_ext.training.evaluator import Evaluator
-from mava_ext.training.health import Health
+from mava_ext.training.experience import Outcomes
+from mava_ext.training.health import Health, diagnose
 from mava_ext.training.interrupts import Interrupts
-from mava_ext.training.recovery import how_to_resume
-from mava_ext.training.saving import Saver
+from mava_ext.training.run import Run
+from mava_ext.training.saving import NotFinite, SavePoint, Saver, how_to_resume
 from mava_ext.training.waits import why_nothing_was_learned
 
 log = logging.getLogger("mava_ext")
+
+# The steps after which an episode with no time limit within the run counts as endless.
+_PATIENCE = 10_000
 
 
 class _Line(NamedTuple):
     """A line of metrics that may still wait for its evaluation, and the run as it then was."""
 
-    counters: Counters
-    state: TrainState
-    env_statistics: Statistics
+    point: SavePoint
     values: dict[str, float]
     evaluation: Future | None
 
@@ -62,51 +57,46 @@ class Monitor:
 
     def __init__(
         self,
-        trainer: Trainer,
-        folder: RunFolder,
-        counters: Counters,
-        source: EnvSource | None,
-        player: Player | None,
+        run: Run,
         interrupts: Interrupts,
         show_progress: bool,
         callbacks: Sequence[Callback] = (),
     ) -> None:
-        self._trainer, self._folder, self._player = trainer, folder, player
-        self._system, self._source, self._interrupts = trainer.system, source, interrupts
-        self._config = config = trainer.system.config
-        self.steps, self.episodes, self.updates = (
-            counters.steps,
-            counters.episodes,
-            counters.updates,
-        )
+        self.run, self._trainer, self._system = run, run.trainer, run.system
+        self._config, self._interrupts = run.config, interrupts
+        config, start, path = run.config, run.start, run.folder.path
+        self.steps, self.episodes, self.updates = start.steps, start.episodes, start.updates
         self.unreported = 0, 0
         """The episodes and updates that the state holds, and that the loop has yet to report."""
-        self.is_trial = False
-        """If set, ending without an update is no error."""
-        self.keeps_score = False
-        """If set, the closing evaluation is returned but not logged."""
         self.evaluate_elsewhere: Callable[[int], Future] | None = None
         """If set, it starts each evaluation but the last, and later gives its scores or None."""
         self._unwritten: collections.deque[_Line] = collections.deque()
-        self._best = BestKeeper(folder, config, counters.steps)
-        self._saver = Saver(trainer, folder.checkpoints, counters.steps)
+        self._saver = Saver(run)
         self._shares: dict[str, np.ndarray] = {}
         self._peaks: dict[str, float] = {}
-        self._started = time.monotonic() - counters.seconds
+        self._started = time.monotonic() - start.seconds
         self._saved_at = self._logged_at = self.steps
-        self._bar, self._note = ProgressBar(self.steps, config.steps, show_progress), ""
+        self._bar = ProgressBar(self.steps, config.steps, show_progress)
+        self.note = ""
+        """What the progress bar says beside the steps."""
         self._callbacks, self._ended, self._wandb = callbacks, False, None
-        self._metrics = MetricsLog(folder.path, counters.steps)
+        self._metrics = MetricsLog(path, start.steps)
         if config.wandb.project:
-            self._wandb = WandbLog(config.wandb, folder.path, config.model_dump())
-        self._health = Health(trainer, read_metrics(folder.path))
-        self._evaluator = Evaluator(trainer, player, interrupts, self._health, folder.path)
+            self._wandb = WandbLog(config.wandb, path, config.model_dump())
+        self._health = Health(run.trainer, read_metrics(path))
+        self._evaluator = Evaluator(run, interrupts, self._health)
         # For each metric and group: a sum and a weight for each agent, since the last line.
         self._sums: dict[tuple[str, int], np.ndarray] = {}
         self._latest: dict[str, collections.deque[float]] = {}
         self._log_every = _interval(config.log_every, config.steps, 100)
         self._evaluate_every = _interval(config.evaluation.every, config.steps, 10)
         self._save_every = _interval(config.checkpoint.every, config.steps, 10)
+        copies = config.num_envs * actor_count(config)
+        ends_in_time = self.steps + copies * (run.episode_limit or math.inf) < config.steps
+        waits = run.system.windows.whole_episodes and run.system.learning and not ends_in_time
+        self._episode_due = self.steps + copies * _PATIENCE if waits else math.inf
+        for line in run.first_metrics:
+            self.log(line)
 
     @property
     def scores(self) -> dict[str, Any] | None:
@@ -177,19 +167,19 @@ class Monitor:
         self.write_lines()
         if self.evaluate_elsewhere and due(self._evaluate_every):
             self.log({}, self.evaluate_elsewhere(self._config.evaluation.episodes))
-        elif self._player and due(self._evaluate_every):
+        elif self.run.player and due(self._evaluate_every):
             self.log(self._evaluator.periodic())
         elif due(self._log_every):
             self.log({})
         if due(self._save_every):
             self.save()
-        self._bar.update(steps, self._note)
+        self._bar.update(steps, self.note)
 
     def write_lines(self) -> None:
         """Writes lines in order, so those after an unfinished evaluation wait for it."""
         while self._unwritten:
-            counters, state, statistics, line, evaluation = self._unwritten[0]
-            step = counters.steps
+            point, line, evaluation = self._unwritten[0]
+            step = point.counters.steps
             if evaluation and not evaluation.done():
                 return
             self._unwritten.popleft()
@@ -197,33 +187,46 @@ class Monitor:
                 line |= self._evaluator.record(scores)
             self._metrics.write(step, line)
             if "eval_return" in line:
-                sides = self._evaluator.scored_sides
-                self._best.offer(line["eval_return"], counters, state, statistics, sides)
+                self._saver.save_if_best(point, line["eval_return"], self._evaluator.scored_sides)
             if self._wandb:
                 self._wandb(step, line)
             self._ended |= notify(self._callbacks, Event(step, line, self.team_maker()))
 
     def team_maker(self) -> Callable[[], Team]:
         """A function that makes the team as it is now, however much later it is called."""
-        learners, path, step = self._trainer.state.learners, self._folder.path, self.steps
-        rest = path, self._source, step, dict(self._trainer.env_statistics)
+        learners, statistics = self._trainer.state.learners, dict(self._trainer.env_statistics)
+        rest = self.run.folder.path, self.run.source, self.steps, statistics
         return lambda: Team(self._system, jax.device_get(learners), *rest)
+
+    def team(self) -> Team:
+        """The team as training left it, with its closing evaluation."""
+        team = self.team_maker()()
+        team.scores = self.scores
+        return team
+
+    def check_episodes_end(self) -> None:
+        """Stops a run whose rows wait for episodes that do not end."""
+        if self.steps >= self._episode_due and not self.episodes:
+            raise TrainingError(
+                "This run cannot learn: it learns from episodes once they end, and each has gone "
+                f"on for {_PATIENCE:,} steps. Set episode_limit to the length that they may have."
+            )
 
     def save(self) -> None:
         """Writes a checkpoint, unless this step has one."""
         if self.steps == self._saved_at:
             return
-        state = jax.device_get(self._trainer.state)
-        for group, learned in zip(self._system.codec.groups, state.learners, strict=False):
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(learned)):
-                raise self._diverged(f"A parameter of {', '.join(map(repr, group.keys))}")
-        arrays = {"state": state, "environment": self._trainer.env_statistics}
-        self._saver.save(self._counters(), arrays)
+        try:
+            self._saver.save(self._save_point())
+        except NotFinite as error:
+            keys = self._system.codec.groups[error.group].keys
+            raise self._diverged(f"A parameter of {', '.join(map(repr, keys))}") from None
         self._saved_at = self.steps
 
-    def _counters(self) -> Counters:
+    def _save_point(self) -> SavePoint:
         episodes, updates = self.episodes + self.unreported[0], self.updates + self.unreported[1]
-        return Counters(self.steps, episodes, updates, time.monotonic() - self._started)
+        counters = Counters(self.steps, episodes, updates, time.monotonic() - self._started)
+        return SavePoint(counters, self._trainer.state, dict(self._trainer.env_statistics))
 
     def __enter__(self) -> "Monitor":
         self._bar.start()
@@ -252,18 +255,18 @@ class Monitor:
                 "Stopped and saved at step %s (%s). To go on: %s",
                 f"{self.steps:,}",
                 signal.Signals(self._interrupts.received).name,
-                how_to_resume(self._config, self._folder.path),
+                how_to_resume(self._config, self.run.folder.path),
             )
             return
         if self._system.learning and not (self.updates or self._ended):
             problem = why_nothing_was_learned(self._system, self.episodes)
-            if not self.is_trial:
+            if not self.run.is_trial:
                 raise TrainingError(problem)
             log.warning(problem)
         latest = {name: float(np.mean(values)) for name, values in self._latest.items()}
-        if self._player:
+        if self.run.player:
             scores = self._evaluator.closing(self.steps, self.updates > 0, latest)
-            if not self.keeps_score:
+            if not self.run.keeps_score:
                 self.log(scores)
         for warning in diagnose(self._system, self.updates, latest, self.scores):
             log.warning(warning)
@@ -294,17 +297,23 @@ class Monitor:
         counts = {"episodes": self.episodes, "updates": self.updates}
         seconds = round(time.monotonic() - self._started, 3)
         line = {"seconds": seconds, **counts, **line, **more}
-        state, statistics = self._trainer.state, dict(self._trainer.env_statistics)
-        self._unwritten.append(_Line(self._counters(), state, statistics, line, awaited))
+        self._unwritten.append(_Line(self._save_point(), line, awaited))
+        self.note = self._progress_note()
         self.write_lines()
-        shown = {"train_return": "return", "skill_accuracy": "accuracy", "gate_open": "gate"}
-        if self._evaluator.scored_sides:  # The mean return of opposed sides says nothing.
-            del shown["train_return"]
-        self._note = "  ".join(
-            f"{label} {self._latest[name][-1]:.3g}"
-            for name, label in shown.items()
-            if name in self._latest
-        )
+
+    def _progress_note(self) -> str:
+        """The newest returns and skill metrics. Opposed sides' returns are not averaged."""
+        newest = {name: values[-1] for name, values in self._latest.items()}
+        figures = {}
+        for side, keys in self._evaluator.likely_sides().items():
+            if returns := [
+                newest[name] for key in keys if (name := f"train_return/{key}") in newest
+            ]:
+                figures[f"return of {side}"] = float(np.mean(returns))
+        labels = {} if figures else {"train_return": "return"}
+        labels |= {"skill_accuracy": "accuracy", "gate_open": "gate"}
+        figures |= {label: newest[name] for name, label in labels.items() if name in newest}
+        return "  ".join(f"{label} {value:.3g}" for label, value in figures.items())
 
     def _diverged(self, what: str) -> TrainingError:
         saved_at, self._saved_at = self._saved_at, self.steps

@@ -1,108 +1,67 @@
-"""A run that is ready to start, and one that is under way."""
+"""An open run, and the parts that a new one and a resumed one are opened from."""
 
 import contextlib
-import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Sequence
+from typing import Protocol
 
+from mava_ext.assembly import demonstrations, memory
+from mava_ext.assembly.data import dataset_steps, full_replay
+from mava_ext.assembly.seeds import derive_seeds
+from mava_ext.assembly.system import System
 from mava_ext.assembly.trainer import Trainer
-from mava_ext.config.placement import actor_count
+from mava_ext.config.request import (
+    Request,
+    env_source,
+)
+from mava_ext.config.settings import Config
+from mava_ext.datasets import read_spec
 from mava_ext.envs.sources.source import EnvSource
-from mava_ext.errors import TrainingError
+from mava_ext.errors import UsageError
 from mava_ext.play.evaluation.episodes import Player
-from mava_ext.play.team import Team
+from mava_ext.replay.ring import Replay
+from mava_ext.replay.shards import empty_shards
 from mava_ext.replay.snapshots import Snapshot
 from mava_ext.runs.checkpoints import Counters
 from mava_ext.runs.folder import RunFolder
-from mava_ext.training.callbacks import Callback
-from mava_ext.training.interrupts import Interrupts
-from mava_ext.training.monitor import Monitor
-from mava_ext.training.waits import learning_starts
-
-# The steps after which an episode with no time limit within the run counts as endless.
-_PATIENCE = 10_000
+from mava_ext.specs.team import TeamSpec
+from mava_ext.training import loops
+from mava_ext.training.waits import (
+    learning_starts,
+)
 
 
-class Start(NamedTuple):
+@dataclasses.dataclass
+class Run:
     """A locked run folder, and the state from which training goes on."""
 
     folder: RunFolder
     trainer: Trainer
-    counters: Counters
     source: EnvSource | None
     """None when training offline with no environment."""
     player: Player | None
+    """Plays the evaluations. None if the run has none."""
+    episode_limit: int | None
+    is_trial: bool = False
+    """Whether the run is a tiny try of the code, which may end without having learned."""
+    start: Counters = dataclasses.field(default_factory=Counters)
+    """The counters of the checkpoint from which training goes on."""
     first_metrics: Sequence[dict[str, float]] = ()
     """Lines of metrics from whatever was learned before the first step."""
     keeps_score: bool = False
     """Whether the run has finished, and its closing evaluation must stay as it is."""
-    episode_limit: int | None = None
-    is_trial: bool = False
-    """Whether the run is a tiny try of the code, which may end without having learned."""
     saved_replay: Snapshot | None = None
     """The rows with which a resumed run goes on. The trainer has them, unless Reverb is to."""
 
-
-OpenRun = Callable[[], contextlib.AbstractContextManager[Start]]
-"""Makes or reopens a run's folder, and holds its lock for as long as the context lasts."""
-
-
-class Run:
-    """What every loop is given. It trains inside `with run.monitor`."""
-
-    def __init__(
-        self,
-        start: Start,
-        interrupts: Interrupts,
-        progress: bool,
-        callbacks: Sequence[Callback] = (),
-        allow_open_ports: bool = False,
-    ) -> None:
-        """`allow_open_ports` is no setting, so that no file can give it."""
-        self.path, self.source, self.player = start.folder.path, start.source, start.player
-        self.system, self.trainer = start.trainer.system, start.trainer
-        self.allow_open_ports = allow_open_ports
-        self.monitor = Monitor(
-            self.trainer,
-            start.folder,
-            start.counters,
-            start.source,
-            start.player,
-            interrupts,
-            progress,
-            callbacks,
-        )
-        self.monitor.keeps_score = start.keeps_score
-        for line in start.first_metrics:
-            self.monitor.log(line)
-        self.monitor.is_trial = start.is_trial
-        config, steps = self.system.config, self.monitor.steps
-        self.saved_replay = start.saved_replay
-        self.learning_starts = learning_starts(self.system, steps, self.trainer.rows)
-        copies = config.num_envs * actor_count(config)
-        ends_in_time = steps + copies * (start.episode_limit or math.inf) < config.steps
-        waits = self.system.windows.whole_episodes and self.system.learning and not ends_in_time
-        self._episode_due = steps + copies * _PATIENCE if waits else math.inf
-
-    def team(self) -> Team:
-        """The team as training left it, with its closing evaluation."""
-        team = self.monitor.team_maker()()
-        team.scores = self.monitor.scores
-        return team
+    def __post_init__(self) -> None:
+        self.system, self.config = self.trainer.system, self.trainer.system.config
+        self.learning_starts = learning_starts(self.system, self.start.steps, self.trainer.rows)
 
     @property
     def training_source(self) -> EnvSource:
         """The environment, with wrappers that go on from the statistics that were saved."""
         assert self.source is not None
         return self.source.with_statistics(self.trainer.env_statistics, frozen=False)
-
-    def check_episodes_end(self) -> None:
-        """Stops a run whose rows wait for episodes that do not end."""
-        if self.monitor.steps >= self._episode_due and not self.monitor.episodes:
-            raise TrainingError(
-                "This run cannot learn: it learns from episodes once they end, and each has gone "
-                f"on for {_PATIENCE:,} steps. Set episode_limit to the length that they may have."
-            )
 
     def ready_at(self, steps: int) -> bool:
         """Whether a round that starts at this step learns."""
@@ -111,3 +70,74 @@ class Run:
             and steps >= self.learning_starts
             and self.trainer.rows >= self.system.schedule.min_rows
         )
+
+
+class PendingRun(Protocol):
+    """A `NewRun` or a `ResumedRun`. It pickles, so that another process can open it."""
+
+    request: Request
+
+    def open(self) -> contextlib.AbstractContextManager[Run]:
+        """Makes or reopens the run's folder, and holds its lock while the context lasts."""
+
+
+def probe(
+    config: Config, source: EnvSource | None, like: TeamSpec | None = None
+) -> tuple[TeamSpec, int | None]:
+    """The team's spec, and the most steps in an episode if that is known.
+
+    With `like`, the environment is read as it was then: as one agent or a team, in turns or not.
+    """
+    spec, limit = (read_spec(config.dataset), None) if source is None else source.probe(like)
+    return spec, min(filter(None, (config.episode_limit, limit)), default=None)
+
+
+def replay_capacity(system: System, source: EnvSource | None, episode_limit: int | None) -> int:
+    """The rows that replay holds. Refuses a run that lacks data, an environment or memory."""
+    config = system.config
+    from_data = [
+        group.algo
+        for group, needs in zip(system.groups, system.group_needs, strict=True)
+        if needs.data == "dataset" or needs.demonstrations is not None
+    ]
+    if from_data and not config.dataset:
+        raise UsageError(f"{from_data[0]} learns from data: give it some with --dataset.")
+    if config.dataset and not from_data:
+        raise UsageError(f"Only crr and aquadem learn from a dataset, and this is {config.algo}.")
+    memory.check_learner_fits(system)
+    if system.offline:
+        return 1
+    if not config.env:
+        raise UsageError(f"{config.algo} needs an environment: name one with --env.")
+    memory.check_episodes_fit(system, episode_limit)
+    return memory.replay_capacity(system, episode_limit, loops.rings(system, source))
+
+
+def empty_replay(system: System, source: EnvSource | None, capacity: int) -> Replay:
+    if (rings := loops.rings(system, source)) > 1:
+        return empty_shards(system.blank_row, capacity, rings)
+    return Replay.create(system.blank_row, capacity)
+
+
+def load_data(trainer: Trainer, episode_limit: int | None, fresh: bool) -> list[dict[str, float]]:
+    """Gives the trainer its dataset. Returns the metrics of what is learned from it beforehand."""
+    system = trainer.system
+    if system.offline:
+        trainer.replay = full_replay(system, trainer.policy, dataset_steps(system, episode_limit))
+        trainer.rows = trainer.replay.capacity
+    elif system.config.dataset:
+        return demonstrations.prepare(trainer, episode_limit, fresh)
+    return []
+
+
+def open_player(
+    system: System, source: EnvSource | None
+) -> contextlib.AbstractContextManager[Player | None]:
+    config = system.config.evaluation
+    if config.env:
+        source = env_source(system.config, config.env, config.env_args)
+    elif source:
+        source = source.with_args(config.env_args)
+    if source is None or not config.episodes:
+        return contextlib.nullcontext()
+    return Player(system, source, config.episodes, derive_seeds(1, system.config.seed, "player")[0])

@@ -9,10 +9,12 @@ import psutil
 
 import mava_ext
 from mava_ext.config.files import to_toml
+from mava_ext.config.request import read_request
 from mava_ext.config.settings import merge
-from mava_ext.launch import train as training
+from mava_ext.launch.train import launch
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
+from mava_ext.training.starting import NewRun
 from tests.distributed import probes
 
 ENDLESS = 10**6
@@ -46,7 +48,9 @@ def train(folder, watch=None, allow_open_ports=False, **changes):
     """The run is `folder / "run"`, and the environments leave their notes in `folder`."""
     callbacks = [watch] if watch else []
     asked = settings(folder, **changes)
-    return training.train_with(None, asked, folder / "run", False, callbacks, allow_open_ports)
+    return launch(
+        NewRun(read_request(None, asked), folder / "run"), False, callbacks, allow_open_ports
+    )
 
 
 def arguments(folder, **changes):

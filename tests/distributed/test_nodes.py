@@ -44,7 +44,7 @@ def train(monkeypatch, folder, lost=lambda name, life, call: False, watch=None, 
         return NodeClient(pickled_calls(send))
 
     monkeypatch.setattr(training.placement, "check", lambda *_: None)
-    monkeypatch.setattr(ray_launcher, "run", lambda run: LearnerNode(run, place, 1).run())
+    monkeypatch.setattr(ray_launcher, "train", lambda monitor: LearnerNode(monitor, place, 1).run())
     return runs.train(folder, watch, launcher="ray", **changes)
 
 

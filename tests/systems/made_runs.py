@@ -14,6 +14,7 @@ from mava_ext.config.resolution import nest, validate
 from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import make_spec
 from mava_ext.runs.folder import RunFolder
+from mava_ext.training.starting import NewRun
 from tests import toys
 
 WALKERS = "tests.systems.made_runs:Walkers"
@@ -85,3 +86,10 @@ def make_run(path, env=WALKERS, algo="diayn", weights=obey, metrics=(), **settin
     if metrics:
         (path / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in metrics))
     return path
+
+
+def assembled(request):
+    """A new run whose system has been assembled, and nothing written."""
+    run = NewRun(request)
+    assert run.system
+    return run

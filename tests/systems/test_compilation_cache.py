@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax._src.compilation_cache import compress_executable
 
-from mava_ext.assembly import cache_upkeep, compilation
+from mava_ext.training import compilation
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_an_entry_that_was_cut_short_is_compiled_again(cache, tmp_path, share):
 
 def test_the_entries_used_last_are_kept_up_to_the_limit(cache, tmp_path, monkeypatch):
     entry = compress_executable(np.random.default_rng(0).bytes(1000))
-    monkeypatch.setattr(cache_upkeep, "MOST_BYTES", 3 * len(entry))
+    monkeypatch.setattr(compilation, "MOST_BYTES", 3 * len(entry))
     for written, read in enumerate([9, 1, 2, 3, 4]):
         (tmp_path / f"{written}-cache").write_bytes(entry)
         os.utime(tmp_path / f"{written}-cache", (read, written))

@@ -18,7 +18,6 @@ from mava_ext.assembly.updates import initial_state
 from mava_ext.config.request import read_request
 from mava_ext.envs.compiled.faults import Fault
 from mava_ext.errors import TrainingError, UsageError
-from mava_ext.launch.train import train_with
 from mava_ext.replay.ring import Replay
 from mava_ext.runs.folder import RunFolder
 from mava_ext.training.loops import compiled as compiled_loop
@@ -37,14 +36,15 @@ jax.monitoring.register_event_duration_secs_listener(
 
 
 def settings(**changes):
-    return {k: v for k, v in TINY.items() if k != "progress"} | {"env": CUES} | changes
+    return TINY | {"env": CUES} | changes
 
 
 def watched(out, **changes):
     """A team, and how many programs had been compiled at each line of its metrics."""
     counts = []
     given = settings(steps=STEPS, **LOGGED, **changes)
-    return train_with(None, given, out, False, [lambda *_: counts.append(len(COMPILED))]), counts
+    callbacks = [lambda *_: counts.append(len(COMPILED))]
+    return mava_ext.train(out=out, callbacks=callbacks, **given), counts
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +104,7 @@ def test_ctrl_c_saves_and_a_resumed_run_refills_replay_unless_it_was_kept(tmp_pa
             os.kill(os.getpid(), signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
-        train_with(None, settings(steps=STEPS, **LOGGED), tmp_path, False, [interrupt])
+        mava_ext.train(out=tmp_path, callbacks=[interrupt], **settings(steps=STEPS, **LOGGED))
     assert lines(tmp_path)[-1]["step"] == 96
 
     mava_ext.resume(tmp_path, 400, progress=False, checkpoint={"replay": False})
@@ -132,7 +132,7 @@ def test_rows_and_returns_equal_the_host_recorders(changes, tmp_path, monkeypatc
 
     monkeypatch.setattr(Staging, "add", spy)
     given = settings(steps=203, log_every=1000, checkpoint={"replay": True}, **changes)
-    team = train_with(None, given, tmp_path, False)
+    team = mava_ext.train(out=tmp_path, **given)
 
     recorder = Recorder(team._system.windows, 4)
     for step, active in seen:

@@ -13,13 +13,13 @@ from mava_ext import TrainingError, UsageError, learners
 from mava_ext.assembly.timeline import Timeline, read_timeline, write_timeline
 from mava_ext.config.request import read_request
 from mava_ext.config.settings import Config
-from mava_ext.distributed import reverb_loop
+from mava_ext.distributed import learner
 from mava_ext.launch import train as training
 from mava_ext.learners import Action, Decision, Needs, Sequences, Trainable
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
-from mava_ext.training import run as running
-from mava_ext.training import saving, starting
+from mava_ext.training import monitor, saving, starting
+from mava_ext.training.resuming import ResumedRun
 from tests import toys
 from tests.systems import cues
 from tests.systems import tiny_runs as tiny
@@ -198,7 +198,7 @@ def test_the_host_loop_saves_by_the_clock(tmp_path, monkeypatch):
 def test_distributed_runs_follow_the_steps_save_by_the_clock_and_keep_replay(tmp_path, monkeypatch):
     """The nodes are threads, as they are beside Reverb."""
     monkeypatch.setattr(saving, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(training, "_loop", lambda run: reverb_loop.run)
+    monkeypatch.setattr(training, "_loop", lambda *_: lambda x: learner.train_in_threads(x, False))
     train(tmp_path, steps=160, callbacks=stop_at(80), replay={"size": 160})
     assert len(tiny.steps(tmp_path)) > 2
     held = tiny.arrays(tmp_path, name="replay")["groups/0/rewards"]
@@ -224,7 +224,7 @@ def test_a_released_run_that_had_ended_learns_again_with_more_steps(tmp_path, ca
     caplog.set_level(logging.INFO, "mava_ext")
     run = shutil.copytree(tiny.ROOT / "tests/fixtures/format_2/algorithms/ppo", tmp_path / "run")
     assert mava_ext.load(run).config.learning_rate_schedule == "linear"
-    with starting.reopen(run, None, {"steps": 320}, True) as start:
+    with ResumedRun(run, {"steps": 320}, True).open() as start:
         progress = start.trainer.timeline.progress
     assert (progress(32), progress(160), progress(320)) == (1, 0.5, 1)
     assert "from 0% of its setting to 81% by step 61" in caplog.text
@@ -264,7 +264,7 @@ def test_a_run_that_could_make_no_update_is_refused(settings, cause, tmp_path):
 def test_a_default_rollout_leaves_a_short_game_of_turns_time_to_learn():
     def rollout(**settings):
         request = read_request(None, {"env": "classic/tictactoe", "algo": "ppo", **settings})
-        config = starting.assemble(request).system.config
+        config = starting.NewRun(request).system.config
         return config.num_envs * config.ppo.rollout
 
     assert rollout(steps=1024) == 256
@@ -277,7 +277,7 @@ class WholeSlope(Slope):
 
 @pytest.mark.parametrize(("patience", "reached"), [(24, 24), (1000, 96)])
 def test_episodes_that_never_end_stop_the_run(patience, reached, tmp_path, monkeypatch):
-    monkeypatch.setattr(running, "_PATIENCE", patience)
+    monkeypatch.setattr(monitor, "_PATIENCE", patience)
     with pytest.raises(TrainingError, match=r"episodes once they end.*Set episode_limit"):
         train(tmp_path, "WholeSlope", env_args={"steps": 10**6})
     assert tiny.steps(tmp_path)[-1] == reached

@@ -15,8 +15,8 @@ from mava_ext.config.files import to_toml
 from mava_ext.config.request import read_request
 from mava_ext.config.settings import merge
 from mava_ext.envs import batch
-from mava_ext.training import starting
 from tests.systems import tiny_runs as tiny
+from tests.systems.made_runs import assembled
 
 FAULTY = "tests.toys:Faulty"
 
@@ -103,10 +103,10 @@ def test_only_the_free_part_of_a_devices_memory_counts(tmp_path, monkeypatch):
     )
     large = {"steps": 10**8, "replay": {"size": 10**8}, "checkpoint": {"replay": False}}
     request = read_request(None, merge(tiny.TINY, large) | {"env": tiny.NOISY})
-    assert starting.assemble(request).capacity == 10**8
+    assert assembled(request).capacity == 10**8
     stats["bytes_in_use"] = 79 * 10**9
     with pytest.raises(UsageError, match=r"0.7 GB can be spared. Set replay.size"):
-        starting.assemble(request)
+        assembled(request)
     with pytest.raises(UsageError, match=r"The dataset takes 1.0 GB, and 0.7 GB can be spared"):
         memory.check_data_fits(np.broadcast_to(np.uint8(0), 10**9))
 

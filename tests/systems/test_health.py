@@ -11,7 +11,7 @@ from mava_ext.envs.sources.source import EnvSource
 from mava_ext.play.evaluation.chance import compare_with_random
 from mava_ext.play.evaluation.episodes import Player
 from mava_ext.play.evaluation.traces import Episode
-from mava_ext.training.diagnosis import diagnose
+from mava_ext.training.health import diagnose
 from tests.envs.jax_toys import Lives
 from tests.systems import tiny_runs
 from tests.systems.made_runs import make_run

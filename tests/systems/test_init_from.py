@@ -39,7 +39,8 @@ def earlier(folder, algo="sac", **settings):
 def started(source, **settings):
     """The new run's team before its first step, and what it kept. Fresh weights are all 1."""
     request = read_request(None, {"env": WALKERS, "init_from": source.path, **settings})
-    system, borrowed, *_ = starting.assemble(request)
+    new = starting.NewRun(request)
+    system, borrowed = new.system, new.borrowed
     shapes = jax.eval_shape(lambda: initial_state(system, derive_key(0, "shapes")))
     fresh = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes)
     state, report = borrowed.first_state(system, fresh)

@@ -108,7 +108,8 @@ def test_runs_checkpoints_and_seats_are_drawn_evenly_and_last_an_episode(tmp_pat
     other = make_run(tmp_path / "other", GREETINGS, "sac", always(2), **three, **apart)
     partners = {"runs": [growing.path, other], "self_play": 0.25}
     settings = {"env": GREETINGS, "partners": partners, "network.hidden": [], **three}
-    system, borrowed, *_ = starting.assemble(read_request(None, settings))
+    new = starting.NewRun(read_request(None, settings))
+    system, borrowed = new.system, new.borrowed
     key, count = derive_key(0, "shapes"), 2000
     fresh = jax.eval_shape(lambda: initial_state(system, key))
     state, _ = borrowed.first_state(

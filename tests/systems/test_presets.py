@@ -220,7 +220,7 @@ def test_each_domain_assembles_on_the_real_environment(env):
     if env.startswith(("Hand", "Fetch")) and needs("mujoco").mj_version() >= 3_012_000:
         pytest.skip("this MuJoCo is newer than the extra allows")
     request = read_request(None, {"env": env, "preset": "reference", "evaluation.episodes": 0})
-    assert starting.check(request) == []
+    assert starting.NewRun(request).check() == []
     goal_task = env.startswith(("Hand", "Point", "Fetch"))
     assert request.config.observation.keys == ("observation", "desired_goal") * goal_task
 

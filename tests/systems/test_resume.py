@@ -28,9 +28,9 @@ from mava_ext.play.pool import earlier_runs
 from mava_ext.runs.checkpoints import Checkpoint
 from mava_ext.runs.metrics import read_metrics
 from mava_ext.specs import AgentSpec, TeamSpec
-from mava_ext.training import starting
 from mava_ext.training.interrupts import Interrupts
-from mava_ext.training.recovery import how_to_resume
+from mava_ext.training.resuming import resumed_config
+from mava_ext.training.saving import how_to_resume
 from tests.systems import tiny_runs as tiny
 
 ENDLESS = 10**7
@@ -308,7 +308,7 @@ def test_a_policy_is_never_given_its_inputs_in_another_order():
 def test_a_dataset_given_on_resume_is_found_again_from_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "moved").mkdir()
-    config = starting.resumed_config(Config(algo="crr"), {"dataset": ["moved", "minari/id-v0"]})
+    config = resumed_config(Config(algo="crr"), {"dataset": ["moved", "minari/id-v0"]})
     assert config.dataset == (str(tmp_path / "moved"), "minari/id-v0")
 
 

@@ -158,7 +158,7 @@ def test_compiled_play_finds_sides_and_replaces_only_their_opponents(tmp_path):
 def test_partners_leave_the_learner_one_whole_side(runs, seats):
     partners = {"runs": runs[0], "seats": seats}
     request = read_request(None, {"env": TUG, "partners": partners, "network.hidden": []})
-    system, key = starting.assemble(request).system, jax.random.key(0)
+    system, key = starting.NewRun(request).system, jax.random.key(0)
     policy = jax.eval_shape(lambda: system.learner.policy(system.init(key)))
     policy = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), policy)
     given = system.codec.blank_frame(64).groups, system.blank_skills(64)
@@ -170,7 +170,8 @@ def test_partners_leave_the_learner_one_whole_side(runs, seats):
 def test_a_learner_with_partners_is_judged_without_them(runs, tmp_path):
     """The partner always plays 2, which wins 4, and the learner 0, which loses 4."""
     settings = {"env": TUG, "partners.runs": runs[0], "network.hidden": []}
-    system, borrowed, *_ = starting.assemble(read_request(None, settings))
+    new = starting.NewRun(read_request(None, settings))
+    system, borrowed = new.system, new.borrowed
     shapes = jax.eval_shape(lambda: system.learner.policy(system.init(jax.random.key(0))))
     own = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes[0])
     theirs = jax.tree.map(lambda x: x[None], borrowed.partners[0][0])

@@ -18,9 +18,9 @@ from mava_ext.config.request import read_request
 from mava_ext.sweeps.folder import SweepFolder
 from mava_ext.sweeps.sweep import checked_plan, prepare_jobs
 from mava_ext.sweeps.trials import read_plan
-from mava_ext.training import starting
 from tests.extras import needs
 from tests.sweeps.toy import write_sweep
+from tests.systems import made_runs
 from tests.systems.tiny_runs import NOISY
 
 WIDE_ROWS = {"env": NOISY, "env_args": {"size": 1_000}, "steps": 10**6}
@@ -39,7 +39,7 @@ def gpu(monkeypatch):
 
 
 def assemble(**settings):
-    return starting.assemble(read_request(None, settings))
+    return made_runs.assembled(read_request(None, settings))
 
 
 def test_the_default_replay_shrinks_to_fit_the_device_and_no_further(gpu):
@@ -68,9 +68,10 @@ def test_a_default_smax_run_fits_a_small_gpu(gpu, env, gigabytes, settings):
     needs("jaxmarl")
     steps = read_request(None, {"env": env, **settings}).config.steps
     gpu(gigabytes)
-    system, _, capacity, _ = assemble(env=env, **settings)
-    assert system.config.steps == steps and capacity >= 10_000
-    assert capacity * system.row_bytes < 0.75e9 * gigabytes
+    run = assemble(env=env, **settings)
+    system = run.system
+    assert system.config.steps == steps and run.capacity >= 10_000
+    assert run.capacity * system.row_bytes < 0.75e9 * gigabytes
 
 
 @pytest.mark.extra

@@ -1,1 +1,31 @@
-"""The training loops that run in one process."""
+"""The training loops that run in one process, and the rule that chooses the compiled one."""
+
+from mava_ext.assembly import memory
+from mava_ext.assembly.sharding import Devices, ring_count
+from mava_ext.assembly.system import System
+from mava_ext.config.placement import has_actors
+from mava_ext.envs.sources.source import EnvSource
+from mava_ext.errors import UsageError
+
+
+def is_compiled(system: System, source: EnvSource | None) -> bool:
+    wanted = system.config.loop != "host" and not system.offline
+    return wanted and not has_actors(system.config) and source is not None and source.is_jax
+
+
+def check(system: System, source: EnvSource | None, episode_limit: int | None) -> None:
+    """Refuses a run that should use the compiled loop and cannot."""
+    config = system.config
+    if is_compiled(system, source):
+        Devices(config).check_divides("num_envs", config.num_envs)
+        memory.check_compiled_fits(system, episode_limit)
+    elif config.loop == "compiled" and source is not None and not system.offline:
+        raise UsageError(
+            f"The compiled loop needs an environment written in JAX, and {source.name} is not. "
+            "Set loop to 'auto' or 'host'."
+        )
+
+
+def rings(system: System, source: EnvSource | None) -> int:
+    """How many parts this run's replay has."""
+    return ring_count(system.config) if is_compiled(system, source) else 1

@@ -9,15 +9,11 @@ import jax
 import numpy as np
 
 from mava_ext._jax import top_level_jit
-from mava_ext.assembly import memory
 from mava_ext.assembly.seeds import derive_key
-from mava_ext.assembly.sharding import Devices, ring_count
-from mava_ext.assembly.system import System
-from mava_ext.config.placement import has_actors
-from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.specs.arrays import Array
 from mava_ext.training.loops.rounds import STEP_BASE, Limits, Rounds, Totals
+from mava_ext.training.monitor import Monitor
 from mava_ext.training.run import Run
 
 # Nothing can interrupt a call, so each should take about this long.
@@ -26,31 +22,8 @@ _CALL_SECONDS = 0.25
 _MOST_STEPS = 2**30
 
 
-def check(system: System, source: EnvSource | None, episode_limit: int | None) -> None:
-    """Refuses a run that should use this loop and cannot."""
-    config = system.config
-    if chosen(system, source):
-        Devices(config).check_divides("num_envs", config.num_envs)
-        memory.check_compiled_fits(system, episode_limit)
-    elif config.loop == "compiled" and source is not None and not system.offline:
-        raise UsageError(
-            f"The compiled loop needs an environment written in JAX, and {source.name} is not. "
-            "Set loop to 'auto' or 'host'."
-        )
-
-
-def chosen(system: System, source: EnvSource | None) -> bool:
-    wanted = system.config.loop != "host" and not system.offline
-    return wanted and not has_actors(system.config) and source is not None and source.is_jax
-
-
-def rings(system: System, source: EnvSource | None) -> int:
-    """How many parts this run's replay has."""
-    return ring_count(system.config) if chosen(system, source) else 1
-
-
-def run(run: Run) -> None:
-    drive([run], _OneSeed(run))
+def train(monitor: Monitor) -> None:
+    drive([monitor], _OneSeed(monitor.run))
 
 
 class CallResult(NamedTuple):
@@ -80,7 +53,7 @@ class _OneSeed:
         self._loop = start(loop_key(run), trainer.replay)
         trainer.replay = self._loop.replay
         # Parameters are not donated: they are small, and a run whose call fails can still save.
-        effort = run.system.config.compile_effort
+        effort = run.config.compile_effort
         self._run = top_level_jit(rounds.run, effort, donate_argnames="loop")
 
     def __call__(self, limits: Limits, totals: Sequence[Totals]) -> CallResult:
@@ -97,22 +70,22 @@ class _OneSeed:
 
 
 def loop_key(run: Run) -> Array:
-    return derive_key(run.system.config.seed, "world", run.monitor.steps)
+    return derive_key(run.config.seed, "world", run.start.steps)
 
 
-def drive(runs: Sequence[Run], program: Program) -> None:
+def drive(monitors: Sequence[Monitor], program: Program) -> None:
     """Calls the program until the runs end. They differ only in their seeds.
 
     Calls are sized by the clock, but sums are reported only at steps that the config fixes, so
     timing changes no result.
     """
-    first, totals = runs[0], [program.blank] * len(runs)
-    config, pace = first.system.config, np.ones(2, np.int32)
+    first, totals = monitors[0].run, [program.blank] * len(monitors)
+    config, pace = first.config, np.ones(2, np.int32)
     schedule, timeline = first.system.schedule, first.trainer.timeline.as_float32()
     learned = first.trainer.rounds % schedule.updates.denominator
-    learning_starts = max(run.learning_starts for run in runs)
-    while all(run.monitor.running for run in runs):
-        start, due = first.monitor.steps, first.monitor.next_due
+    learning_starts = max(monitor.run.learning_starts for monitor in monitors)
+    while all(monitor.running for monitor in monitors):
+        start, due = monitors[0].steps, monitors[0].next_due
         marks = (due, config.steps, schedule.random_steps, learning_starts)
         stop, end, warm, learn = (
             np.array(np.clip(x - start, 0, _MOST_STEPS), np.int32) for x in marks
@@ -128,25 +101,24 @@ def drive(runs: Sequence[Run], program: Program) -> None:
 
         stopping = not all(each.healthy for each in totals)
         # A seed that failed is reported last, so that the others have their steps when it raises.
-        for i in sorted(range(len(runs)), key=lambda i: not totals[i].healthy):
-            reached = start + steps[i]
-            with _naming_seed(runs[i], len(runs) > 1):
+        for i in sorted(range(len(monitors)), key=lambda i: not totals[i].healthy):
+            monitor, reached = monitors[i], start + steps[i]
+            with _naming_seed(monitor, len(monitors) > 1):
                 if stopping or reached >= due:
-                    _report(runs[i], totals[i], reached)
+                    _report(monitor, totals[i], reached)
                     totals[i] = program.blank
-                    runs[i].check_episodes_end()
+                    monitor.check_episodes_end()
                 else:
-                    counts = int(totals[i].outcomes.episodes), int(totals[i].updates)
-                    runs[i].monitor.unreported = counts
-                    runs[i].monitor.advance(reached)
+                    monitor.unreported = int(totals[i].outcomes.episodes), int(totals[i].updates)
+                    monitor.advance(reached)
         # Seeds that save at one step can resume as one program.
-        if any(run.monitor.overdue for run in runs):
-            for run in runs:
-                with _naming_seed(run, len(runs) > 1):
-                    run.monitor.save()
-    for run, unreported in zip(runs, totals, strict=True):
+        if any(monitor.overdue for monitor in monitors):
+            for monitor in monitors:
+                with _naming_seed(monitor, len(monitors) > 1):
+                    monitor.save()
+    for monitor, unreported in zip(monitors, totals, strict=True):
         if unreported is not program.blank:
-            _report(run, unreported, run.monitor.steps)
+            _report(monitor, unreported, monitor.steps)
 
 
 def _next_pace(pace: np.ndarray, rounds: np.ndarray, seconds: float) -> np.ndarray:
@@ -155,8 +127,8 @@ def _next_pace(pace: np.ndarray, rounds: np.ndarray, seconds: float) -> np.ndarr
     return np.where(rounds > 0, np.clip(fitting, 1, 2**20), pace).astype(np.int32)
 
 
-def _report(run: Run, totals: Totals, steps: int) -> None:
-    monitor, updates = run.monitor, int(totals.updates)
+def _report(monitor: Monitor, totals: Totals, steps: int) -> None:
+    updates = int(totals.updates)
     monitor.unreported = 0, 0
     monitor.add_outcomes(totals.outcomes)
     if updates:
@@ -165,14 +137,14 @@ def _report(run: Run, totals: Totals, steps: int) -> None:
             monitor.steps = steps  # the error names this step
         monitor.add_updates(updates, metrics)
     monitor.advance(steps)
-    totals.fault.check(run.system.codec)
+    totals.fault.check(monitor.run.system.codec)
 
 
 @contextlib.contextmanager
-def _naming_seed(run: Run, among_others: bool) -> Iterator[None]:
+def _naming_seed(monitor: Monitor, among_others: bool) -> Iterator[None]:
     try:
         yield
     except (UsageError, TrainingError) as error:
         if among_others:
-            raise type(error)(f"Seed {run.system.config.seed}: {error}") from None
+            raise type(error)(f"Seed {monitor.run.config.seed}: {error}") from None
         raise

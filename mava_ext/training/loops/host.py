@@ -2,16 +2,16 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from mava_ext.assembly.actor import Actor
-from mava_ext.assembly.collector import Collector
-from mava_ext.assembly.seeds import derive_key, derive_seeds
+from mava_ext.assembly.seeds import derive_seeds
 from mava_ext.envs.workers.batch import open_batch
 from mava_ext.learners.base import Params
-from mava_ext.training.run import Run
+from mava_ext.training.actor import Actor
+from mava_ext.training.monitor import Monitor
 
 
-def run(run: Run) -> None:
-    system, trainer, monitor, config = run.system, run.trainer, run.monitor, run.system.config
+def train(monitor: Monitor) -> None:
+    run = monitor.run
+    system, trainer, config = run.system, run.trainer, run.config
     seeds = derive_seeds(config.num_envs, config.seed, "environments", monitor.steps)
     limit, workers = config.episode_limit or None, config.env_workers
 
@@ -21,8 +21,7 @@ def run(run: Run) -> None:
     ):
         if system.learning and config.steps > run.learning_starts:
             learner.submit(trainer.compile_round())
-        actor = Actor(system, envs, derive_key(config.seed, "actor", monitor.steps))
-        collector = Collector(system, actor, trainer.timeline)
+        actor = Actor(system, envs, trainer.timeline, monitor.steps)
         while monitor.running:
             # The policy is always that of the round before, so timing cannot change a result.
             policy, count = trainer.policy, trainer.next_updates
@@ -33,12 +32,12 @@ def run(run: Run) -> None:
                 if learning and system.needs.data == "rollouts":
                     learning.result()  # A rollout must come from the newest policy.
                     policy = trainer.policy
-                steps = _collect(run, collector, policy)
+                steps = _collect(monitor, actor, policy)
             finally:
                 # Also when the environment fails, since the state that is saved then holds them.
                 if learning:
                     monitor.add_updates(count, learning.result())
-            rows, outcomes = collector.take()
+            rows, outcomes = actor.take()
             trainer.insert(rows)
             monitor.add_outcomes(outcomes)
             overdue = monitor.overdue
@@ -47,14 +46,14 @@ def run(run: Run) -> None:
             monitor.advance(steps)
             if overdue:
                 monitor.save()
-            run.check_episodes_end()
+            monitor.check_episodes_end()
 
 
-def _collect(run: Run, collector: Collector, policy: Params) -> int:
+def _collect(monitor: Monitor, actor: Actor, policy: Params) -> int:
     """Steps the environments for one round, and returns the step that the run has reached."""
-    steps, end = run.monitor.steps, run.system.config.steps
-    for _ in range(run.system.schedule.ticks):
-        if steps >= end or run.monitor.interrupted:
+    steps, end = monitor.steps, monitor.run.config.steps
+    for _ in range(monitor.run.system.schedule.ticks):
+        if steps >= end or monitor.interrupted:
             break
-        steps = collector.step(policy, steps, end)
+        steps = actor.collect(policy, steps, end)
     return steps

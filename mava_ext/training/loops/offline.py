@@ -1,13 +1,13 @@
 """Training from datasets alone: a loop with no actor, in which a step is one update."""
 
-from mava_ext.training.run import Run
+from mava_ext.training.monitor import Monitor
 
 
-def run(run: Run) -> None:
-    config, monitor = run.system.config, run.monitor
+def train(monitor: Monitor) -> None:
+    config, trainer = monitor.run.config, monitor.run.trainer
     while monitor.running:
         count = min(config.train_every, config.steps - monitor.steps)
-        monitor.add_updates(count, run.trainer.learn(count, step=monitor.steps))
+        monitor.add_updates(count, trainer.learn(count, step=monitor.steps))
         monitor.advance(monitor.steps + count)
         if monitor.overdue:
             monitor.save()

@@ -14,8 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_ext.adders.staging import Staging, staging_length
-from mava_ext.assembly.outcomes import Outcomes
-from mava_ext.assembly.shaping import Shaping
 from mava_ext.assembly.sharding import Devices, ring_count
 from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Timeline
@@ -31,6 +29,7 @@ from mava_ext.replay.ring import Replay
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.batches import TeamBatch, TeamStep
 from mava_ext.specs.frames import Frame
+from mava_ext.training.experience import Outcomes, with_learning_rewards
 
 SEEDS = "seeds"
 """The name of the axis along which many seeds are mapped."""
@@ -97,8 +96,7 @@ class Rounds:
     def __init__(self, system: System, env: JaxEnv, many_seeds: bool = False) -> None:
         self._system, self._many_seeds, config = system, many_seeds, system.config
         self._envs = JaxBatch(env, system.codec, config.num_envs, config.episode_limit or None)
-        self.devices, self._shaping = Devices(config), Shaping(config)
-        self._rings = ring_count(config)
+        self.devices, self._rings = Devices(config), ring_count(config)
         self.ticks, self._learns = system.schedule.ticks, bool(system.learning)
         # With `jit`, `blank_totals` and `run` share one trace of the update.
         self._learn = jax.jit(Updates(system).round)
@@ -113,9 +111,13 @@ class Rounds:
         memory = system.learner.initial_memory(count)
         return self._placed(LoopState(key, envs, frame, skills, memory, staging, replay))
 
-    def blank_totals(self, state: TrainState, replay: Replay, shown: Replay | None) -> Totals:
+    def blank_totals(
+        self, state: TrainState, replay: Replay, demonstrations: Replay | None
+    ) -> Totals:
         position = Position(np.float32(0), Timeline.of(self._system.config).as_float32().progress)  # type: ignore[arg-type]
-        shapes = jax.eval_shape(self._learn, state, replay, shown, np.int32(1), None, position)[2]
+        shapes = jax.eval_shape(
+            self._learn, state, replay, demonstrations, np.int32(1), None, position
+        )[2]
         metrics = jax.tree.map(lambda x: np.zeros(x.shape, np.float32), shapes)
         outcomes = Outcomes.none(self._system.codec, self._envs.measure_names)
         return Totals(np.zeros((), np.int32), metrics, outcomes, Fault.none())
@@ -126,9 +128,9 @@ class Rounds:
         state: TrainState,
         loop: LoopState,
         totals: Totals,
-        shown: Replay | None,
+        demonstrations: Replay | None,
     ) -> Progress:
-        """Whole rounds, until `limits` say stop or a value goes bad. `shown` is demonstrations."""
+        """Whole rounds, until `limits` say stop or a value goes bad."""
         round_steps = self.ticks * self._envs.count
 
         def goes_on(now: Progress) -> Array:
@@ -144,7 +146,7 @@ class Rounds:
             if self._learns:
                 count = self._system.schedule.updates_in(limits.learned + now.rounds[1])
                 position = Position(limits.run_step(begun), limits.timeline.progress)
-                given = ready, count, position, replay.rows, shown
+                given = ready, count, position, replay.rows, demonstrations
                 learn = functools.partial(self._learn_if, *given)
                 before = state, totals, replay._replace(rows=None)
                 state, totals, ring = jax.lax.fori_loop(0, learning, learn, before)
@@ -169,13 +171,13 @@ class Rounds:
         count: Array,
         position: Position,
         rows: TeamBatch,
-        shown: Replay | None,
+        demonstrations: Replay | None,
         _: Array,
         before: tuple[TrainState, Totals, Replay],
     ) -> tuple[TrainState, Totals, Replay]:
         state, totals, ring = before
         state, ring, sums = self._learn(
-            state, ring._replace(rows=rows), shown, count, None, position
+            state, ring._replace(rows=rows), demonstrations, count, None, position
         )
         sums = jax.tree.map(jnp.add, totals.metrics, sums)
         after = state, totals._replace(updates=totals.updates + count, metrics=sums), ring
@@ -212,7 +214,8 @@ class Rounds:
 
         # Nothing past the run's end counts, and nothing from a fault on.
         active = taken + jnp.arange(count) < limits.end
-        shaped = self._shaping.apply(step, limits.timeline.shaping(limits.run_step(taken)))
+        left = limits.timeline.shaping(limits.run_step(taken))
+        shaped = with_learning_rewards(self._system.config, step, left)
         fault = tree_where(totals.fault.found, totals.fault, Fault.find(shaped, active))
         active &= ~fault.found
         staging, replay = self._record(loop.staging, loop.replay, shaped, active)

@@ -1,4 +1,4 @@
-"""Sums of what happened while a team trained. Every loop reports these to the monitor."""
+"""What every loop makes of a step: the rewards to learn from, and sums for the monitor."""
 
 from collections.abc import Sequence
 from types import ModuleType
@@ -6,13 +6,30 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mava_ext.config.settings import Config
 from mava_ext.specs.arrays import Array
+from mava_ext.specs.batches import TeamStep
 from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.frames import Frame
 
 
+def with_learning_rewards(config: Config, step: TeamStep, left: Array | float) -> TeamStep:
+    """The step as adders take it: clipped, and with the share `left` of the shaping's weight."""
+    outcome, limit, shaping = step.outcome, config.reward_clip, config.shaping
+    if limit:
+        # The product turns an infinite reward into NaN, so that it is still reported.
+        groups = (
+            view._replace(reward=view.reward.clip(-limit, limit) + 0 * view.reward)
+            for view in outcome.groups
+        )
+        outcome = outcome._replace(groups=tuple(groups))
+    weight = shaping.initial_weight * left if shaping.initial_weight else None
+    outcome = outcome.for_learning(weight, shaping.shared)
+    return step._replace(frame=step.frame.for_learning(), outcome=outcome)
+
+
 class Outcomes(NamedTuple):
-    """Each tuple has an array [N] for each group."""
+    """Sums of what happened in the environments. Each tuple has an array [N] for each group."""
 
     episodes: Array  # int32: how many have ended
     played: tuple[Array, ...]  # how many of those each agent took part in

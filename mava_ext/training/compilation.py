@@ -1,15 +1,19 @@
-"""Keeps compiled programs on disk, so that a repeated run starts at once."""
+"""Keeps compiled programs on disk, in a folder of bounded size, so that a run starts at once."""
 
 import contextlib
+import json
 import os
 import threading
 from pathlib import Path
 
 import jax
+from jax._src.compilation_cache import decompress_executable
 from jax.experimental.compilation_cache import compilation_cache
 
-from mava_ext.assembly.cache_upkeep import tidy
+from mava_ext.runs.storage import write_text
 
+MOST_BYTES = 10**9
+_CHECKED = "checked.json"
 _FOLDER, _SLOW_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 
 
@@ -28,7 +32,7 @@ class _CompilationCache(contextlib.ContextDecorator):
         with self._lock:
             self._users += 1
             if self._users == 1 and not getattr(jax.config, _FOLDER) and (folder := _folder()):
-                tidy(folder)
+                _tidy(folder)
                 self._previous = _configure({_FOLDER: str(folder), _SLOW_SECONDS: 0.1})
 
     def __enter__(self) -> None:
@@ -67,3 +71,46 @@ def _configure(options: dict[str, object]) -> dict[str, object]:
     # JAX decides once whether it has a cache, and may have compiled something already.
     compilation_cache.reset_cache()
     return previous
+
+
+def _tidy(folder: Path) -> None:
+    """Keeps the whole entries that were used last. Each is read only once, unless it changes.
+
+    JAX writes an entry in place and never replaces it, so one that a kill or a full disk cut short
+    would fail in every later run. JAX's own size limit reads the whole folder at each write.
+    """
+    before, kept, total = _checked(folder), {}, 0
+    for path, stat in sorted(_entries(folder), key=lambda x: -max(x[1].st_atime, x[1].st_mtime)):
+        version, fits = [stat.st_size, stat.st_mtime_ns], total + stat.st_size <= MOST_BYTES
+        if fits and (before.get(path.name) == version or _is_whole(path)):
+            kept[path.name], total = version, total + stat.st_size
+        else:
+            with contextlib.suppress(OSError):
+                path.unlink()
+    if kept != before:
+        # A full disk, or another process that is doing the same, costs only a second reading.
+        with contextlib.suppress(OSError):
+            write_text(folder / _CHECKED, json.dumps(kept))
+
+
+def _entries(folder: Path) -> list[tuple[Path, os.stat_result]]:
+    found = []
+    for path in folder.glob("*-cache"):
+        with contextlib.suppress(FileNotFoundError):
+            found.append((path, path.stat()))
+    return found
+
+
+def _checked(folder: Path) -> dict[str, list[int]]:
+    """The size and the time of change that each entry had when it was found whole."""
+    try:
+        return dict(json.loads((folder / _CHECKED).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _is_whole(entry: Path) -> bool:
+    try:
+        return bool(decompress_executable(entry.read_bytes()))
+    except Exception:  # Each of the compressors that JAX may use has its own error.
+        return False
