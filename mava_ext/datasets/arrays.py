@@ -64,7 +64,11 @@ def _trajectories(layout: RecordLayout, episode: object) -> dict[str, _Trajector
             raise UsageError(f"{field!r} is not a field. {suggest(field, (*_BY_AGENT, STATE))}")
     spec, by_agent = layout.spec, dict[str, dict[str, Any]]()
     for field in (field for field in _BY_AGENT if episode.get(field) is not None):
-        values = dict.fromkeys(spec.agents, episode[field]) if spec.bare else episode[field]
+        values = (
+            dict.fromkeys(spec.agents, episode[field])
+            if spec.container == "bare"
+            else episode[field]
+        )
         if not isinstance(values, Mapping):
             raise UsageError(f"{field} must be a dict by agent.")
         for agent, value in values.items():

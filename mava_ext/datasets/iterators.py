@@ -77,11 +77,15 @@ def _episode(fields: Sequence[Mapping[AgentId, Nest]], spec: TeamSpec) -> Episod
         "rewards": {a: [rewards[a]] for a in actions},
         "discounts": {a: np.ravel(discounts[a]) for a in actions},
     }
-    return {name: values[None] for name, values in episode.items()} if spec.bare else episode
+    return (
+        {name: values[None] for name, values in episode.items()}
+        if spec.container == "bare"
+        else episode
+    )
 
 
 def _by_agent(values: Nest, spec: TeamSpec) -> Mapping[AgentId, Nest]:
-    if spec.bare:
+    if spec.container == "bare":
         return {None: values}
     if not isinstance(values, Mapping):
         raise UsageError("For a team, each field of a transition must be a dict by agent.")

@@ -63,7 +63,7 @@ def open_minari(path: Path, like: TeamSpec | None) -> Dataset:
 
     has_masks = next(episodes(), {}).get("action_masks") is not None
     masked: dict[AgentId, Masked] = {agent: "always"} if has_masks else {}
-    layout = RecordLayout(TeamSpec({agent: agent_spec}, bare=True, masked=masked))
+    layout = RecordLayout(TeamSpec({agent: agent_spec}, container="bare", masked=masked))
     return Dataset(
         str(path), layout, lambda: layout.in_chunks(convert(str(path), layout, episodes()))
     )

@@ -78,7 +78,7 @@ def save_dataset(path: str | os.PathLike, episodes: Iterable[Mapping[str, Any]],
 def _mask_given(spec: TeamSpec, episode: Mapping[str, Any]) -> dict[AgentId, bool]:
     """For each agent in the episode, whether it has `action_masks`."""
     masks = episode.get("action_masks")
-    if spec.bare:
+    if spec.container == "bare":
         return dict.fromkeys(spec.agents, masks is not None)
     given = {spec.find(agent) for agent, mask in (masks or {}).items() if mask is not None}
     return {agent: agent in given for agent in map(spec.find, episode["rewards"])}

@@ -59,9 +59,9 @@ class TeamEnv(abc.ABC):
         """
         return None
 
-    def truncate(self, moment: TimeStep) -> TimeStep:
-        """`moment`, as if a time limit had ended every life there."""
-        return moment._replace(acting=(), finished=(*moment.finished, *moment.acting))
+    def truncate(self, timestep: TimeStep) -> TimeStep:
+        """`timestep`, as if a time limit had ended every life there."""
+        return timestep._replace(acting=(), finished=(*timestep.finished, *timestep.acting))
 
     def state(self) -> Nest:
         """The global state. Called only if `spec.state` is set."""

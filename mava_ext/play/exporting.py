@@ -102,7 +102,7 @@ def _inputs(system: System, greedy: bool, masked: bool) -> tuple[Any, dict[str, 
 
 def _by_key_in_form(spec: TeamSpec, by_key: Mapping[str, Any]) -> Any:
     """Values for every agent, in the form in which the environment holds its observations."""
-    if spec.bare:
+    if spec.container == "bare":
         return next(iter(by_key.values()))
     if spec.container == "dict":
         return dict(by_key)
@@ -110,9 +110,11 @@ def _by_key_in_form(spec: TeamSpec, by_key: Mapping[str, Any]) -> Any:
 
 
 def _by_key(spec: TeamSpec, values: Any) -> Mapping[str, Any]:
-    if spec.container == "dict" and not spec.bare:
+    if spec.container == "dict":
         return values
-    return dict(zip(spec.keys.values(), [values] if spec.bare else values, strict=True))
+    return dict(
+        zip(spec.keys.values(), [values] if spec.container == "bare" else values, strict=True)
+    )
 
 
 def _unpacked(system: System, memory: jax.Array) -> Any:

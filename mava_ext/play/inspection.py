@@ -75,7 +75,7 @@ def _sides(config: Config, spec: TeamSpec, source: EnvSource) -> Json | None:
 
 def _reading(spec: TeamSpec) -> str:
     """What the environment was understood to be, and how to say otherwise where it could be."""
-    if spec.bare:
+    if spec.container == "bare":
         ((observations, actions, *_),) = spec.agents.values()
         nested = isinstance(actions, tuple | dict) and type(observations) is type(actions)
         if nested and len(observations) == len(actions):
@@ -142,6 +142,7 @@ def _discretised(spec: TeamSpec, config: Config) -> TeamSpec:
 def _extras(given: Nest, system: System, agent: AgentId) -> Nest:
     """The environment's extras, and those that a skill learner adds to one agent's step."""
     stored = system.blank_row.groups[system.codec.places[agent][0]]
-    added = {name: value for name, value in stored.extras.items() if name != "valid"}
+    names = ("features", "weights", "skill", "episode_return", "episode_length")
+    added = {name: value for name in names if (value := getattr(stored, name)) is not None}
     as_specs = map_leaves(lambda x: specs.Array(x.shape[stored.valid.ndim :], x.dtype), added)
     return {**(given or {}), **as_specs} if added else given

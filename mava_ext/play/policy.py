@@ -153,7 +153,7 @@ class Policy:
         if acting is None:
             return dict.fromkeys(places, jnp.ones(lead, bool))
         spec = self._system.spec
-        if spec.bare:
+        if spec.container == "bare":
             acting = dict.fromkeys(places, acting)
         elif not isinstance(acting, Mapping):
             acting = by_position(list(spec.agents), acting, "acting flags")

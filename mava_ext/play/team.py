@@ -214,7 +214,7 @@ class Team:
         self._trust.require("descriptor")
         places, seen = self._reader.views(observations, infos)
         skills = self._planner.plan(seen, places, goals, horizon, hold)
-        return next(iter(skills.values()), None) if self.spec.bare else skills
+        return next(iter(skills.values()), None) if self.spec.container == "bare" else skills
 
     def evaluate(
         self,

@@ -84,16 +84,6 @@ class Batch(NamedTuple):
     importance: Array | None = None  # float32 [B]: corrects for prioritised sampling
     value_gradient: Array | None = None  # float32 [B]: of a joint loss, by `TDParts.value`
 
-    @property
-    def extras(self) -> dict[str, Array]:
-        """`valid` and the skill learners' stored fields by name, as in a `Transition`."""
-        names = ("valid", "features", "weights", "skill", "episode_return", "episode_length")
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
-
-    @property
-    def next_extras(self) -> dict[str, Array]:
-        return {"valid": self.next_valid}
-
 
 class TeamBatch(NamedTuple):
     """Rows of replay. A row is one step of the whole team, or a sequence of them."""

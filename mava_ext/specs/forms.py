@@ -20,7 +20,7 @@ MASK = "action_mask"
 
 def observations_by_agent(spec: TeamSpec, observations: Nest) -> Mapping[AgentId, Any]:
     """The environment's observations as a dict by agent. A team may always be given a dict."""
-    if spec.bare:
+    if spec.container == "bare":
         return dict.fromkeys(spec.agents, observations)
     if isinstance(observations, Mapping):
         return observations
@@ -33,7 +33,7 @@ def observations_by_agent(spec: TeamSpec, observations: Nest) -> Mapping[AgentId
 
 def infos_by_agent(spec: TeamSpec, infos: Any) -> Mapping[AgentId, Any]:
     """Each agent's info. What an info says of the whole team goes to every agent."""
-    if spec.bare:
+    if spec.container == "bare":
         return dict.fromkeys(spec.agents, infos)
     if infos is None:
         return {}
@@ -58,7 +58,7 @@ def actions_in_env_form(
 
     A tuple or list has a place for every agent, so those without an action get an idle one.
     """
-    if spec.bare:
+    if spec.container == "bare":
         return next(iter(actions.values()), None)
     if spec.container == "dict" or isinstance(observations, Mapping):
         return actions

@@ -43,12 +43,10 @@ class TeamSpec:
     state: Nest = None
     """The spec of the global state, if the environment has one."""
     turn_based: bool = False
-    bare: bool = False
-    """Whether the one agent's observations and actions come without a dict, as in Gymnasium."""
     groups: Mapping[str, tuple[AgentId, ...]] = dataclasses.field(default_factory=dict)
     """Agents that learn side by side. Those left out are grouped by their specs and names."""
-    container: Literal["dict", "tuple", "list"] = "dict"
-    """What holds the agents' observations and actions, unless they are `bare`."""
+    container: Literal["dict", "tuple", "list", "bare"] = "dict"
+    """What holds the agents' observations and actions. `bare` is one agent's, as in Gymnasium."""
     mask_source: Literal["info", "action_masks()"] | None = None
     """Where the environment gave action masks, if it did so outside the observation."""
     masked: Mapping[AgentId, Masked] = dataclasses.field(default_factory=dict)
@@ -76,7 +74,10 @@ class TeamSpec:
 
     @property
     def kind(self) -> Kind:
-        return "single" if self.bare else "turn_based" if self.turn_based else "simultaneous"
+        """`single` for one bare agent, and otherwise `turn_based` or `simultaneous`."""
+        if self.container == "bare":
+            return "single"
+        return "turn_based" if self.turn_based else "simultaneous"
 
     @cached_property
     def keys(self) -> dict[AgentId, str]:
@@ -177,14 +178,14 @@ class TeamSpec:
             "extras": {name: tree_to_json(spec) for name, spec in self.extras.items()},
             "state": None if self.state is None else tree_to_json(self.state),
             "turn_based": self.turn_based,
-            "bare": self.bare,
-        } | {
-            name: value for name, usual in _OPTIONAL.items() if (value := vars(self)[name]) != usual
-        }
+            "bare": self.container == "bare",
+        } | {x: value for x, usual in _OPTIONAL.items() if (value := vars(self)[x]) not in usual}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "TeamSpec":
         check_team_size(len(data["agents"]))
+        if data["bare"]:
+            data = {**data, "container": "bare"}
         agents, masked, groups = {}, {}, dict[str, list[AgentId]]()
         for entry in data["agents"]:
             agent = id_from_json(entry["id"])
@@ -197,7 +198,6 @@ class TeamSpec:
             extras={name: tree_from_json(spec) for name, spec in data["extras"].items()},
             state=None if data["state"] is None else tree_from_json(data["state"]),
             turn_based=data["turn_based"],
-            bare=data["bare"],
             groups={name: tuple(members) for name, members in groups.items()},
             masked=masked,
             **{name: data[name] for name in _OPTIONAL if name in data},
@@ -217,13 +217,13 @@ class TeamSpec:
 
 _JSON_FIELDS = ("observation", "action", "reward", "discount")
 _OPTIONAL = {
-    "container": "dict",
-    "mask_source": None,
-    "masks_show_turn": False,
-    "joins_late": False,
-    "isolated": False,
+    "container": ("dict", "bare"),
+    "mask_source": (None,),
+    "masks_show_turn": (False,),
+    "joins_late": (False,),
+    "isolated": (False,),
 }
-"""Fields that JSON leaves out when they have these values."""
+"""Fields that JSON leaves out when they have one of these values."""
 
 
 def check_team_size(count: int) -> None:

@@ -318,7 +318,9 @@ def by_observation(rows, agent):
     keys = [tuple(vector) for vector in own.observations.vector.astype(int).tolist()]
     assert len(set(keys)) == len(keys)
     action, after = own.actions.discrete[:, 0], own.next_observations.vector
-    fields = action, own.rewards, own.discounts, after, own.extras
+    names = ("valid", "features", "weights", "skill", "episode_return", "episode_length")
+    extras = {name: value for name in names if (value := getattr(own, name)) is not None}
+    fields = action, own.rewards, own.discounts, after, extras
     leaves, structure = jax.tree.flatten(fields)
     return dict(zip(keys, map(structure.unflatten, zip(*leaves, strict=True)), strict=True))
 

@@ -140,7 +140,7 @@ def test_masks_follow_their_keys_when_a_dict_action_is_in_another_order(save, ca
 def test_a_dict_state_in_another_order_is_read_by_key(save):
     parts = {"place": specs.Array((2,), np.float32), "phase": specs.DiscreteArray(3)}
     stored, wanted = (
-        TeamSpec(COUNTER.agents, state=dict(order), bare=True)
+        TeamSpec(COUNTER.agents, state=dict(order), container="bare")
         for order in (reversed(parts.items()), parts.items())
     )
     path = save([counting([1], state={"place": [[5, 6], [7, 8]], "phase": [0, 2]})], stored)
@@ -356,7 +356,7 @@ def test_data_too_large_for_memory_is_refused(save, monkeypatch):
 
 def test_a_million_steps_load_whole_in_little_more_memory_than_their_rows(save):
     spec = TeamSpec(
-        {"a": AgentSpec(specs.Array((8,), np.float32), specs.DiscreteArray(2))}, bare=True
+        {"a": AgentSpec(specs.Array((8,), np.float32), specs.DiscreteArray(2))}, container="bare"
     )
     episode = counting(np.ones(1000), actions=np.zeros(1000, int))
     episode["observations"] = np.tile(episode["observations"], 8)

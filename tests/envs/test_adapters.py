@@ -180,7 +180,7 @@ def test_a_player_that_vanishes_has_terminated():
 
 @pytest.mark.parametrize(("end", "discounts"), [(None, [1, 1, 1]), (2, [1, 0]), (3, [1, 1, 0])])
 def test_gymnasium_is_a_team_of_one(end, discounts):
-    assert make_spec(toys.Counter).bare
+    assert make_spec(toys.Counter).kind == "single"
     assert [move.discount for move in play(toys.Counter, end=end).moves["agent_0"]] == discounts
 
 

@@ -54,7 +54,7 @@ def random_play(continuous):
 def test_termination_truncation_delay_and_choice(name, tmp_path):
     make, config, continuous = LEARNERS[name]
     actions = specs.BoundedArray((1,), "float32", -1, 1) if continuous else specs.DiscreteArray(3)
-    spec = TeamSpec({"a": AgentSpec(specs.Array((5,), "float32"), actions)}, bare=True)
+    spec = TeamSpec({"a": AgentSpec(specs.Array((5,), "float32"), actions)}, container="bare")
     rows = read(mava_ext.save_dataset(tmp_path, random_play(continuous), spec))
     layout = Layout(5, continuous=1) if continuous else Layout(5, heads=(3,))
     learner = make(layout, config, Setup(G, Networks(NetworkConfig(hidden=32))))

@@ -114,7 +114,7 @@ def test_a_run_goes_on_reading_a_tuple_as_it_did(tmp_path):
 
     assert len(mava_ext.make_spec(PACKED).agents) == 2
     team = mava_ext.resume(tmp_path, 24, progress=False)
-    assert team.spec.bare and team.scores["return"] == 9
+    assert team.spec.container == "bare" and team.scores["return"] == 9
     assert mava_ext.load(tmp_path).evaluate(1)["return"] == 9
     assert Packed().action_space.contains(team.act(Packed().reset()[0]))
 

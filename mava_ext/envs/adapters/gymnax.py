@@ -43,7 +43,7 @@ class _Adapter(JaxEnv):
             space_to_spec(env.observation_space(params), "The observation", seen),
             space_to_spec(env.action_space(params), "The action"),
         )
-        self.spec = TeamSpec({AGENT: agent_spec}, bare=True)
+        self.spec = TeamSpec({AGENT: agent_spec}, container="bare")
 
     def reset(self, key: Array) -> tuple[EnvState, ByAgent]:
         observation, state = self._env.reset_env(key, self._params)

@@ -32,12 +32,14 @@ class MoverTeam(WrappedEnv):
     def step(self, actions: Mapping[AgentId, Nest]) -> TimeStep:
         return self._next_turn(self._team.step(actions))
 
-    def truncate(self, moment: TimeStep) -> TimeStep:
-        waiting = {agent: owed for agent, owed in self._owed.items() if agent not in moment.acting}
-        moment = moment._replace(
-            finished=(*moment.finished, *waiting), rewards={**moment.rewards, **waiting}
+    def truncate(self, timestep: TimeStep) -> TimeStep:
+        waiting = {
+            agent: owed for agent, owed in self._owed.items() if agent not in timestep.acting
+        }
+        timestep = timestep._replace(
+            finished=(*timestep.finished, *waiting), rewards={**timestep.rewards, **waiting}
         )
-        return super().truncate(moment)
+        return super().truncate(timestep)
 
     def state(self) -> Nest:
         return self.env.state()

@@ -69,7 +69,7 @@ class _Adapter(JaxEnv):
         seen = jax.eval_shape(lambda: self._reset(jax.random.key(0)).obs)
         actions = specs.BoundedArray((env.action_size,), np.float32, -1, 1)
         self.spec = TeamSpec(
-            {AGENT: AgentSpec(specs.Array(seen.shape, np.float32), actions)}, bare=True
+            {AGENT: AgentSpec(specs.Array(seen.shape, np.float32), actions)}, container="bare"
         )
 
     def reset(self, key: Array) -> tuple[EnvState, ByAgent]:

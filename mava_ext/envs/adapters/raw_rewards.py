@@ -46,7 +46,11 @@ class RawRewards:
     def _by_agent(self, rewards: Any) -> Mapping[AgentId, Any]:
         agents = self._spec.agents
         if isinstance(rewards, Mapping):
-            return dict.fromkeys(agents, sum(rewards.values())) if self._spec.bare else rewards
+            return (
+                dict.fromkeys(agents, sum(rewards.values()))
+                if self._spec.container == "bare"
+                else rewards
+            )
         if np.shape(rewards)[:1] == (len(agents),):
             return dict(zip(agents, rewards, strict=True))
         return dict.fromkeys(agents, rewards)

@@ -20,7 +20,9 @@ class GymnasiumTeam(WrappedEnv):
 
     def __init__(self, env: UserEnv, parts: int = 0) -> None:
         super().__init__(env)
-        self.spec = spec_from_spaces({AGENT: (env.observation_space, env.action_space)}, bare=True)
+        self.spec = spec_from_spaces(
+            {AGENT: (env.observation_space, env.action_space)}, container="bare"
+        )
         self.episode_limit = stated_limit(env)
         self._false_ending, self._steps = limit_flagged_as_termination(env), 0
         self._api, self._masks, self._parts = GymApi(env), mask_method(env), parts

@@ -41,14 +41,14 @@ class TurnBasedTeam(WrappedEnv):
         self.env.step(action)
         return self._next_turn() if self._accumulates else self._next_turn_checking_rewards()
 
-    def truncate(self, moment: TimeStep) -> TimeStep:
-        moment = deepcopy(moment)  # Observing the others may write over the mover's arrays.
+    def truncate(self, timestep: TimeStep) -> TimeStep:
+        timestep = deepcopy(timestep)  # Observing the others may write over the mover's arrays.
         waiting = {
             agent: self._ending(agent, cut_short=True)
             for agent in self._live
-            if agent not in moment.acting
+            if agent not in timestep.acting
         }
-        return super().truncate(_with_endings(moment, waiting))
+        return super().truncate(_with_endings(timestep, waiting))
 
     def state(self) -> Nest:
         return self.env.state()

@@ -23,7 +23,7 @@ def spec_from_spaces(pairs: Mapping[Any, tuple[Any, Any]], **fields: Any) -> Tea
     agents, unsupported, converted = {}, {}, {}
     for agent, (observation, action) in pairs.items():
         if (identity := (id(observation), id(action))) not in converted:
-            whose = "" if fields.get("bare") else f" of agent {agent!r}"
+            whose = "" if fields.get("container") == "bare" else f" of agent {agent!r}"
             seen, left_out = observation_to_spec(observation, f"The observation space{whose}")
             acts = space_to_spec(action, f"The action space{whose}")
             converted[identity] = AgentSpec(seen, acts), left_out

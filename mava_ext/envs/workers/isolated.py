@@ -37,8 +37,8 @@ class IsolatedEnv(TeamEnv):
         self._may_normalise = raw is not None
         return raw
 
-    def truncate(self, moment: TimeStep) -> TimeStep:
-        return self._call("truncate", moment)
+    def truncate(self, timestep: TimeStep) -> TimeStep:
+        return self._call("truncate", timestep)
 
     def state(self) -> Nest:
         return self._call("state")
