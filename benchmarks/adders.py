@@ -34,7 +34,7 @@ from mava_ext.adders.reverb import (
     start_server,
 )
 from mava_ext.adders.windows import GroupRule, Windows
-from mava_ext.envs.batch import EnvBatch
+from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource, make_spec
 from mava_ext.errors import UsageError
 from mava_ext.specs import TeamSpec
@@ -51,7 +51,7 @@ def record(spec: TeamSpec, envs: int) -> list[TeamStep]:
     (group,) = codec.groups
     blank = group.layout.blank_action(envs, len(group.agents))
     skills = (np.zeros((envs, len(group.agents), 0), np.float32),)
-    with EnvBatch(EnvSource(ENV), codec, range(envs)) as batch:
+    with InProcessBatch(EnvSource(ENV), codec, range(envs)) as batch:
         frame = batch.reset()
         while not steps or not steps[-1].outcome.over.all():
             choices = random.integers(group.layout.heads, size=blank.discrete.shape, dtype=np.int32)

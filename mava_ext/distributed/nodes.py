@@ -14,8 +14,8 @@ from mava_ext.assembly.timeline import Timeline
 from mava_ext.config.settings import Config
 from mava_ext.distributed.policies import PolicyClient, PolicyUpdate
 from mava_ext.envs.base import Statistics
+from mava_ext.envs.batch import open_batch
 from mava_ext.envs.sources.source import EnvSource
-from mava_ext.envs.workers.batch import open_batch
 from mava_ext.play.evaluation.episodes import Player
 from mava_ext.play.evaluation.sides import evaluate_in_training
 from mava_ext.specs.batches import TeamBatch

@@ -1,11 +1,14 @@
-"""What every environment adapter offers."""
+"""The two interfaces to Python environments: one copy as a team, and a batch of copies."""
 
 import abc
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from mava_ext.specs.arrays import Action
+from mava_ext.specs.frames import Frame
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.team import TeamSpec
 from mava_ext.specs.trees import Nest
@@ -14,6 +17,7 @@ UserEnv = Any
 """An environment of any library, or of none. Adapters know it only by the methods that it has."""
 Statistics = dict[str, np.ndarray]
 """What an environment's wrappers have learned, such as a running mean, by name."""
+_Batch = TypeVar("_Batch", bound="EnvBatch")
 
 
 class TimeStep(NamedTuple):
@@ -79,3 +83,55 @@ class TeamEnv(abc.ABC):
 
     def close(self) -> None:  # noqa: B027
         """Frees what the environment holds."""
+
+
+class EnvBatch(Protocol):
+    """Copies of an environment that step together: all that the host and play loops know of them.
+
+    Frames have leading axes [E], and [E, N] in their views. Their arrays are checked and cast,
+    and later steps never write over them. `open_batch` chooses an implementation.
+    """
+
+    count: int
+    episode_limit: int | None
+    """The most steps that an episode can have, if that is known."""
+
+    def reset(self, seeds: Sequence[int] | None = None) -> Frame:
+        """Starts each copy's next episode; with `seeds`, as a new batch would."""
+
+    def step(
+        self, actions: tuple[Action, ...], active: np.ndarray | None = None, restart: bool = True
+    ) -> tuple[Frame, Frame]:
+        """The outcome, with final observations, and the frame to act on next.
+
+        Only the `active` copies move. The second frame starts a new episode wherever the first is
+        `over`. Without `restart`, finished copies stay as they ended, until `reset`.
+        """
+
+    def statistics(self) -> Statistics:
+        """What the first copy's wrappers have learned, and which agents have had masks."""
+
+    def set_statistics(self, statistics: Statistics, frozen: bool) -> None:
+        """Gives them to every copy; with `frozen`, again at the start of each episode."""
+
+    def render(self) -> np.ndarray | None:
+        """An RGB picture of the first copy, if the batch was opened to draw."""
+
+    def close(self) -> None: ...
+
+    def __enter__(self: _Batch) -> _Batch:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@dataclasses.dataclass
+class TimestepLog:
+    """For recording: copies of each environment's own values, by its index in the batch."""
+
+    actions: dict[int, dict[AgentId, Nest]] = dataclasses.field(default_factory=dict)
+    outcomes: dict[int, TimeStep] = dataclasses.field(default_factory=dict)
+    """What the latest `actions` led to."""
+    starts: dict[int, TimeStep] = dataclasses.field(default_factory=dict)
+    """What the next step will start from."""

@@ -1,205 +1,50 @@
-"""Several copies of an environment, stepped together in this process."""
+"""Chooses the kind of batch in which copies of an environment step. Results never depend on it."""
 
 import contextlib
-import functools
-import logging
-from collections.abc import Mapping, Sequence
-from copy import deepcopy
-from typing import Any
+import os
+from collections.abc import Sequence
+from typing import Literal
 
-import numpy as np
-
-from mava_ext._memory import free_bytes, held_bytes
-from mava_ext.envs.adapters.wrapped import WrappedEnv
-from mava_ext.envs.base import Statistics, TeamEnv, TimeStep
-from mava_ext.envs.divergence import without_divergence
-from mava_ext.envs.faults import Guard
-from mava_ext.envs.frames import FrameBuilder
-from mava_ext.envs.masks import mask_statistics
+from mava_ext.envs.base import EnvBatch, TimestepLog
+from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource
-from mava_ext.errors import TrainingError, UsageError
-from mava_ext.specs.arrays import Action
+from mava_ext.envs.workers.batch import WorkerBatch
+from mava_ext.errors import UsageError
 from mava_ext.specs.codec import TeamCodec
-from mava_ext.specs.frames import Frame
-from mava_ext.specs.ids import AgentId
-from mava_ext.specs.trees import Nest
 
-log = logging.getLogger("mava_ext")
-
-_COPIES_MEASURED = 64
+_LEARNER_CORES = 2
+_ENVS_PER_WORKER = 8
+"""A message to a worker costs about as much as this many steps of a cheap environment."""
 
 
-def episode_seed(seed: int, episode: int) -> int:
-    """Unrelated for neighbouring seeds and episodes, and small enough for any library."""
-    return int(np.random.SeedSequence([seed, episode]).generate_state(1)[0] >> 1)
-
-
-class EnvBatch:
-    """One environment for each seed. Frames have leading axes [E], and [E, N] in their views.
-
-    With `keep_timesteps`, copies of each environment's own values are kept for recorders: `actions`
-    and `outcomes` from its latest step, and `starts`, which its next step will start from.
-    """
-
-    def __init__(
-        self,
-        source: EnvSource,
-        codec: TeamCodec,
-        seeds: Sequence[int],
-        episode_limit: int | None = None,
-        render: bool = False,
-        keep_timesteps: bool = False,
-    ) -> None:
-        if len(seeds) == 0:
-            raise UsageError("A batch needs at least one environment.")
-        self.count, self._spec = len(seeds), codec.spec
-        self.envs: list[TeamEnv] = []
-        self._guard = Guard(source.timeout)
-        self._make_isolated = functools.partial(source.make_isolated, render, codec.spec)
-        self._frozen_statistics = source.statistics if source.frozen else {}
-        with contextlib.ExitStack() as stack:
-            for e in range(self.count):
-                self.envs.append(source.make(render, like=codec.spec))
-                stack.callback(self._close_one, e)
-                if e == 0:  # The first copy also pays for imports.
-                    held_before = held_bytes()
-                elif e == _COPIES_MEASURED:
-                    _check_copies_fit((held_bytes() - held_before) / e, self.count, built=e + 1)
-            _check_distinct(self.envs)
-            self._frames = FrameBuilder(codec, self.envs[0].spec, self.count)
-            self._closing = stack.pop_all()
-        limits = (episode_limit, self.envs[0].episode_limit)
-        self.episode_limit = min((limit for limit in limits if limit), default=None)
-        """The most steps that an episode can have, if that is known."""
-        self._cut_at, self._keep = episode_limit, keep_timesteps
-        self._seeds, self._episodes = [int(seed) for seed in seeds], [0] * self.count
-        self._timesteps: dict[int, TimeStep] = {}
-        self.starts: dict[int, TimeStep] = {}
-        self.actions: dict[int, dict[AgentId, Any]] = {}
-        self.outcomes: dict[int, TimeStep] = {}
-
-    def reset(self, seeds: Sequence[int] | None = None) -> Frame:
-        """Starts each environment's next episode; with `seeds`, as a new batch would."""
-        if seeds is not None:
-            if len(seeds) != self.count:
-                raise ValueError(f"{self.count} environments cannot take {len(seeds)} seeds.")
-            self._seeds, self._episodes = [int(seed) for seed in seeds], [0] * self.count
-        for e in range(self.count):
-            self._begin_episode(e)
-        return self._frames.frame()
-
-    def step(
-        self, actions: tuple[Action, ...], active: np.ndarray | None = None, restart: bool = True
-    ) -> tuple[Frame, Frame]:
-        """The outcome, and the same with finished environments reset. Only `active` ones move.
-
-        Without `restart`, finished environments stay as they ended, until `reset`.
-        """
-        if not self._timesteps:
-            raise RuntimeError("reset() must come before step().")
-        active = np.ones(self.count, bool) if active is None else np.asarray(active, bool)
-        decoded = self._frames.begin_step(actions, active)
-        for e in np.flatnonzero(active).tolist():
-            with self._guard:
-                self._step_one(e, self._frames.actions_for(e, self._timesteps[e], decoded))
-        outcome = self._frames.frame()
-        if not (restart and outcome.over.any()):
-            return outcome, outcome
-        for e in np.flatnonzero(outcome.over).tolist():
-            self._begin_episode(e)
-        return outcome, self._frames.frame()
-
-    def statistics(self) -> Statistics:
-        """What the first environment's wrappers have learned, and any news of action masks."""
-        given, missing = map(self._frames.agents_that_acted, (True, False))
-        return self.envs[0].statistics() | mask_statistics(self._spec, given, missing)
-
-    def set_statistics(self, statistics: Statistics, frozen: bool) -> None:
-        """Gives them to every environment; with `frozen`, again at the start of each episode."""
-        self._frozen_statistics = statistics if frozen else {}
-        for env in self.envs:
-            env.set_statistics(statistics, frozen)
-
-    def close(self) -> None:
-        self._closing.close()
-
-    def __enter__(self) -> "EnvBatch":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _close_one(self, e: int) -> None:
-        """A simulator that has failed often fails to close too, which must not hide the cause."""
-        try:
-            with self._guard:
-                self.envs[e].close()
-        except (TrainingError, OSError) as error:
-            log.warning("An environment could not be closed. %s", error)
-
-    def _reset_one(self, e: int) -> TimeStep:
-        with self._guard:
-            if self._frozen_statistics:
-                self.envs[e].set_statistics(self._frozen_statistics, frozen=True)
-            return self.envs[e].reset(episode_seed(self._seeds[e], self._episodes[e]))
-
-    def _first_reset(self, e: int) -> TimeStep:
-        """Some simulators start only at a reset, and refuse then to share their process."""
-        try:
-            return self._reset_one(e)
-        except (UsageError, TrainingError):
-            raise
-        except Exception:
+def open_batch(
+    source: EnvSource,
+    codec: TeamCodec,
+    seeds: Sequence[int],
+    episode_limit: int | None = None,
+    workers: int | Literal["auto"] = 0,
+    render: bool = False,
+    log: TimestepLog | None = None,
+) -> EnvBatch:
+    """One copy for each seed, in `workers` processes. With 0, or a `log` to fill, in this one."""
+    if workers != "auto" and workers < 0:
+        raise UsageError(f"The number of workers must be 0 or more, or 'auto', not {workers}.")
+    if log is None and workers and len(seeds):
+        if workers != "auto":
+            return WorkerBatch(source, codec, seeds, episode_limit, workers, render)
+        # Each worker would import JAX, and compile such an environment again.
+        if (count := auto_workers(len(seeds), usable_cores())) and not source.is_jax:
+            # The user did not ask for workers. Any other fault is raised again below.
             with contextlib.suppress(Exception):
-                # The refused copy is not closed, which could stop the one that is running.
-                self.envs[e] = self._make_isolated()
-                return self._reset_one(e)
-            raise
-
-    def _begin_episode(self, e: int) -> None:
-        timestep = self._reset_one(e) if e in self._timesteps else self._first_reset(e)
-        self._episodes[e] += 1
-        if not timestep.acting:
-            raise UsageError(
-                "The episode is over at step 0: after reset() the environment has no agent to "
-                "act. reset() should fill env.agents."
-            )
-        self._frames.begin_episode(e)
-        self.envs[e].raw_rewards(list(self.envs[e].spec.agents))  # Drops what came before.
-        self._accept(e, timestep)
-
-    def _step_one(self, e: int, actions: dict[AgentId, Nest]) -> None:
-        if self._keep:
-            self.actions[e] = deepcopy(actions)
-        timestep = self.envs[e].step(actions)
-        self._frames.steps[e] += 1
-        if self._frames.steps[e] == self._cut_at and timestep.acting:
-            timestep = self.envs[e].truncate(timestep)
-        raw = self.envs[e].raw_rewards((*timestep.finished, *timestep.acting))
-        self._accept(e, *without_divergence(timestep, raw))
-        if self._keep:
-            self.outcomes[e] = self.starts[e]
-
-    def _accept(self, e: int, timestep: TimeStep, raw: Mapping[AgentId, Any] | None = None) -> None:
-        """`raw` holds the rewards before a wrapper normalised them, for all but the learners."""
-        self._frames.write(e, timestep, self.envs[e], raw)
-        self._timesteps[e] = timestep
-        if self._keep:
-            self.starts[e] = deepcopy(timestep if raw is None else timestep._replace(rewards=raw))
+                return WorkerBatch(source, codec, seeds, episode_limit, count, render)
+    return InProcessBatch(source, codec, seeds, episode_limit, render, log)
 
 
-def _check_copies_fit(each: float, count: int, built: int) -> None:
-    if each * (count - built) > (free := free_bytes()):
-        raise UsageError(
-            f"{count:,} copies of this environment would take {each * count / 1e9:,.1f} GB, so "
-            f"the limit here is about {built + free / each:,.0f}. Lower num_envs."
-        )
+def auto_workers(envs: int, cores: int) -> int:
+    """One for each 8 environments, on the cores that the learner leaves; 0 if that is only one."""
+    workers = min(envs // _ENVS_PER_WORKER, cores - _LEARNER_CORES)
+    return workers if workers > 1 else 0
 
 
-def _check_distinct(envs: Sequence[TeamEnv]) -> None:
-    owned = [env.env if isinstance(env, WrappedEnv) else env for env in envs]
-    if len(set(map(id, owned))) < len(envs):
-        raise UsageError(
-            "The factory returned the same environment twice, so episodes would run into each "
-            "other. Make it build a new one on each call, or pass the instance itself."
-        )
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -34,7 +34,7 @@ class BatchState(NamedTuple):
 
 
 class JaxBatch:
-    """`count` copies of a `JaxEnv`, with the frames that `EnvBatch` gives for Python ones.
+    """`count` copies of a `JaxEnv`, with the frames that an `EnvBatch` gives for Python ones.
 
     `reset` and `step` are pure, so they can go in `jit`, `scan` and `vmap`.
     """

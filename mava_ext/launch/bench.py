@@ -12,7 +12,7 @@ from mava_ext.assembly.sharding import Devices
 from mava_ext.config.placement import has_actors, uses_reverb
 from mava_ext.config.request import Request, read_request
 from mava_ext.config.resolution import changed
-from mava_ext.envs.workers.count import usable_cores
+from mava_ext.envs.batch import usable_cores
 from mava_ext.errors import UsageError
 from mava_ext.launch import timing as parts
 from mava_ext.launch.train import launch

@@ -11,9 +11,9 @@ from mava_ext._jax import top_level_jit
 from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.system import System
 from mava_ext.assembly.trainer import Trainer
+from mava_ext.envs.batch import open_batch
 from mava_ext.envs.jax_batch import JaxBatch
 from mava_ext.envs.sources.source import EnvSource
-from mava_ext.envs.workers.batch import open_batch
 from mava_ext.learners.base import Key, Params, PyTree
 from mava_ext.networks.distributions import random_action
 from mava_ext.specs.arrays import Action, Array

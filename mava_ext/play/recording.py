@@ -150,7 +150,7 @@ class _Recorder:
     """Watches a player's copies, and saves each episode as soon as it ends."""
 
     def __init__(self, player: Player, writer: DatasetWriter) -> None:
-        self._envs, self._writer = player.envs, writer
+        self._timesteps, self._writer = player.timesteps, writer
         self._episodes = [
             _EpisodeRecords(writer.layout, player.codec) for _ in range(player.envs.count)
         ]
@@ -160,9 +160,9 @@ class _Recorder:
     def watch(self, segment: Segment) -> None:
         (live,), (over,), (state,) = segment.live, segment.frames.over, segment.frames.state
         for e in np.flatnonzero(live).tolist():
-            episode, timestep = self._episodes[e], self._envs.starts[e]
+            episode, timestep = self._episodes[e], self._timesteps.starts[e]
             if e in self._waiting:
-                episode.write(*self._waiting.pop(e), self._envs.actions[e])
+                episode.write(*self._waiting.pop(e), self._timesteps.actions[e])
             if over[e]:
                 episode.write(timestep, state[e], {})
                 self._writer.add(episode.finish())

@@ -91,7 +91,7 @@ def _play(
     with Player(system_of(team), source, 1, seed, render=pictures) as player:
         for _, vectors in panels:
             filming = pictures and all(camera.works for camera in cameras)
-            camera = Camera(player.envs.envs[0].render if filming else None, _MOST_FRAMES)
+            camera = Camera(player.envs.render if filming else None, _MOST_FRAMES)
             watch = functools.partial(_shoot, camera, steps)
             episodes += player.play(
                 team.params, 1, True, vectors, watch, keep_paths=True, scene=0, most_steps=steps

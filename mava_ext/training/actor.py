@@ -9,8 +9,7 @@ from mava_ext.assembly import memory
 from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Timeline
-from mava_ext.envs.batch import EnvBatch
-from mava_ext.envs.workers.batch import WorkerBatch
+from mava_ext.envs.base import EnvBatch
 from mava_ext.learners.base import Params
 from mava_ext.learners.group import Mode
 from mava_ext.learners.trees import Tree
@@ -22,9 +21,7 @@ from mava_ext.training.experience import Outcomes, with_learning_rewards
 class Actor:
     """Holds each environment's skills and memory. Each new episode gets new skills."""
 
-    def __init__(
-        self, system: System, envs: EnvBatch | WorkerBatch, timeline: Timeline, *stream: int
-    ) -> None:
+    def __init__(self, system: System, envs: EnvBatch, timeline: Timeline, *stream: int) -> None:
         """`stream` holds numbers that no other actor of the run has had, for its random keys."""
         self._system, self._envs, self._fade = system, envs, timeline.shaping
         self._key, self._tick = jax.device_put(derive_key(system.config.seed, "actor", *stream)), 0

@@ -18,7 +18,7 @@ from mava_ext.adders import InProcessStore, ParallelNStepTransitionAdder
 from mava_ext.adders.recorder import Recorder
 from mava_ext.adders.windows import GroupRule, Windows
 from mava_ext.envs.base import TeamEnv, TimeStep
-from mava_ext.envs.batch import EnvBatch
+from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource, make_spec
 from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Action
@@ -101,7 +101,7 @@ def play(envs, count, policy=clock_policy):
     """`count` steps of these environments. An agent's skill is its episode's number."""
     spec = make_spec(envs[0])
     source = EnvSource(functools.partial(next, iter(envs)))
-    with EnvBatch(source, TeamCodec(spec, with_state=True), range(len(envs))) as batch:
+    with InProcessBatch(source, TeamCodec(spec, with_state=True), range(len(envs))) as batch:
         frame, steps = batch.reset(), []
         for _ in range(count):
             views = frame.groups

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mava_ext.envs.batch import EnvBatch
+from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource, make_spec
 from mava_ext.specs.arrays import Action
 from mava_ext.specs.codec import TeamCodec
@@ -17,7 +17,7 @@ def source_and_codec(env, **args):
 
 def open_one(env, episode_limit=None, **args):
     source, codec = source_and_codec(env, **args)
-    return EnvBatch(source, codec, [0], episode_limit), codec
+    return InProcessBatch(source, codec, [0], episode_limit), codec
 
 
 def random_actions(codec, frame, rng):

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from mava_ext import TrainingError, UsageError
-from mava_ext.envs.batch import EnvBatch
+from mava_ext.envs.base import TimestepLog
+from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource, make_spec
 from mava_ext.specs import TeamSpec
 from mava_ext.specs.arrays import Action
@@ -164,14 +165,14 @@ def test_a_saved_spec_drives_ids_that_json_cannot_hold():
     side = Enum("Side", "RED BLUE")
     source = EnvSource(toys.Scripted, {"lives": dict.fromkeys(side, (0, 2))})
     codec = TeamCodec(TeamSpec.from_json(make_spec(source).to_json()))
-    batch = EnvBatch(source, codec, [0])
+    batch = InProcessBatch(source, codec, [0])
     run(batch, codec, 1)
     assert list(batch.envs[0].env.received[0]) == [side.RED, side.BLUE]
 
 
 def test_an_environment_that_does_not_fit_the_codec_is_refused():
     with pytest.raises(UsageError, match="agent 'a' is missing; agent 'c' is new"):
-        EnvBatch(EnvSource(toys.Arriving), TeamCodec(make_spec(toys.Dying)), [0])
+        InProcessBatch(EnvSource(toys.Arriving), TeamCodec(make_spec(toys.Dying)), [0])
 
 
 @pytest.mark.parametrize(
@@ -236,9 +237,9 @@ def test_the_environments_own_exception_keeps_its_traceback():
 
 def test_seeds_repeat_runs_but_not_episodes():
     source, codec = source_and_codec(toys.Random)
-    batch = EnvBatch(source, codec, [0, 1, 2])
+    batch = InProcessBatch(source, codec, [0, 1, 2])
     first = run(batch, codec, 30)
-    assert_same(first, run(EnvBatch(source, codec, [0, 1, 2]), codec, 30))
+    assert_same(first, run(InProcessBatch(source, codec, [0, 1, 2]), codec, 30))
     seeds = [seed for env in batch.envs for seed in env.env.seeds[1:]]  # After the state's probe.
     assert len(set(seeds)) == len(seeds) > 15
     assert_same(batch.reset([0, 1, 2]), first[0])
@@ -246,7 +247,7 @@ def test_seeds_repeat_runs_but_not_episodes():
 
 def test_frames_are_never_changed_later():
     source, codec = source_and_codec(toys.Random)
-    batch, rng = EnvBatch(source, codec, [0, 1]), np.random.default_rng(0)
+    batch, rng = InProcessBatch(source, codec, [0, 1]), np.random.default_rng(0)
     frames = [batch.reset()]
     copies = deepcopy(frames)
     for _ in range(12):
@@ -257,7 +258,7 @@ def test_frames_are_never_changed_later():
 
 def test_inactive_environments_stand_still():
     source, codec = source_and_codec(toys.Dying)
-    batch = EnvBatch(source, codec, [0, 1])
+    batch = InProcessBatch(source, codec, [0, 1])
     before = run(batch, codec, 2)[-1][1]
     assert before.groups[0].done[:, 0].all()
     actions = random_actions(codec, before, np.random.default_rng(0))
@@ -271,17 +272,17 @@ def test_inactive_environments_stand_still():
 
 def test_a_recorder_gets_copies_of_the_environments_own_values():
     source, codec = source_and_codec(toys.Sloppy)
-    batch = EnvBatch(source, codec, [0], keep_timesteps=True)
+    batch = InProcessBatch(source, codec, [0], log=(log := TimestepLog()))
     run(batch, codec, 3)
-    assert batch.outcomes[0].observations["a"].tolist() == [3]
-    assert batch.starts[0].observations["a"].tolist() == [0]
-    assert batch.actions[0] == batch.envs[0].env.received[-1]
+    assert log.outcomes[0].observations["a"].tolist() == [3]
+    assert log.starts[0].observations["a"].tolist() == [0]
+    assert log.actions[0] == batch.envs[0].env.received[-1]
 
 
 def test_a_factory_must_build_a_new_environment_each_time():
     only = toys.Scripted()
     with pytest.raises(UsageError, match="same environment twice"):
-        EnvBatch(*source_and_codec(lambda: only), [0, 1])
+        InProcessBatch(*source_and_codec(lambda: only), [0, 1])
 
 
 def test_a_failed_start_closes_what_was_built():
@@ -295,5 +296,5 @@ def test_a_failed_start_closes_what_was_built():
         return built[-1]
 
     with pytest.raises(OSError, match="licence"):
-        EnvBatch(EnvSource(make), TeamCodec(make_spec(toys.Scripted)), [0, 1, 2])
+        InProcessBatch(EnvSource(make), TeamCodec(make_spec(toys.Scripted)), [0, 1, 2])
     assert len(closed) == 2

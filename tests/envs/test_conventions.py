@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from mava_ext import UsageError
-from mava_ext.envs.batch import EnvBatch
+from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource, make_spec
 from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.observations import ObservationConfig
@@ -168,7 +168,7 @@ def test_an_unsupported_entry_must_be_left_out(holder):
         ):
             TeamCodec(spec, {"team": ObservationConfig(keys=keys)})
     codec = TeamCodec(spec, {"team": ObservationConfig(keys=clock)})
-    frame = EnvBatch(EnvSource(Worded), codec, [0]).reset()
+    frame = InProcessBatch(EnvSource(Worded), codec, [0]).reset()
     assert frame.groups[0].observation.vector.tolist() == [[[7], [7]]]
 
 

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from mava_ext import TrainingError
+from mava_ext.envs.batch import open_batch
 from mava_ext.envs.sources.source import EnvSource, make_spec
-from mava_ext.envs.workers.batch import open_batch
 from mava_ext.specs.codec import TeamCodec
 from tests import toys
 from tests.envs.conventions import OnePerProcess, Packed

@@ -5,8 +5,8 @@ import pytest
 from dm_env import specs
 from numpy.testing import assert_array_equal
 
-from mava_ext.envs.batch import EnvBatch
 from mava_ext.envs.compiled.episode import flat_mask
+from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.jax_batch import JaxBatch
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
@@ -149,7 +149,7 @@ def test_frames_equal_the_host_s():
 
     batch = batch_of(make())
     compiled = run(batch, 6)
-    with EnvBatch(EnvSource(make), batch.codec, [0, 1]) as host:
+    with InProcessBatch(EnvSource(make), batch.codec, [0, 1]) as host:
         host.reset()
         hosted = jax.tree.map(lambda *x: np.stack(x), *(host.step(idle(batch)) for _ in range(6)))
 

@@ -8,7 +8,8 @@ from pettingzoo.utils import BaseParallelWrapper
 
 from mava_ext import UsageError
 from mava_ext.envs.adapters.statistics import observation_scaling
-from mava_ext.envs.batch import EnvBatch
+from mava_ext.envs.base import TimestepLog
+from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource
 from tests import toys
 from tests.envs.driving import play, random_actions, source_and_codec
@@ -51,13 +52,13 @@ class Centred(gymnasium.ObservationWrapper):
 def after_an_episode(make, isolated=False):
     source, codec = source_and_codec(make)
     source = EnvSource(make, isolated=True) if isolated else source
-    with EnvBatch(source, codec, [0], keep_timesteps=True) as batch:
+    with InProcessBatch(source, codec, [0], log=(log := TimestepLog())) as batch:
         frame = batch.reset()
         for _ in range(4):
             frame, _ = batch.step(
                 random_actions(codec, frame, np.random.default_rng(0)), None, False
             )
-        return frame.groups[0], batch.outcomes[0], batch.statistics()
+        return frame.groups[0], log.outcomes[0], batch.statistics()
 
 
 @pytest.mark.parametrize("isolated", [False, True])

@@ -297,7 +297,7 @@ def test_mamujoco():
 
 def test_jax_is_imported_only_for_a_jax_environment():
     program = (
-        "import sys, mava_ext, mava_ext.envs.workers.batch; mava_ext.make_spec('mpe/simple'); "
+        "import sys, mava_ext, mava_ext.envs.batch; mava_ext.make_spec('mpe/simple'); "
         "sys.exit('jax' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

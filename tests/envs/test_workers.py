@@ -10,16 +10,16 @@ import psutil
 import pytest
 
 from mava_ext import TrainingError, UsageError
-from mava_ext.envs.batch import EnvBatch
-from mava_ext.envs.workers.batch import WorkerBatch, open_batch
-from mava_ext.envs.workers.count import auto_workers
+from mava_ext.envs.batch import auto_workers, open_batch
+from mava_ext.envs.in_process import InProcessBatch
+from mava_ext.envs.workers.batch import WorkerBatch
 from tests import toys
 from tests.envs.driving import assert_same, random_actions, source_and_codec
 
 # No __main__ guard: a worker that ran this again would print twice.
 STUCK_SCRIPT = """
 import numpy as np
-from mava_ext.envs.workers.batch import open_batch
+from mava_ext.envs.batch import open_batch
 from tests.envs.driving import random_actions, source_and_codec
 from tests.toys import Faulty
 
@@ -58,6 +58,12 @@ def test_workers_give_the_same_frames_and_leave_nothing_behind(new_children):
             assert worker.environ()["CUDA_VISIBLE_DEVICES"] == ""
         assert_same(run(batch, codec, 40), expected)
         assert_same(batch.reset(range(5)), expected[0])
+        with open_batch(source, codec, range(5), 4) as here:
+            frame, rng = here.reset(), np.random.default_rng(0)
+            while not frame.over.all():
+                step = random_actions(codec, frame, rng), ~frame.over, False
+                assert_same(batch.step(*step), frames := here.step(*step))
+                frame = frames[1]
     assert new_children() == []
 
 
@@ -120,11 +126,11 @@ def test_auto_gives_each_worker_eight_environments_and_a_spare_core(envs, cores,
 
 
 def test_a_factory_that_cannot_travel_runs_here_unless_workers_were_asked_for(monkeypatch):
-    monkeypatch.setattr("mava_ext.envs.workers.batch.usable_cores", lambda: 8)
+    monkeypatch.setattr("mava_ext.envs.batch.usable_cores", lambda: 8)
     with open_batch(*source_and_codec(toys.Random), range(16), workers="auto") as batch:
         assert isinstance(batch, WorkerBatch)
     lock = threading.Lock()
     source, codec = source_and_codec(lambda: lock and toys.Random())
-    assert isinstance(open_batch(source, codec, range(16), workers="auto"), EnvBatch)
+    assert isinstance(open_batch(source, codec, range(16), workers="auto"), InProcessBatch)
     with pytest.raises(UsageError, match="cannot be sent to worker processes"):
         open_batch(source, codec, [0, 1], workers=2)

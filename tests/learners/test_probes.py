@@ -11,7 +11,7 @@ from pettingzoo import ParallelEnv
 
 from mava_ext.adders.recorder import Recorder
 from mava_ext.adders.windows import GroupRule, Windows
-from mava_ext.envs.batch import EnvBatch
+from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource, make_spec
 from mava_ext.learners import NetworkConfig, Networks, Setup
 from mava_ext.learners.algorithms.sac import SAC, SACConfig
@@ -80,7 +80,7 @@ def random_play(n_step):
     recorder = Recorder(Windows([GroupRule(n_step, G)] * len(SPACES)), count)
     skills = (np.zeros((count, len(LIFE), 0), np.float32),) * len(SPACES)
     plays = [random_batch(group.layout, STEPS, count, len(LIFE)).actions for group in CODEC.groups]
-    with EnvBatch(EnvSource(Probes), CODEC, range(count)) as envs:
+    with InProcessBatch(EnvSource(Probes), CODEC, range(count)) as envs:
         frame = envs.reset()
         for t in range(STEPS):
             actions = row(tuple(plays), t)

@@ -14,7 +14,7 @@ from mava_ext.assembly import memory
 from mava_ext.config.files import to_toml
 from mava_ext.config.request import read_request
 from mava_ext.config.settings import merge
-from mava_ext.envs import batch
+from mava_ext.envs import in_process
 from tests.systems import tiny_runs as tiny
 from tests.systems.made_runs import assembled
 
@@ -113,8 +113,8 @@ def test_only_the_free_part_of_a_devices_memory_counts(tmp_path, monkeypatch):
 
 def test_more_copies_of_an_environment_than_fit_are_refused_early(tmp_path, monkeypatch):
     copies = []
-    monkeypatch.setattr(batch, "free_bytes", lambda: 10**9)
-    monkeypatch.setattr(batch, "held_bytes", lambda: 10**6 * len(copies))
+    monkeypatch.setattr(in_process, "free_bytes", lambda: 10**9)
+    monkeypatch.setattr(in_process, "held_bytes", lambda: 10**6 * len(copies))
     with pytest.raises(UsageError, match=r"5,000 copies .* 5.0 GB, .* about 1,065. Lower num_envs"):
         tiny.train(
             tmp_path, lambda: copies.append(None) or tiny.Noisy(), num_envs=5000, steps=20_000

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from mava_ext.envs.batch import open_batch
 from mava_ext.envs.infos import MOST_MEASURES, measures_in
 from mava_ext.envs.sources.source import EnvSource
-from mava_ext.envs.workers.batch import open_batch
 from mava_ext.reports import write_report
 from mava_ext.specs.codec import TeamCodec
 from tests import toys

@@ -7,6 +7,7 @@ from mava_ext.adders.recorder import Recorder
 from mava_ext.adders.windows import GroupRule, Windows
 from mava_ext.cli import main
 from mava_ext.datasets.native import DatasetWriter
+from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.errors import UsageError
 from mava_ext.play import recording
 from mava_ext.play.evaluation import episodes
@@ -47,7 +48,7 @@ def test_a_recording_gives_the_rows_that_live_training_would(name, tmp_path, mon
     spec = mava_ext.make_spec(ENVS[name])
     live = Recorder(Windows([GroupRule(3, G)] * len(spec.groups), spec.turn_based), 1)
 
-    class Watched(episodes.EnvBatch):
+    class Watched(InProcessBatch):
         def reset(self, seeds):
             self.frame = super().reset(seeds)
             return self.frame
@@ -58,7 +59,7 @@ def test_a_recording_gives_the_rows_that_live_training_would(name, tmp_path, mon
             live.add(TeamStep(before, actions, skills, outcome))
             return outcome, self.frame
 
-    monkeypatch.setattr(episodes, "EnvBatch", Watched)
+    monkeypatch.setattr("mava_ext.envs.batch.InProcessBatch", Watched)
     monkeypatch.setattr(episodes, "_MOST_HOST_COPIES", 1)
     found = read(record(tmp_path, ENVS[name], episodes=3), n_step=3, with_state=True)
     assert_same(without_padding(found), without_padding(live.take()), 1e-6)

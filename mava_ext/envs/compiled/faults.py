@@ -51,7 +51,7 @@ class Fault(NamedTuple):
         return cls(flags.any(), kind, agent, before + (kind > len(_IN_A_FRAME)))
 
     def check(self, codec: TeamCodec) -> None:
-        """On the host: raises what `EnvBatch` would have raised."""
+        """On the host: raises what an `EnvBatch` would have raised."""
         if self.found:
             error, message = _KINDS[self.kind]
             key, group = [(key, g) for g in codec.groups for key in g.keys][self.agent]

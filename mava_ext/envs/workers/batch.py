@@ -1,54 +1,31 @@
-"""Environments shared out among worker processes, with the results of one `EnvBatch`."""
+"""Environments shared out among worker processes, with the same results as in one process."""
 
-import contextlib
 import functools
 import itertools
 import math
 import time
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
+import tree
 
-from mava_ext.envs.base import Statistics
-from mava_ext.envs.batch import EnvBatch
+from mava_ext.envs.base import EnvBatch, Statistics
+from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource
-from mava_ext.envs.workers.count import auto_workers, usable_cores
 from mava_ext.envs.workers.process import (
     SECONDS_TO_CLOSE,
     SECONDS_TO_START,
     Worker,
     pickled_for_worker,
 )
-from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Action
 from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.frames import Frame
 
 
-def open_batch(
-    source: EnvSource,
-    codec: TeamCodec,
-    seeds: Sequence[int],
-    episode_limit: int | None = None,
-    workers: int | Literal["auto"] = 0,
-) -> "EnvBatch | WorkerBatch":
-    """A batch in `workers` processes: in this one for 0, and as `auto_workers` says for `auto`."""
-    if workers == "auto":
-        # Each worker would import JAX, and compile such an environment again.
-        if (count := auto_workers(len(seeds), usable_cores())) and not source.is_jax:
-            # Workers were only our idea. A fault that is not theirs comes up again below.
-            with contextlib.suppress(Exception):
-                return WorkerBatch(source, codec, seeds, episode_limit, count)
-    elif workers < 0:
-        raise UsageError(f"The number of workers must be 0 or more, or 'auto', not {workers}.")
-    elif workers and len(seeds):
-        return WorkerBatch(source, codec, seeds, episode_limit, workers)
-    return EnvBatch(source, codec, seeds, episode_limit)
-
-
-class WorkerBatch:
-    """`EnvBatch`'s `reset` and `step`, with each worker running a slice of the environments."""
+class WorkerBatch(EnvBatch):
+    """Each worker holds a slice of the environments, as an `InProcessBatch`."""
 
     def __init__(
         self,
@@ -57,6 +34,7 @@ class WorkerBatch:
         seeds: Sequence[int],
         episode_limit: int | None,
         workers: int,
+        render: bool = False,
     ) -> None:
         self.count = len(seeds)
         workers = min(workers, self.count)
@@ -66,7 +44,9 @@ class WorkerBatch:
         share = math.ceil(self.count / workers)
         self._timeout = source.timeout * share + SECONDS_TO_CLOSE
         name = source.name  # Looked up here, where the user's registrations are.
-        factory = pickled_for_worker(functools.partial(EnvBatch, source, codec), name)
+        factory = pickled_for_worker(
+            functools.partial(InProcessBatch, source, codec, render=render), name
+        )
         self._workers: list[Worker] = []
         try:
             for rows in self._slices:
@@ -74,7 +54,7 @@ class WorkerBatch:
                 self._workers[-1].open(factory, list(seeds[rows]), episode_limit)
             for worker in self._workers:
                 worker.receive(source.start_timeout * share + SECONDS_TO_START)
-            self.episode_limit: int | None = self._call("episode_limit", [()] * workers)[0]
+            self.episode_limit = self._call_all("episode_limit")[0]
         except BaseException:
             self.close()
             raise
@@ -86,26 +66,29 @@ class WorkerBatch:
         return _join_frames(self._call("reset", requests))
 
     def step(
-        self, actions: tuple[Action, ...], active: np.ndarray | None = None
+        self, actions: tuple[Action, ...], active: np.ndarray | None = None, restart: bool = True
     ) -> tuple[Frame, Frame]:
         # As NumPy arrays, or unpickling them would import JAX in every worker.
-        arrays = [(np.asarray(a.continuous), np.asarray(a.discrete)) for a in actions]
+        arrays = [Action(*map(np.asarray, action)) for action in actions]
         active = np.ones(self.count, bool) if active is None else np.asarray(active, bool)
         requests = [
-            (tuple(Action(floats[rows], choices[rows]) for floats, choices in arrays), active[rows])
+            (tuple(Action(x[rows], y[rows]) for x, y in arrays), active[rows], restart)
             for rows in self._slices
         ]
         outcomes, starts = zip(*self._call("step", requests), strict=True)
         outcome = _join_frames(outcomes)
-        return outcome, _join_frames(starts) if outcome.over.any() else outcome
+        return outcome, _join_frames(starts) if restart and outcome.over.any() else outcome
 
     def statistics(self) -> Statistics:
         """Those of every worker, since any may have met a mask. The first's wrappers count."""
-        replies = self._call("statistics", [()] * len(self._slices))
+        replies = self._call_all("statistics")
         return {name: value for reply in reversed(replies) for name, value in reply.items()}
 
     def set_statistics(self, statistics: Statistics, frozen: bool) -> None:
-        self._call("set_statistics", [(statistics, frozen)] * len(self._slices))
+        self._call_all("set_statistics", statistics, frozen)
+
+    def render(self) -> np.ndarray | None:
+        return self._call_all("render")[0]
 
     def close(self) -> None:
         workers, self._workers = self._workers, []
@@ -115,11 +98,8 @@ class WorkerBatch:
         for worker in workers:
             worker.end(deadline)
 
-    def __enter__(self) -> "WorkerBatch":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def _call_all(self, method: str, *arguments: object) -> list[Any]:
+        return self._call(method, [arguments] * len(self._slices))
 
     def _call(self, method: str, requests: Sequence[tuple[Any, ...]]) -> list[Any]:
         if not self._workers:
@@ -151,9 +131,5 @@ def _join_frames(frames: Sequence[Frame]) -> Frame:
 
 
 def _join(parts: Sequence[Any]) -> Any:
-    """Nests of tuples, joined along their arrays' first axis."""
-    first = parts[0]
-    if not isinstance(first, tuple):
-        return None if first is None else np.concatenate(parts)
-    children = map(_join, zip(*parts, strict=True))
-    return type(first)(*children) if hasattr(first, "_fields") else tuple(children)
+    """Nests of arrays, joined along their first axis."""
+    return tree.map_structure(lambda *xs: None if xs[0] is None else np.concatenate(xs), *parts)

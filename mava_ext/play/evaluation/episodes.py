@@ -10,8 +10,8 @@ import numpy as np
 from mava_ext._memory import free_bytes
 from mava_ext.assembly.seeds import derive_key, derive_seeds
 from mava_ext.assembly.system import System
-from mava_ext.envs.base import Statistics
-from mava_ext.envs.batch import EnvBatch
+from mava_ext.envs.base import Statistics, TimestepLog
+from mava_ext.envs.batch import open_batch
 from mava_ext.envs.jax_host import HostedJaxEnv
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
@@ -101,7 +101,9 @@ class Player:
         # A recording keeps the global state, since a central critic may want it later.
         self.codec = system.codec_for(self.spec, with_state=record)
         seeds = derive_seeds(min(copies, _MOST_HOST_COPIES), seed, "evaluation")
-        self.envs = EnvBatch(source, self.codec, seeds, limit, render, keep_timesteps=record)
+        self.timesteps = TimestepLog()
+        kept = self.timesteps if record else None
+        self.envs = open_batch(source, self.codec, seeds, limit, render=render, log=kept)
         """The copies, unless play is compiled."""
         self._rollout = HostRollout(system, acting, self.envs, noise)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from mava_ext._jax import top_level_jit
 from mava_ext.assembly.system import System
-from mava_ext.envs.batch import EnvBatch
+from mava_ext.envs.base import EnvBatch
 from mava_ext.envs.compiled.faults import Fault
 from mava_ext.envs.jax_batch import BatchState, JaxBatch
 from mava_ext.envs.jax_env import JaxEnv

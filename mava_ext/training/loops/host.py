@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from mava_ext.assembly.seeds import derive_seeds
-from mava_ext.envs.workers.batch import open_batch
+from mava_ext.envs.batch import open_batch
 from mava_ext.learners.base import Params
 from mava_ext.training.actor import Actor
 from mava_ext.training.monitor import Monitor
