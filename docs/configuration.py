@@ -14,6 +14,7 @@ from pydantic.fields import FieldInfo
 from mava_ext._settings import MAX_WHOLE, Settings
 from mava_ext.config.files import toml_value
 from mava_ext.config.settings import AgentConfig, Config
+from mava_ext.runs import discovered
 from mava_ext.sweeps.config import SweepConfig
 
 PAGE = Path(__file__).parent / "reference" / "configuration.md"
@@ -59,6 +60,8 @@ def _section(title: str, model: type[Settings], prefix: str, names: Sequence[str
     texts, rows, inner = _docstrings(model), [], {}
     for name in names:
         field = model.model_fields[name]
+        if f"{prefix}{name}" in discovered.NAMES:
+            continue
         if isinstance(field.default, Settings):
             inner[f"{prefix}{name}"] = type(field.default)
         elif name not in texts:

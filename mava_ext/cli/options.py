@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from mava_ext.config.files import parse_assignments
+from mava_ext.errors import UsageError
 
 ENV_HELP = "such as mpe/simple_spread, Pendulum-v1, my_env.py:MyEnv or mava_ext/navigation"
 
@@ -49,13 +50,17 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 def settings(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
     """What `--set`, `--env-arg` and those of the named flags that were given ask for."""
-    from mava_ext.config.resolution import nest
+    from mava_ext.config.resolution import flatten, nest
     from mava_ext.config.settings import merge
+    from mava_ext.runs import discovered
 
     named = {flag: getattr(args, flag) for flag in flags if getattr(args, flag) is not None}
     if args.env_arg:
         named["env_args"] = env_args(args)
-    return merge(nest(parse_assignments(args.set, "--set")), named)
+    given = merge(nest(parse_assignments(args.set, "--set")), named)
+    for name, _ in flatten(discovered.split(given)[1]):
+        raise UsageError(f"There is no setting {name!r}: a run finds that out for itself.")
+    return given
 
 
 def add_trust(parser: argparse.ArgumentParser) -> None:

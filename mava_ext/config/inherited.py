@@ -36,7 +36,7 @@ def _to_go_on(earlier: Config, asked: Config, given: Mapping[str, Any]) -> dict[
     no_decay = {"dqn": {"epsilon_decay": 0}}
     if "algo" not in given or asked.algo == earlier.algo:
         settings = _taken(earlier, earlier.group_model.model_fields.keys())
-        return merge(settings | {"mixer": earlier.mixer, "plugins": earlier.plugins}, no_decay)
+        return merge(settings | {"mixer": earlier.mixer}, no_decay)
     settings = _taken(earlier, _WEIGHTS) | no_decay
     if earlier.base_needs.data in ("replay", "rollouts"):
         settings["skills"] = {"learner": earlier.base_learner.name}

@@ -1,6 +1,9 @@
 """What a user asked to train, from a file and from flags or keyword arguments."""
 
+import contextlib
+import functools
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +16,13 @@ from mava_ext.config.inherited import inherited_layers
 from mava_ext.config.plugins import find_plugins
 from mava_ext.config.presets.derived import derived_settings
 from mava_ext.config.presets.widened import widened_settings
-from mava_ext.config.resolution import Layer, changed, nest, resolve, validate
+from mava_ext.config.resolution import Layer, changed, flatten, nest, resolve, validate
 from mava_ext.config.settings import Config, merge
 from mava_ext.config.trust import Trust, assess, is_built_in, named_code
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.learners import registry
+from mava_ext.runs import discovered
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.migrations import migrate_settings
 from mava_ext.runs.provenance import leaves
@@ -59,8 +63,16 @@ def make_request(
     flags = dict(flags)
     env = flags.pop("env", None)
     written = written if file is None else _beside(Path(file).parent, written)
-    given = merge(written, nest(flags))
-    asked = validate(Config, given)
+
+    @functools.cache
+    def earlier(run: str) -> Config:
+        return saved_config(open_to_borrow(run, trust_code), trust_code)
+
+    # Of what an earlier config had discovered, only where its plug-ins are cannot be found again.
+    given, found = discovered.split(merge(written, nest(flags)))
+    written, flags = (discovered.split(nest(x))[0] for x in (written, flags))
+    plugins = merge(_plugins_of_runs(given, earlier), {"plugins": found.get("plugins", {})})
+    asked = validate(Config, given | plugins)
     check_saveable(asked)
     env = (asked.env or None) if env is None else env
     if env is None and not asked.dataset:
@@ -75,10 +87,8 @@ def make_request(
         name = {"env": EnvSource(env, asked.env_args).name}
         at = 0 if env == asked.env else 1
         layers[at] = Layer(layers[at].label, {**layers[at].settings, **name})
-    inherited = inherited_layers(
-        asked, given, lambda run: saved_config(open_to_borrow(run, trust_code), trust_code)
-    )
-    config, origins = resolve([*inherited, *layers])
+    inherited = inherited_layers(asked, given, earlier)
+    config, origins = resolve([*inherited, Layer("found", plugins), *layers])
     source = None if env is None else env_source(config, env)
     for derive in (derived_settings, widened_settings) if source else ():
         assert source is not None
@@ -86,6 +96,16 @@ def make_request(
         config, origins = changed(config, derived), origins | dict.fromkeys(derived, label)
     config = with_absolute_datasets(config)
     return Request(config, origins, source, trust_code)
+
+
+def _plugins_of_runs(given: Mapping[str, Any], read: Callable[[str], Config]) -> dict[str, Any]:
+    """Where the plug-ins of the runs that lend their settings are. `given` may name those too."""
+    origins: dict[str, str] = {}
+    for name, run in flatten(given):
+        if re.fullmatch(r"init_from|(groups\.[^.]+\.)?frozen", name) and run:
+            with contextlib.suppress(UsageError):  # It is raised again where the run is used.
+                origins |= read(str(run)).plugins
+    return {"plugins": origins}
 
 
 def env_source(config: Config, env: Any, args: Mapping[str, Any] | None = None) -> EnvSource:
@@ -113,8 +133,11 @@ def with_absolute_datasets(config: Config) -> Config:
 
 
 def stored_settings(folder: RunFolder) -> dict[str, Any]:
-    """A run's nested settings, in the current format. They are not checked, and no code runs."""
-    return migrate_settings(nest(read_toml(folder.config_path)), folder.format)
+    """A run's nested settings and discoveries, in the current format. No check or code runs."""
+    settings = nest(read_toml(folder.config_path))
+    if folder.discovered_path.exists():
+        settings = merge(settings, discovered.split(nest(read_toml(folder.discovered_path)))[1])
+    return migrate_settings(settings, folder.format)
 
 
 def run_trust(folder: RunFolder, trust_code: bool = False) -> Trust:

@@ -12,6 +12,7 @@ from mava_ext.config.plugins import find_plugins
 from mava_ext.config.presets import Default, presets_for
 from mava_ext.config.settings import AgentConfig, Config, merge, with_plugins
 from mava_ext.errors import UsageError, suggest
+from mava_ext.runs import discovered
 
 Model = TypeVar("Model", bound=Settings)
 
@@ -65,9 +66,9 @@ def resolve(given: Sequence[Layer]) -> Resolved:
             preset = validate(Config, _stack([*_presets(asked, group_algo), *given]))
             values = flatten(preset.model_dump(include=set(model.model_fields) - {"algo"}))
             differing = nest({key: value for key, value in values if value != shared[key]})
-            layers.insert(
-                0, Layer(Default(f"default for {group_algo}"), {"groups": {name: differing}})
-            )
+            label = Default(f"default for {group_algo}")
+            if differing:
+                layers.insert(0, Layer(label, {"groups": {name: differing}}))
     origins = {name: label for label, layer in layers for name, _ in flatten(layer)}
     return Resolved(validate(Config, _stack(layers)), origins)
 
@@ -109,7 +110,8 @@ def _presets(asked: Config, algo: str) -> list[Layer]:
 
 
 def setting_names(model: type[Settings], prefix: str = "") -> Iterator[str]:
-    return (name for name, _ in fields(model, prefix))
+    """Those that a user may give."""
+    return (name for name, _ in fields(model, prefix) if name not in discovered.NAMES)
 
 
 def _explain(model: type[Settings], error: pydantic.ValidationError, prefix: str) -> str:

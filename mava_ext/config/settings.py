@@ -273,7 +273,7 @@ class Config(AgentConfig):
     mixer: Literal["none", "vdn", "qmix"] = "none"
     """Trains the values of `dqn` agents together, through one joint value."""
     plugins: dict[str, str] = pydantic.Field(default_factory=dict)
-    """Where the code of each registered [plug-in](extending.md) is. A run fills this in."""
+    """Where the code of each registered plug-in is. A run discovers this."""
     preset: Literal["tuned", "reference"] = "tuned"
     """`reference` gives the published settings and losses, without this project's safeguards."""
     variant: str = ""

@@ -115,7 +115,7 @@ def assess(folder: RunFolder, settings: Mapping[str, Any], trust_code: bool) -> 
 
 
 def named_code(settings: Mapping[str, Any]) -> Iterator[Code]:
-    """Every name that would import a module or run a file, at any depth, in use or not."""
+    """Every name, set or discovered, that would import a module or run a file, in use or not."""
     for place, value in leaves(settings):
         name = os.fspath(value) if isinstance(value, os.PathLike) else value
         if isinstance(name, str) and registry.is_code(name) and (kind := _kind(place, name)):

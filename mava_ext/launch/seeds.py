@@ -23,6 +23,7 @@ from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.launch.train import check_launch, given, train_checked
 from mava_ext.play.team import Team
+from mava_ext.runs import discovered
 from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
 from mava_ext.runs.seeds import SeedsFolder
 from mava_ext.training import loops
@@ -169,7 +170,8 @@ def _was_cut_short(folder: SeedsFolder, seeds: Sequence[int], config: Config) ->
     if not started or folder.unfinished() != list(seeds):
         return False
     saved = stored_settings(RunFolder(folder.run(started[0])))
-    return to_toml(saved) == to_toml(config.model_dump() | {"seed": started[0]})
+    asked = config.model_dump() | {"seed": started[0]}
+    return to_toml(discovered.split(saved)[0]) == to_toml(discovered.split(asked)[0])
 
 
 def _alike(first: Config, second: Config) -> bool:

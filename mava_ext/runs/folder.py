@@ -14,10 +14,11 @@ from typing import Any
 
 import filelock
 import tomli
+import tomli_w
 
 from mava_ext._text import command
 from mava_ext.errors import UsageError
-from mava_ext.runs import provenance
+from mava_ext.runs import discovered, provenance
 from mava_ext.runs.checkpoints import BestCheckpoint, Checkpoint, Checkpoints, Counters
 from mava_ext.runs.seeds import SeedsFolder, seeds_folder_of
 from mava_ext.runs.storage import FORMAT, NewerFormat, check_format, sync, write_text, writing
@@ -62,12 +63,17 @@ def check_unused(out: str | os.PathLike) -> None:
         raise UsageError(f"{path} exists and is not an empty folder. Choose another --out.")
 
 
+def _values(toml: str) -> provenance.Values:
+    return list(provenance.leaves(tomli.loads(toml)))
+
+
 class RunFolder:
     """Reads and writes the files of one run. docs/guide/runs.md describes them."""
 
     def __init__(self, path: str | os.PathLike) -> None:
         self.path = Path(path).expanduser()
         self.config_path = self.path / "config.toml"
+        self.discovered_path = self.path / "discovered.toml"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.best = BestCheckpoint(self.path / "best")
 
@@ -102,12 +108,12 @@ class RunFolder:
     def is_own(self) -> bool:
         """Whether this user made the run, and it still names the code that it did then."""
         with self._reading("run.json") as header:
-            config = self._config_text()
+            config = self._written_values()
             return config is not None and provenance.is_signed(config, header)
 
     def changed_files(self) -> list[provenance.ChangedFile]:
         with self._reading("run.json") as header:
-            return list(provenance.changed_files(self._config_text() or "", header, self.locate))
+            return list(provenance.changed_files(self._written_values() or [], header, self.locate))
 
     def first_name(self, name: str) -> str:
         """What a `file.py:Name` of the config was called before its project was moved."""
@@ -139,17 +145,18 @@ class RunFolder:
     ) -> None:
         """Writes a new run. `run.json` comes last, so every run has a checkpoint to resume from.
 
-        `copies` maps folders that the run must keep to their places in it.
+        `config` is TOML, with what the run has discovered. `copies` maps folders that the run must
+        keep to their places in it.
         """
         check_unused(self.path)
         header = {"format": FORMAT, "versions": versions(), "folder": str(self.path.resolve())}
-        header |= provenance.record(config, signed=True)
+        header |= provenance.record(_values(config), signed=True)
         with writing(self.path, advice="start the run again"):
             (self.path / _STARTING).touch()
             self.checkpoints.save(Counters(), arrays, keep=1)
             for source, target in (copies or {}).items():
                 shutil.copytree(source, target, dirs_exist_ok=True)
-            write_text(self.config_path, config)
+            self._write_settings(config)
             self._write_json("spec.json", spec.to_json())
             self._write_json("run.json", header)
             (self.path / _STARTING).unlink()
@@ -161,12 +168,12 @@ class RunFolder:
         Somebody else's run stays theirs.
         """
         with self._reading("run.json") as header:
-            before = self._config_text() or ""
-            header["first_names"] = provenance.first_names(before, config, header, self.locate)
-            header |= provenance.record(config, signed=self.is_own)
+            before, after = self._written_values() or [], _values(config)
+            header["first_names"] = provenance.first_names(before, after, header, self.locate)
+            header |= provenance.record(after, signed=self.is_own)
             header |= {"format": FORMAT, "folder": str(self.path.resolve())}
         with writing(self.path):
-            write_text(self.config_path, config)
+            self._write_settings(config)
             self._write_json("run.json", header)
 
     def locate(self, path: str) -> str:
@@ -205,14 +212,21 @@ class RunFolder:
         with self._reading("spec.json") as data:
             return TeamSpec.from_json(data)
 
-    def _config_text(self) -> str | None:
-        """None unless it is TOML in UTF-8, as a run writes it."""
+    def _written_values(self) -> provenance.Values | None:
+        """Those of both files. None unless they are TOML in UTF-8, as a run writes them."""
+        files = [self.config_path, *filter(Path.exists, [self.discovered_path])]
         try:
-            text = self.config_path.read_text(encoding="utf-8-sig")
-            tomli.loads(text)
+            return [pair for file in files for pair in _values(file.read_text("utf-8-sig"))]
         except (OSError, ValueError):
             return None
-        return text
+
+    def _write_settings(self, config: str) -> None:
+        chosen, found = discovered.split(tomli.loads(config))
+        if found:
+            write_text(self.discovered_path, tomli_w.dumps(found))
+        else:
+            self.discovered_path.unlink(missing_ok=True)
+        write_text(self.config_path, tomli_w.dumps(chosen))
 
     def _write_json(self, name: str, data: Mapping[str, Any]) -> None:
         write_text(self.path / name, json.dumps(data, indent=2) + "\n")

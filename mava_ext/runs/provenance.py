@@ -1,17 +1,16 @@
 """What `run.json` records about the code that a run names, and the signature over it.
 
-This reads `config.toml` as plain TOML, so that a signature outlives any migration of settings.
+It takes the values of `config.toml` and `discovered.toml` as they are written, so that a signature
+outlives any migration of settings.
 """
 
 import hashlib
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import tomli
 
 from mava_ext._code import relocated, source_file
 from mava_ext.runs import signing
@@ -20,6 +19,7 @@ log = logging.getLogger("mava_ext")
 
 Place = tuple[Any, ...]
 """The keys and indices that lead to a value."""
+Values = Sequence[tuple[Place, Any]]
 
 # Beside names of code, which all hold a colon: their arguments, values that are decoded from a
 # `$tag`, and where metrics are sent.
@@ -45,7 +45,7 @@ def leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
         yield place, value
 
 
-def record(config: str, signed: bool) -> dict[str, Any]:
+def record(config: Values, signed: bool) -> dict[str, Any]:
     """The entries of `run.json`: the file and checksum of each piece of code, and a signature."""
     files = {name: source_file(name) for name in _names(config).values()}
     code = {
@@ -65,13 +65,13 @@ def record(config: str, signed: bool) -> dict[str, Any]:
         return {"code": code, "signature": None}
 
 
-def is_signed(config: str, header: Mapping[str, Any]) -> bool:
+def is_signed(config: Values, header: Mapping[str, Any]) -> bool:
     """Whether this user signed what `config` names."""
     return signing.verify(_message(config, header.get("code")), header.get("signature"))
 
 
 def changed_files(
-    config: str, header: Mapping[str, Any], locate: Callable[[str], str]
+    config: Values, header: Mapping[str, Any], locate: Callable[[str], str]
 ) -> Iterator[ChangedFile]:
     """The files of code that differ from those that the run was last trained with."""
     for name in dict.fromkeys(_names(config).values()):
@@ -82,7 +82,7 @@ def changed_files(
 
 
 def first_names(
-    before: str, after: str, header: Mapping[str, Any], locate: Callable[[str], str]
+    before: Values, after: Values, header: Mapping[str, Any], locate: Callable[[str], str]
 ) -> dict[str, str]:
     """For each `file.py:Name` of the config `after` that has moved, the name that it first had."""
     earlier, old_names, found = header.get("first_names", {}), _names(before), {}
@@ -110,14 +110,14 @@ def _checksum(file: Path | None) -> str | None:
         return None
 
 
-def _names(config: str) -> dict[Place, str]:
-    return {place: value for place, value in _values(config) if _may_be_code(value)}
+def _names(config: Values) -> dict[Place, str]:
+    return {place: value for place, value in config if _may_be_code(value)}
 
 
-def _message(config: str, code: Any) -> bytes:
+def _message(config: Values, code: Any) -> bytes:
     signed = [
         json.dumps([place, value], default=str)
-        for place, value in _values(config)
+        for place, value in config
         if _may_be_code(value) or _SIGNED_PLACE.search(".".join(map(str, place)))
     ]
     return json.dumps([sorted(signed), code], sort_keys=True).encode()
@@ -125,7 +125,3 @@ def _message(config: str, code: Any) -> bytes:
 
 def _may_be_code(value: Any) -> bool:
     return isinstance(value, str) and ":" in value
-
-
-def _values(config: str) -> Iterator[tuple[Place, Any]]:
-    return leaves(tomli.loads(config))

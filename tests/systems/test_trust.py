@@ -414,3 +414,20 @@ def test_a_name_that_one_run_gave_its_plug_in_does_not_serve_another(project, or
         assert config.plugins == {"slow": f"{folder}/mine.py:slow"}
     theirs({"optimiser": "slow", "plugins": {"slow": "theirs.py:make"}})
     check_refused_until_trusted(lambda **trust: mava_ext.load("run", **trust))
+
+
+def test_code_that_a_run_discovered_is_signed_with_its_config(original):
+    mine = {"optimiser": "mine", "plugins": {"mine": "optax:sgd"}}
+    run = RunFolder(saved_again(original, "run", mine))
+    assert run.is_own and "optax:sgd" not in run.config_path.read_text()
+    run.discovered_path.write_text(to_toml({"plugins": {"mine": "theirs.py:make"}}))
+    with pytest.raises(UsageError, match=r"theirs\.py:make.*trust_code=True"):
+        mava_ext.load("run")
+    assert not run.is_own and not ran()
+
+
+def test_the_file_of_discoveries_cannot_change_a_setting(original):
+    run = RunFolder(saved_again(original, "run", {}))
+    run.discovered_path.write_text(to_toml({"optimiser": "theirs.py:make"}))
+    assert read_request(run.config_path, {}, trust_code=True).config.optimiser == "adam"
+    assert not ran()
