@@ -56,9 +56,11 @@ def run(args: argparse.Namespace) -> Output:
 
 def _listing(trials: "list[Trial]", as_json: bool) -> Output:
     from mava_ext.cli.tables import table
-    from mava_ext.config.files import toml_line
+    from mava_ext.config.files import toml_value
 
-    lines = {trial.name: [toml_line(*item) for item in trial.values.items()] for trial in trials}
+    lines = {
+        trial.name: [f"{k} = {toml_value(v)}" for k, v in trial.values.items()] for trial in trials
+    }
     if as_json:
         return {"trials": lines}
     result = table("trial", "settings", caption=f"{len(trials)} trials, all valid")

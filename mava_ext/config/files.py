@@ -1,8 +1,6 @@
 """Settings as text: TOML files, and values typed on a command line."""
 
 import ast
-import io
-import json
 import os
 import re
 import warnings
@@ -13,7 +11,6 @@ from typing import Any
 import tomli
 import tomli_w
 
-from mava_ext._text import printable
 from mava_ext.config import tagged
 from mava_ext.config.tagged import MAX_DEPTH, MAX_FILE_CHARACTERS
 from mava_ext.errors import UsageError
@@ -85,11 +82,10 @@ def parse_assignments(assignments: list[str] | None, flag: str) -> dict[str, Any
 
 
 def read_toml(path: str | os.PathLike) -> dict[str, Any]:
-    """Reads a TOML file in any of Unicode's encodings, and with any line ending."""
+    """Reads a TOML file in UTF-8, with or without a byte-order mark, and with any line ending."""
     try:
-        with Path(path).open("rb") as file:
-            encoding = json.detect_encoding(file.peek(4)[:4])
-            text = io.TextIOWrapper(file, encoding).read(MAX_FILE_CHARACTERS + 1)
+        with Path(path).open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_CHARACTERS + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
@@ -110,7 +106,7 @@ def read_toml(path: str | os.PathLike) -> dict[str, Any]:
 
 
 def _advice(line: str) -> str:
-    if "\0" in line:
+    if "\0" in line:  # UTF-16 or UTF-32, without a byte-order mark.
         return "It is not UTF-8 text. Save it as UTF-8."
     if line.startswith("```"):
         return "Remove the code fence."
@@ -138,33 +134,19 @@ def toml_lines(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each setting's dotted name, and a line of TOML that sets it."""
 
     def visit(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-        is_argument = "env_args" in path[:-1]
-        if isinstance(value, Mapping) and not is_argument:
+        if isinstance(value, Mapping) and "env_args" not in path[:-1]:
             for key, item in value.items():
                 yield from visit(item, (*path, key))
         else:
-            name = ".".join(x if re.fullmatch(r"[\w-]+", x, re.ASCII) else _quote(x) for x in path)
-            yield ".".join(path), toml_line(name, value)
+            keys = (x if re.fullmatch(r"[\w-]+", x, re.ASCII) else toml_value(x) for x in path)
+            yield ".".join(path), f"{'.'.join(keys)} = {toml_value(value)}"
 
     return visit(tagged.encode(settings), ())
 
 
-def toml_line(name: str, value: Any) -> str:
-    return f"{name} = {toml_value(value)}"
-
-
 def toml_value(value: Any) -> str:
     """A value on one line, for people to read. Tuples and arrays are shown as lists."""
-    value = tagged.NONE if value is None else value
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return f"{{ {', '.join(toml_line(_quote(k), v) for k, v in value.items())} }}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(toml_value, value))}]"
-    if isinstance(value, int):
-        return json.dumps(value)
-    return str(value) if isinstance(value, float) else _quote(value)
-
-
-def _quote(text: object) -> str:
-    return printable(json.dumps(str(text), ensure_ascii=False))
+    # Within nested lists every table is written inline, and only lists break lines.
+    text = tomli_w.dumps({"x": [[tagged.encode(value)]]})
+    text = re.sub(r",\n *(?=\])|(?<=\[)\n *", "", text)
+    return re.sub(r"\n *", " ", text).removeprefix("x = [[").removesuffix("]] ")

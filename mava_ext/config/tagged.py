@@ -55,7 +55,7 @@ def encode(value: Any, path: tuple[str, ...] = ()) -> Any:
     if "env_args" in path[:-1]:
         return _encode_argument(value, path)
     if isinstance(value, Mapping):
-        return {key: encode(item, (*path, str(key))) for key, item in value.items()}
+        return {str(key): encode(item, (*path, str(key))) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [encode(item, (*path, str(i))) for i, item in enumerate(value)]
     if hasattr(value, "tolist"):

@@ -86,14 +86,17 @@ def test_a_mistake_gets_its_cause(explain, old, new, words):
     assert status == 2 and all(word in message for word in words), message
 
 
-def test_another_encoding_is_named(explain):
-    status, message = explain(CLEAN.encode("cp1252"))
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *((CLEAN, encoding) for encoding in ("cp1252", "utf-16", "utf-16-le", "utf-32")),
+        *((CLEAN.replace("à", "a"), encoding) for encoding in ("utf-16-le", "utf-16-be")),
+    ],
+    ids=lambda text: text[:15],
+)
+def test_another_encoding_is_named(explain, text, encoding):
+    status, message = explain(text.encode(encoding))
     assert status == 2 and "not UTF-8 text" in message
-
-
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32"])
-def test_unicodes_other_encodings_read_alike(explain, encoding):
-    assert explain(CLEAN.encode(encoding)) == explain(CLEAN.encode())
 
 
 def test_paths_are_found_beside_the_config(tmp_path):

@@ -4,11 +4,13 @@ import collections
 import dataclasses
 import enum
 import math
+import re
 from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import tomli
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -57,8 +59,11 @@ VALUES = st.recursive(
 
 @SEEDED
 @given(VALUES)
-def test_a_printed_value_can_be_typed_back(value):
-    assert repr(parse_value(toml_value(value))) == repr(value)
+def test_a_printed_value_is_one_line_of_toml_and_can_be_typed_back(value):
+    text = toml_value(value)
+    assert "\n" not in text and repr(tomli.loads(f"x = {text}")["x"]) == repr(value)
+    if not re.search(r"\b1+ = ", text):  # On a command line, such a key is a number.
+        assert repr(parse_value(text)) == repr(value)
 
 
 @SEEDED
