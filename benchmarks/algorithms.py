@@ -1,4 +1,4 @@
-"""SQL, DQN, CRR and AQuaDem with their files in `systems/`: `python -m benchmarks.algorithms [ROW...]`.
+"""SQL, DQN, CRR and AQuaDem: `python -m benchmarks.algorithms [ROW...]`.
 
 Experts and demonstrators are scripted, and each seed has its own data. A return is the mean of 100
 fresh episodes, which are greedy unless the figure says that they are sampled. Plain SAC on

@@ -78,7 +78,8 @@ def _kitchen() -> dict[str, Entrant]:
 
 def _cheetah() -> dict[str, Entrant]:
     own = _own("HalfCheetah-v5", 10_000, 5)
-    return {"mava-ext": own, "sbx": Entrant("sbx", own.settings | {"warmup_steps": 10_000})}
+    sbx = Entrant("sbx", own.settings | {"warmup_steps": 10_000})
+    return {"mava-ext": own.tuned({"discount": 0.98, "n_step": 1, "steps": 3_000_000}), "sbx": sbx}
 
 
 TASKS = {

@@ -2,8 +2,8 @@
 
     python -m benchmarks.standard [TASK...] [--seeds ...] [--steps N] [--method NAME]
 
-Each finished run adds a line to `standard.jsonl`, and is not run again. The manual's table and curves
-are then drawn from that file.
+Each finished run adds a line to `standard.jsonl`, and is not run again.
+The manual's table and curves are then drawn from that file.
 """
 
 import argparse
