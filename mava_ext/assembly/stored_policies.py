@@ -1,44 +1,31 @@
 """Rebuilds the networks of earlier runs that give a run its partners or its skills."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from mava_ext.config.resolution import validate
 from mava_ext.config.settings import AgentConfig, Config
 from mava_ext.errors import UsageError
-from mava_ext.learners.partners import Pool
-from mava_ext.learners.seats import seats_of
+from mava_ext.learners.pool import Architecture, Pool
 from mava_ext.learners.stored import StoredRun, StoredSkills
-from mava_ext.learners.team import TeamLearner
 from mava_ext.specs.codec import TeamCodec
 
+if TYPE_CHECKING:
+    from mava_ext.assembly.system import System
 
-class Guest(Protocol):
-    """As much of a `System` as is borrowed."""
-
-    codec: TeamCodec
-    learner: TeamLearner
+Build = Callable[[Config], "System"]
 
 
-Build = Callable[[Config], Guest]
-
-
-def pooled(stored: Sequence[StoredRun]) -> list[list[int]]:
-    """The runs' numbers, with those that have equal settings, and so equal networks, together."""
-    settings = [run.settings for run in stored]
-    firsts = [settings.index(each) for each in settings]
-    return [[r for r, x in enumerate(firsts) if x == first] for first in dict.fromkeys(firsts)]
-
-
-def partner_pools(stored: Sequence[StoredRun], codec: TeamCodec, build: Build) -> list[Pool]:
-    """Every run is equally likely, and so is each of a run's checkpoints."""
-    pools = []
-    for runs in pooled(stored):
-        guest = build(validate(Config, stored[runs[0]].settings))
-        counts = [len(stored[r].steps) for r in runs]
-        chances = tuple(1 / len(stored) / count for count in counts for _ in range(count))
-        pools.append(Pool(guest.learner, seats_of(guest.codec, codec), chances))
-    return pools
+def partner_pool(stored: Sequence[StoredRun], codec: TeamCodec, build: Build) -> Pool:
+    """Each run's checkpoints, one run after another. Equal settings give equal networks."""
+    policies: list[Architecture] = []
+    settings, built = [run.settings for run in stored], dict[int, Architecture]()
+    for run in stored:
+        if (first := settings.index(run.settings)) not in built:
+            system = build(validate(Config, run.settings))
+            built[first] = Architecture(system.learner, system.codec, codec)
+        policies += [built[first]] * len(run.steps)
+    return Pool(policies)
 
 
 def check_partners(config: Config, learning: Sequence[AgentConfig], agents: int) -> None:
@@ -64,6 +51,6 @@ def stored_skills(group: AgentConfig, key: str, build: Build) -> StoredSkills | 
     """The skill learner that the agent with this `key` was in the run that its group names."""
     if not (group.chooses_skills and group.hierarchy.stored):
         return None
-    guest = build(validate(Config, group.hierarchy.stored[0].settings))
-    plan = guest.learner.plans[guest.codec.places[guest.codec.spec.find(key)][0]]
+    system = build(validate(Config, group.hierarchy.stored[0].settings))
+    plan = system.learner.plans[system.codec.places[system.codec.spec.find(key)][0]]
     return StoredSkills(plan.make_learner, plan.skills) if plan.skills else None

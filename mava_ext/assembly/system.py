@@ -220,9 +220,9 @@ class System:
             return TeamLearner(plans, state_size)
         agents = sum(plans[g].size for g in self.learning)
         stored_policies.check_partners(self.config, [self.groups[g] for g in self.learning], agents)
-        pools = stored_policies.partner_pools(partners.stored, self.codec, self._stored_system)
+        pool = stored_policies.partner_pool(partners.stored, self.codec, self._stored_system)
         sides = [seat_mask(self.codec, keys) for keys in self.sides.values()]
-        return PartneredLearner(plans, state_size, partners, pools, self.learning, sides)
+        return PartneredLearner(plans, state_size, partners, pool, self.learning, sides)
 
     def _plan(self, g: int) -> GroupPlan:
         group, codec, features = self.groups[g], self.codec.groups[g], self.features[g]

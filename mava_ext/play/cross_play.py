@@ -13,10 +13,11 @@ from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.system import System
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
+from mava_ext.learners.pool import Architecture, Pool
 from mava_ext.play.evaluation.episodes import Player, check_count, check_seed
-from mava_ext.play.evaluation.lineups import Lineup, Seating, check_can_join
 from mava_ext.play.evaluation.sides import find_sides, given_sides, recorded_sides
 from mava_ext.play.evaluation.traces import Episode, standard_error
+from mava_ext.play.pool.earlier_runs import check_can_join
 from mava_ext.play.skills.adaptation import skills_to_play
 from mava_ext.play.team import Team, as_team, skill_vectors, system_of
 from mava_ext.specs.sides import Sides, seat_mask
@@ -75,40 +76,44 @@ def crossplay(
     check_count("The episodes of all pairs", episodes * len(entries) ** 2)
     host = entries[0].team
     first, source = system_of(host), host.environment(env, env_args)
-    for entry in entries:
-        check_can_join(
-            first, system_of(entry.team), f"{entry.team.path} cannot play with {host.path}"
-        )
+    teams = list(dict.fromkeys(entry.team for entry in entries))
+    for team in teams:
+        check_can_join(first, system_of(team), f"{team.path} cannot play with {host.path}")
     keys = list(first.spec.keys.values())
     in_row = _named_seats(first, seats)
     sides = _known_sides(entries, same_game=env is None and not env_args)
     vectors = [_skill_vectors(entry, source, episodes, check_seed(seed)) for entry in entries]
 
-    # Runs with equal settings have the same networks. The lineup has each kind once for each side.
-    settings = [(entry.team.spec.groups, system_of(entry.team).groups) for entry in entries]
-    kinds = [settings.index(each) for each in settings]
-    distinct = list(dict.fromkeys(kinds))
-    lineup, cells = Lineup([system_of(entries[k].team) for k in distinct * 2]), []
-    with Player(first, source, episodes, seed, lineup=lineup) as player:
+    architectures = _architectures(teams)
+    pool, cells = Pool([architectures[team] for team in teams]), []
+    weights = jax.device_put(pool.stack([team.params for team in teams]))
+
+    def skills(row: int, column: int) -> list[np.ndarray]:
+        """For the pool. An architecture without a seat takes any skills of the right shape."""
+        chosen = {architectures[x.team]: vectors[e] for e, x in enumerate(entries)}
+        chosen[architectures[entries[row].team]] = vectors[row]
+        other = entries[column].team
+        groups = system_of(other).codec.groups, chosen[architectures[other]], vectors[column]
+        chosen[architectures[other]] = tuple(
+            np.where(np.isin(group.keys, list(in_row))[:, None], rows, columns)
+            for group, rows, columns in zip(*groups, strict=True)
+        )
+        return [group for each in pool.architectures for group in chosen[each]]
+
+    with Player(first, source, episodes, seed, pool=pool) as player:
         if sides is None:
-            anyone = tuple(np.zeros(len(group.keys), int) for group in first.codec.groups)
-            seating = Seating(tuple(entries[k].team.params for k in distinct * 2), anyone)
-            skills = [group for k in distinct * 2 for group in vectors[k]]
-            sides = find_sides(player, seating, skills=skills, greedy=greedy) or {}
+            sides = find_sides(player, weights, skills=skills(0, 0), greedy=greedy) or {}
         in_row = in_row or set(next(iter(sides.values()), keys[: len(keys) // 2]))
-        masks = [np.array([key in in_row for key in group.keys]) for group in first.codec.groups]
         # Seats that span several sides count as a side of their own.
         row_side = next((side for side in sides.values() if in_row <= set(side)), in_row)
+        row_seats = seat_mask(first.codec, in_row)
         counted = seat_mask(first.codec, row_side if sides else keys)
         for row, column in itertools.product(range(len(entries)), repeat=2):
-            left, right = distinct.index(kinds[row]), len(distinct) + distinct.index(kinds[column])
-            playing = distinct * 2
-            playing[left], playing[right] = row, column
-            policies = tuple(entries[k].team.params for k in playing)
-            seating = Seating(policies, tuple(np.where(mask, left, right) for mask in masks))
-            skills = [group for k in playing for group in vectors[k]]
-            batches = player.batches(seating, episodes, greedy, skills, scene=0)
-            cells.append(_summary(list(itertools.chain(*batches)), masks, counted))
+            seating = np.where(row_seats, *(teams.index(entries[e].team) for e in (row, column)))
+            batches = player.batches(
+                weights, episodes, greedy, skills(row, column), scene=0, seating=seating
+            )
+            cells.append(_summary(list(itertools.chain(*batches)), row_seats, counted))
 
     size = len(entries)
     result: dict[str, Any] = {
@@ -142,6 +147,17 @@ def _entries(
             )
     check_count("The number of runs and skills", len(entries), MOST_ENTRIES)
     return entries
+
+
+def _architectures(teams: Sequence[Team]) -> dict[Team, Architecture]:
+    """Teams with equal settings and shapes have the same networks, which are compiled once."""
+    systems = list(map(system_of, teams))
+    kinds = [
+        (system.spec.groups, system.groups, jax.tree.map(np.shape, team.params))
+        for team, system in zip(teams, systems, strict=True)
+    ]
+    each = [Architecture(system.learner, system.codec, systems[0].codec) for system in systems]
+    return {team: each[kinds.index(kind)] for team, kind in zip(teams, kinds, strict=True)}
 
 
 def _skill_vectors(
@@ -204,12 +220,12 @@ def _named_seats(system: System, seats: Iterable[Any] | None) -> set[str]:
 
 
 def _summary(
-    played: Sequence[Episode], masks: Sequence[np.ndarray], counted: np.ndarray
+    played: Sequence[Episode], in_row: np.ndarray, counted: np.ndarray
 ) -> dict[str, float | None]:
-    """`masks` marks the row's seats in each group, and `counted` those that make up the return."""
+    """`in_row` marks the row's seats, and `counted` those that make up the return."""
     returns = np.array([np.concatenate(episode.returns) for episode in played], np.float64)
     present = np.array([np.concatenate(episode.moves) > 0 for episode in played])
-    by_episode, in_row = [episode.return_of(counted) for episode in played], np.concatenate(masks)
+    by_episode = [episode.return_of(counted) for episode in played]
 
     def mean_of(side: np.ndarray) -> float | None:
         return float(returns[present & side].mean()) if (present & side).any() else None

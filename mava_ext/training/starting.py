@@ -24,8 +24,7 @@ from mava_ext.config.settings import Config
 from mava_ext.datasets.formats import open_dataset
 from mava_ext.errors import UsageError
 from mava_ext.play.evaluation.sides import with_sides_for_partners
-from mava_ext.play.pool.borrowing import Borrowed, borrow
-from mava_ext.play.pool.earlier_runs import with_measured_targets
+from mava_ext.play.pool.borrowing import Borrowed, borrow, with_measured_targets
 from mava_ext.play.pool.warm_start import report_start
 from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
 from mava_ext.runs.wandb_log import import_wandb

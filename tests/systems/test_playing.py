@@ -12,7 +12,7 @@ from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.play.evaluation import episodes
 from mava_ext.play.evaluation.episodes import Player
-from mava_ext.play.pool.earlier_runs import with_measured_targets
+from mava_ext.play.pool.borrowing import with_measured_targets
 from tests.systems.cues import CUES, LIMIT, Cues
 from tests.systems.made_runs import WALKERS, Walkers, make_run
 

@@ -11,7 +11,6 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -301,7 +300,7 @@ def test_a_policy_is_never_given_its_inputs_in_another_order():
     with pytest.raises(UsageError, match=message):
         system.check_fits(now, "It has changed")
     with pytest.raises(UsageError, match=message):
-        earlier_runs.group_policy(SimpleNamespace(spec=then), now, "a", "It cannot be frozen")
+        earlier_runs.check_fit(system, now, {"a": "a"}, "It cannot be frozen")
     assert not then.differences(now), "datasets are read by key, so they fit in any order"
 
 

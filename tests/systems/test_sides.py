@@ -174,7 +174,7 @@ def test_a_learner_with_partners_is_judged_without_them(runs, tmp_path):
     system, borrowed = new.system, new.borrowed
     shapes = jax.eval_shape(lambda: system.learner.policy(system.init(jax.random.key(0))))
     own = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes[0])
-    theirs = jax.tree.map(lambda x: x[None], borrowed.partners[0][0])
+    theirs = jax.tree.map(lambda x: x[None], borrowed.partners[0])
     with Player(system, EnvSource(TUG), 10, 0) as player:
         scores = evaluate_in_training(player, (own, (theirs,)), 20, system.sides)["sides"]
     assert [x["against_fixed"]["return"] for x in scores.values()] == pytest.approx([-4, -4], abs=1)

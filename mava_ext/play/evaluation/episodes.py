@@ -2,7 +2,8 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,15 +18,9 @@ from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
 from mava_ext.learners.group import Mode
-from mava_ext.play.evaluation.lineups import Lineup
-from mava_ext.play.evaluation.rollouts import (
-    Acting,
-    CompiledRollout,
-    HostRollout,
-    Noise,
-    Rollout,
-)
-from mava_ext.play.evaluation.traces import Episode, Segment, Trace, path_bytes
+from mava_ext.learners.pool import OWN, RANDOM, Pool, by_group
+from mava_ext.play.evaluation.rollouts import CompiledRollout, HostRollout, Noise
+from mava_ext.play.evaluation.traces import Episode, Segment, Trace, Watch, path_bytes
 from mava_ext.specs.arrays import Array
 
 log = logging.getLogger("mava_ext")
@@ -65,7 +60,7 @@ class Player:
         source: The environment.
         copies: How many episodes are likely to be asked for at once.
         seed: Decides every episode.
-        lineup: Acts in place of the system, which must be its first.
+        pool: Acts in place of the system. Calls then give its weights, skills and seating.
     """
 
     def __init__(
@@ -78,7 +73,7 @@ class Player:
         render: bool = False,
         record: bool = False,
         noise: Noise | None = None,
-        lineup: Lineup | None = None,
+        pool: Pool | None = None,
     ) -> None:
         check_count("episodes", copies)
         self.system, self.source, self._seed = system, source, check_seed(seed)
@@ -91,12 +86,11 @@ class Player:
         limit = min(stated, default=LONGEST_EPISODE)
         self._cut_at = None if stated else limit
 
-        acting = Acting((lineup or system).act, (lineup or system.learner).initial_memory)
-        self._rollout: Rollout
+        self._rollout: HostRollout | CompiledRollout
         needs_host = render or record or noise or system.config.loop == "host"
         if isinstance(probe, HostedJaxEnv) and not needs_host:
             count = next((n for n in _COMPILED_COPIES if n >= copies), _COMPILED_COPIES[-1])
-            self._rollout = CompiledRollout(system, acting, probe.env, count, limit)
+            self._rollout = CompiledRollout(system, pool, probe.env, count, limit)
             return
         # A recording keeps the global state, since a central critic may want it later.
         self.codec = system.codec_for(self.spec, with_state=record)
@@ -105,41 +99,13 @@ class Player:
         kept = self.timesteps if record else None
         self.envs = open_batch(source, self.codec, seeds, limit, render=render, log=kept)
         """The copies, unless play is compiled."""
-        self._rollout = HostRollout(system, acting, self.envs, noise)
+        self._rollout = HostRollout(system, pool, self.envs, noise)
 
-    def play(
-        self,
-        policy: Params,
-        episodes: int,
-        greedy: bool = True,
-        skills: Sequence[Array] | None = None,
-        watch: Callable[[Segment], None] | None = None,
-        *,
-        keep_paths: bool = False,
-        scene: int | None = None,
-        most_steps: int | None = None,
-        at_random: bool = False,
-        random_seats: np.ndarray | None = None,
-    ) -> list[Episode]:
-        """Plays whole episodes.
-
-        Args:
-            policy: The parameters to act with.
-            episodes: How many to play.
-            greedy: Whether to take the best actions, or to sample.
-            skills: [episodes, N, Z] for each group. By default each is played equally often.
-            watch: Sees every frame, a short segment at a time. It can raise to give up.
-            keep_paths: Whether paths are kept even if the team has no skills.
-            scene: Calls with equal numbers start alike. By default every episode is new.
-            most_steps: Episodes are stopped after so many steps, and marked as `cut`.
-            at_random: Whether agents that learn take random legal actions, as in warm-up.
-            random_seats: bool [agents], group after group: those that take uniform legal actions,
-                whatever their policies choose.
-        """
-        keep_paths = keep_paths or self.system.has_skills
+    def play(self, policy: Params, episodes: int, *args: Any, **options: Any) -> list[Episode]:
+        """All the episodes of `batches`. A team with skills always keeps its paths."""
+        options["keep_paths"] = options.get("keep_paths") or self.system.has_skills
         played: list[Episode] = []
-        options = keep_paths, scene, most_steps, at_random, random_seats
-        for batch in self.batches(policy, episodes, greedy, skills, watch, *options):
+        for batch in self.batches(policy, episodes, *args, **options):
             if not played and (needed := path_bytes(batch) * episodes / len(batch)) > free_bytes():
                 raise UsageError(
                     f"The paths of {episodes:,} episodes would take {needed / 1e9:,.1f} GB, and "
@@ -154,20 +120,37 @@ class Player:
         episodes: int,
         greedy: bool = True,
         skills: Sequence[Array] | None = None,
-        watch: Callable[[Segment], None] | None = None,
+        watch: Watch | None = None,
+        *,
         keep_paths: bool = False,
         scene: int | None = None,
         most_steps: int | None = None,
         at_random: bool = False,
-        random_seats: np.ndarray | None = None,
+        seating: np.ndarray | None = None,
     ) -> Iterator[list[Episode]]:
-        """As `play`, giving each batch of episodes that were played side by side as it ends."""
+        """Plays whole episodes, and gives each batch that was played side by side as it ends.
+
+        Args:
+            policy: The parameters to act with.
+            episodes: How many to play.
+            greedy: Whether to take the best actions, or to sample.
+            skills: [episodes, N, Z] for each group. By default each is played equally often.
+            watch: Sees every frame, a short segment at a time. It can raise to give up.
+            keep_paths: Whether the agents' paths are kept.
+            scene: Calls with equal numbers start alike. By default every episode is new.
+            most_steps: Episodes are stopped after so many steps, and marked as `cut`.
+            at_random: Whether agents that learn take random legal actions, as in warm-up.
+            seating: int [agents], group after group: who plays each seat, as in a `Seating`. By
+                default the system plays them all.
+        """
         self._plays += 1
         skills = self.balanced_skills(episodes) if skills is None else skills
         mode: Mode = "random" if at_random else "greedy" if greedy else "explore"
-        count, sizes = self._rollout.count, [plan.size for plan in self.system.learner.plans]
-        random_seats = np.zeros(sum(sizes), bool) if random_seats is None else random_seats
-        by_group = tuple(np.split(random_seats, np.cumsum(sizes)[:-1]))
+        seating = np.full(len(self.spec.agents), OWN) if seating is None else seating
+        count, seats = (
+            self._rollout.count,
+            by_group(seating.astype(np.int32)[None], self.system.learner),
+        )
         # A batch is played to its end. Taking the first to finish would favour short episodes.
         for first in range(0, episodes, count):
             chosen = tuple(group[first : min(first + count, episodes)] for group in skills)
@@ -177,14 +160,14 @@ class Player:
                 key = derive_key(self._seed, "scene", scene, first)
                 seeds = derive_seeds(count, self._seed, "scene", scene, first)
             trace = Trace(self.system, chosen, keep_paths)
-            segments = self._rollout(policy, mode, chosen, key, seeds, by_group)
+            segments = self._rollout(policy, mode, chosen, key, seeds, seats)
             for segment in _up_to(most_steps, segments):
                 trace.add(segment)
                 if watch:
                     watch(segment)
             batch = trace.episodes(self._cut_at)
             # A control that never ends its episode says nothing against the team.
-            if not (most_steps or at_random or random_seats.any()):
+            if not (most_steps or at_random or RANDOM in seating):
                 self._report_cuts(batch)
             yield batch
 
@@ -220,7 +203,8 @@ class Player:
             self.envs.set_statistics(statistics, frozen=True)
 
     def close(self) -> None:
-        self._rollout.close()
+        if isinstance(self._rollout, HostRollout):
+            self.envs.close()
 
     def __enter__(self) -> "Player":
         return self

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import ModuleType
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,11 +21,12 @@ from mava_ext.envs.jax_env import JaxEnv
 from mava_ext.envs.jax_host import fingerprint, with_traced
 from mava_ext.learners.base import Key, Params, PyTree
 from mava_ext.learners.group import Mode
+from mava_ext.learners.pool import RANDOM, Actions, Pool, Seating, take_seats
 from mava_ext.learners.team import TeamMemory
 from mava_ext.play.evaluation.traces import Segment
-from mava_ext.specs.arrays import Action, Array, Layout, select
+from mava_ext.specs.arrays import Action, Array, Layout
 from mava_ext.specs.batches import TeamStep
-from mava_ext.specs.frames import Frame
+from mava_ext.specs.frames import Frame, View
 
 # A compiled call cannot be interrupted, and returns every frame, so it is kept short.
 _MOST_STEPS_IN_A_CALL = 32
@@ -33,49 +34,22 @@ _MOST_BYTES_IN_A_CALL = 2**26
 _KEPT_PROGRAMS = 8
 
 Skills = tuple[Array, ...]
-SeatMasks = tuple[np.ndarray, ...]
-"""bool [N] for each group."""
-Noise = Callable[[tuple[Action, ...], Frame], tuple[Action, ...]]
+Noise = Callable[[Actions, Frame], Actions]
 """Changes the actions that were chosen in a frame."""
-
-
-class Acting(NamedTuple):
-    """Whoever chooses the actions: one system, or a lineup of several."""
-
-    act: Callable
-    """As `System.act`."""
-    initial_memory: Callable[[int], PyTree]
-
-
-class Rollout(Protocol):
-    count: int
-    """How many episodes it can play side by side."""
-
-    def __call__(
-        self,
-        policy: Params,
-        mode: Mode,
-        skills: Skills,
-        key: Key,
-        seeds: Sequence[int] | None,
-        random_seats: SeatMasks,
-    ) -> Iterator[Segment]:
-        """Plays an episode for each row of `skills`. Equal keys and `seeds` give equal starts.
-
-        Agents in `random_seats` take uniform legal actions in place of those that they chose.
-        """
-
-    def close(self) -> None: ...
 
 
 class HostRollout:
     """Steps any environment from Python. Each segment is one frame."""
 
     def __init__(
-        self, system: System, acting: Acting, envs: EnvBatch, noise: Noise | None = None
+        self, system: System, pool: Pool | None, envs: EnvBatch, noise: Noise | None = None
     ) -> None:
         self._layouts = [group.layout for group in system.codec.groups]
-        self._acting, self._envs, self._noise, self.count = acting, envs, noise, envs.count
+        self._envs, self._noise, self.count = envs, noise, envs.count
+        self._initial_memory = (pool or system.learner).initial_memory
+        choose: Callable[..., tuple[Actions, PyTree]] = functools.partial(_choose, system, pool)
+        # A system's `act` is compiled already.
+        self._choose = jax.jit(choose, static_argnames="mode") if pool else choose
 
     def __call__(
         self,
@@ -84,14 +58,16 @@ class HostRollout:
         skills: Skills,
         key: Key,
         seeds: Sequence[int] | None,
-        random_seats: SeatMasks,
+        seating: Seating,
     ) -> Iterator[Segment]:
+        """Plays an episode for each row of `skills`. Equal keys and `seeds` give equal starts."""
         rng, layouts = np.random.default_rng(np.asarray(key)), self._layouts
-        some_random, all_random = (test(np.concatenate(random_seats)) for test in (np.any, np.all))
+        random_seats = [seats == RANDOM for seats in seating]
+        some_random, all_random = (test(np.hstack(random_seats)) for test in (np.any, np.all))
         wanted, key = len(skills[0]), jax.device_put(key)
         padded, playing = _padded(skills, self.count), np.arange(self.count) < wanted
         frame, tick = self._envs.reset(seeds), 0
-        memory = self._acting.initial_memory(self.count)
+        memory = self._initial_memory(self.count)
         while True:
             frames = jax.tree.map(lambda x: x[None, :wanted], frame)
             yield Segment(frames, playing[None, :wanted], skills)
@@ -99,29 +75,28 @@ class HostRollout:
             if not playing.any():
                 return
             if not all_random:
-                decision = self._acting.act(
-                    policy, key, np.uint32(tick), frame.groups, padded, memory, mode
+                actions, memory = self._choose(
+                    seating, policy, key, np.uint32(tick), frame.groups, padded, memory, mode
                 )
-                actions, memory = jax.tree.map(np.asarray, decision.actions), decision.memory
+                actions = jax.tree.map(np.asarray, actions)
             if some_random:
                 drawn = _random_actions(layouts, frame, rng.random, np)
-                actions = drawn if all_random else _replaced(random_seats, drawn, actions, np)
+                actions = drawn if all_random else take_seats(random_seats, drawn, actions, np)
             if self._noise:
                 actions = self._noise(actions, frame)
             frame, _ = self._envs.step(actions, playing, restart=False)
-
-    def close(self) -> None:
-        self._envs.close()
 
 
 class CompiledRollout:
     """Steps a JAX environment and the policy together, many steps in each compiled call."""
 
-    def __init__(self, system: System, acting: Acting, env: JaxEnv, count: int, limit: int) -> None:
+    def __init__(
+        self, system: System, pool: Pool | None, env: JaxEnv, count: int, limit: int
+    ) -> None:
         self._codec, self.count = system.codec, count
         self._mode: Mode = "greedy"
         self._traced = [getattr(env, name) for name in env.traced]
-        setup = _Setup(system, acting, fingerprint(env), count, limit, copy.copy(env))
+        setup = _Setup(system, pool, fingerprint(env), count, limit, copy.copy(env))
         self._program = _program(setup)
 
     def __call__(
@@ -131,8 +106,9 @@ class CompiledRollout:
         skills: Skills,
         key: Key,
         seeds: Sequence[int] | None,
-        random_seats: SeatMasks,
+        seating: Seating,
     ) -> Iterator[Segment]:
+        """As `HostRollout`, except that the key alone decides the starts."""
         wanted = len(skills[0])
 
         def on_host(frames: Frame, live: Array) -> Segment:
@@ -147,13 +123,30 @@ class CompiledRollout:
         at_random = np.bool_(mode == "random")
         while np.asarray(carry.playing).any():
             carry, outputs = self._program.advance(
-                self._traced, policy, padded, carry, at_random, random_seats, self._mode
+                self._traced, policy, padded, carry, at_random, seating, self._mode
             )
             jax.device_get(carry.fault).check(self._codec)
             yield on_host(*outputs)
 
-    def close(self) -> None:
-        """It holds nothing that needs closing."""
+
+def _choose(
+    system: System,
+    pool: Pool | None,
+    seating: Seating,
+    policy: Params,
+    key: Key,
+    tick: int | np.uint32,
+    views: Sequence[View],
+    skills: Skills,
+    memory: PyTree,
+    mode: Mode,
+) -> tuple[Actions, PyTree]:
+    """The actions and the new memory of the pool, if there is one, or else of the system."""
+    if pool is None:
+        decision = system.act(policy, key, tick, views, skills, memory, mode)
+        return decision.actions, decision.memory
+    keys = jax.random.split(jax.random.fold_in(key, tick), len(pool.architectures))
+    return pool.act(policy, keys, seating, views, skills, memory, mode, chunk=len(skills[0]))
 
 
 def _padded(skills: Skills, count: int) -> Skills:
@@ -163,7 +156,7 @@ def _padded(skills: Skills, count: int) -> Skills:
 
 def _random_actions(
     layouts: Sequence[Layout], frame: Frame, uniform: Callable[[int], Array], xp: ModuleType
-) -> tuple[Action, ...]:
+) -> Actions:
     """Uniform legal actions, from one call of `uniform` for so many numbers in [0, 1)."""
     masks = [view.observation.mask for view in frame.groups]
     shapes = [(*mask.shape[:2], x.continuous) for x, mask in zip(layouts, masks, strict=True)]
@@ -180,21 +173,12 @@ def _random_actions(
     )
 
 
-def _replaced(
-    seats: SeatMasks, new: Sequence[Action], old: Sequence[Action], xp: ModuleType
-) -> tuple[Action, ...]:
-    return tuple(
-        Action(*(select(mask[None], a, b, xp) for a, b in zip(one, other, strict=True)))
-        for mask, one, other in zip(seats, new, old, strict=True)
-    )
-
-
 @dataclasses.dataclass(frozen=True)
 class _Setup:
     """What decides a compiled program. The fingerprint stands for the environment."""
 
     system: System
-    acting: Acting
+    pool: Pool | None
     fingerprint: Hashable
     count: int
     limit: int
@@ -226,7 +210,7 @@ class _Program:
 
     def _start(self, traced: Sequence[Array], key: Key, playing: Array) -> _Carry:
         key, reset_key = jax.random.split(key)
-        memory = self._setup.acting.initial_memory(self._setup.count)
+        memory = (self._setup.pool or self._setup.system.learner).initial_memory(self._setup.count)
         return _Carry(*self._envs(traced).reset(reset_key), memory, playing, key, Fault.none())
 
     def _advance(
@@ -236,24 +220,20 @@ class _Program:
         skills: Skills,
         carry: _Carry,
         at_random: Array,
-        random_seats: SeatMasks,
+        seating: Seating,
         mode: Mode,
     ) -> tuple[_Carry, tuple[Frame, Array]]:
-        envs, acting = self._envs(traced), self._setup.acting
+        envs = self._envs(traced)
+        choose = functools.partial(_choose, self._setup.system, self._setup.pool, seating, policy)
         layouts = [group.layout for group in self._codec.groups]
 
         def step(carry: _Carry, _: None) -> tuple[_Carry, tuple[Frame, Array]]:
             key, act_key, step_key = jax.random.split(carry.key, 3)
-            views = carry.frame.groups
-
-            def act(mode: Mode) -> tuple[tuple[Action, ...], TeamMemory]:
-                decision = acting.act(policy, act_key, 0, views, skills, carry.memory, mode)
-                return decision.actions, decision.memory
-
+            act = functools.partial(choose, act_key, 0, carry.frame.groups, skills, carry.memory)
             actions, memory = jax.lax.cond(at_random, lambda: act("random"), lambda: act(mode))
             uniform = functools.partial(jax.random.uniform, jax.random.fold_in(act_key, 1))
             drawn = _random_actions(layouts, carry.frame, uniform, jnp)
-            actions = _replaced(random_seats, drawn, actions, jnp)
+            actions = take_seats([seats == RANDOM for seats in seating], drawn, actions)
             state, outcome = envs.advance(step_key, carry.envs, actions)
             found = Fault.find(TeamStep(carry.frame, actions, skills, outcome), carry.playing)
             fault = jax.tree.map(

@@ -5,7 +5,7 @@ cancel, so each side is also scored against fixed opponents, which shows its own
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,11 @@ from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
+from mava_ext.learners.pool import OWN, RANDOM
 from mava_ext.play.evaluation.episodes import Player
 from mava_ext.play.evaluation.opposition import FEWEST_EPISODES, Evidence
 from mava_ext.play.evaluation.scores import score
-from mava_ext.play.evaluation.traces import Episode, Segment, standard_error
+from mava_ext.play.evaluation.traces import Episode, Segment, Watch, standard_error
 from mava_ext.runs.storage import write_text, writing
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.sides import Sides, checked_sides, seat_keys, seat_mask
@@ -58,7 +59,7 @@ def record_sides(sides: Sides, run: Path) -> None:
 def find_sides(
     player: Player,
     policy: Params,
-    watch: Callable[[Segment], None] | None = None,
+    watch: Watch | None = None,
     skills: Sequence[Array] | None = None,
     greedy: bool = True,
 ) -> Sides | None:
@@ -86,7 +87,7 @@ def find_sides(
         keep_rewards,
         scene=0,
         most_steps=int(np.clip(_MOVES_IN_EPISODE // len(keys), *_EPISODE_STEPS)),
-        random_seats=np.ones(len(seats), bool),
+        seating=np.full(len(seats), RANDOM),
     ):
         rewards = np.concatenate(segments)
         segments.clear()
@@ -165,15 +166,15 @@ class Matches:
         """As `Player.play`. With `at_random`, the side's own learners act at random too."""
         if len(self.learning) > 1:  # The learner then holds its whole side, without partners.
             policy = tuple(policy[: len(self._system.groups)])
-        random_seats = self._learns & (~self.seats[side] | at_random)
-        return self._player.play(policy, episodes, greedy, random_seats=random_seats, **options)
+        seating = np.where(self._learns & (~self.seats[side] | at_random), RANDOM, OWN)
+        return self._player.play(policy, episodes, greedy, seating=seating, **options)
 
     def play_all(
         self,
         policy: Params,
         self_play: list[Episode],
         greedy: bool,
-        watch: Callable[[Segment], None] | None = None,
+        watch: Watch | None = None,
     ) -> dict[str, list[Episode]]:
         """Episodes for each side that learns. Together they are about twice `self_play`."""
         if len(self.learning) < 2:  # Its opponents are fixed already.
@@ -198,7 +199,7 @@ def evaluate_in_training(
     policy: Params,
     episodes: int,
     sides: Sides,
-    watch: Callable[[Segment], None] | None = None,
+    watch: Watch | None = None,
 ) -> dict[str, Any]:
     """One of a run's periodic evaluations: `score`'s result, and with sides their matches."""
     greedy = player.system.config.evaluation.greedy

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +46,10 @@ class Segment(NamedTuple):
     frames: Frame  # [T, E, ...]
     live: np.ndarray  # bool [T, E]; false after an episode's last frame
     skills: tuple[Array, ...]  # [E, N, Z]
+
+
+Watch = Callable[[Segment], None]
+"""Sees every segment that is played. It can raise to give up."""
 
 
 class Trace:

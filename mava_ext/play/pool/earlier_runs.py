@@ -1,100 +1,116 @@
-"""What a new run takes from earlier ones: frozen policies, and SMERL's target."""
+"""The one way to open an earlier run's policy, and to check that it fits."""
 
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import jax
 import numpy as np
 
-from mava_ext.assembly.system import grouped
-from mava_ext.config.request import open_to_borrow
-from mava_ext.config.resolution import changed
-from mava_ext.config.settings import Config
-from mava_ext.envs.sources.source import EnvSource
+from mava_ext.assembly.saved import saved_state, saved_system
+from mava_ext.assembly.system import System
+from mava_ext.assembly.updates import TrainState
+from mava_ext.config.request import open_to_borrow, run_trust
+from mava_ext.config.settings import AgentConfig
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
-from mava_ext.play.team import Team, load, system_of
+from mava_ext.learners.stored import StoredRun
+from mava_ext.specs.ids import AgentId
 from mava_ext.specs.team import TeamSpec
 
-_TARGET_EPISODES = 200
+
+class EarlierRun:
+    """A run that a new one takes weights from. It is never changed."""
+
+    def __init__(self, run: str, trust_code: bool) -> None:
+        self.name, self.folder = run, open_to_borrow(run, trust_code)
+        self.system = saved_system(self.folder, trust_code)
+        run_trust(self.folder, trust_code).report_changes()
+
+    def steps(self, count: int | str = 1) -> list[int]:
+        """Those of `count` kept checkpoints, or of `"all"`, spread evenly back from the last."""
+        last = self.folder.checkpoint("last").counters.steps
+        # At step 0 a run has learned nothing.
+        kept = [step for step in self.folder.kept_steps() if 0 < step < last] + [last]
+        count = min(count, len(kept)) if isinstance(count, int) else len(kept)
+        return sorted(kept[round(place)] for place in np.linspace(len(kept) - 1, 0, count))
+
+    def state(self, step: int | str = "last") -> TrainState:
+        return saved_state(self.system, self.folder.checkpoint(step))
+
+    def policy(self, step: int | str = "last") -> Params:
+        """That of its own groups, without any partners that it had."""
+        return self.system.learner.policy(self.state(step).learners)[: len(self.system.groups)]
+
+    def stored(self, steps: Sequence[int]) -> dict[str, Any]:
+        """What a new run's config keeps of this one, to rebuild its networks."""
+        config = self.system.config
+        settings = config.model_dump(
+            include={*config.group_model.model_fields, "groups", "plugins"}
+        )
+        return StoredRun(run=self.name, steps=tuple(steps), settings=settings).model_dump()
+
+    def group_policy(
+        self, spec: TeamSpec, name: str, problem: str, settings: AgentConfig | None = None
+    ) -> tuple[int, Params]:
+        """The group that the agents of group `name` were in here, and their last policy."""
+        try:
+            seats = {agent: self.system.spec.find(spec.keys[agent]) for agent in spec.groups[name]}
+        except UsageError as error:
+            raise UsageError(f"{problem}. {error}") from None
+        check_fit(self.system, spec, seats, problem, settings)
+        groups, places = zip(
+            *map(self.system.codec.places.__getitem__, seats.values()), strict=True
+        )
+        group, policy = self.system.learner.groups[groups[0]], self.policy()[groups[0]]
+        if len(set(groups)) > 1 or (group.shared and places != tuple(range(group.size))):
+            raise UsageError(f"{problem}: its agents were grouped differently there.")
+        if not group.shared:
+            policy = jax.tree.map(lambda x: x[np.array(places)], policy)
+        return groups[0], policy
 
 
-def load_to_borrow(run: str, trust_code: bool) -> Team:
-    return load(open_to_borrow(run, trust_code).path, trust_code=trust_code)
+def check_fit(
+    system: System,
+    spec: TeamSpec,
+    seats: Mapping[AgentId, AgentId],
+    problem: str,
+    settings: AgentConfig | None = None,
+    also: Sequence[str] = (),
+) -> None:
+    """Refuses agents that cannot share a policy with agents of `system`, and says how they differ.
 
-
-def with_frozen_groups(
-    config: Config, spec: TeamSpec, trust_code: bool = False
-) -> tuple[Config, dict[str, Params]]:
-    """Frozen groups' policies, and the config with the settings that they were trained under.
-
-    Both end up in the new run's folder, which therefore stands without the earlier one.
+    Args:
+        system: One team.
+        spec: The other team's.
+        seats: For each of some agents of `spec`, the agent of `system` that it must be like.
+        problem: The opening of the message.
+        settings: Those agents' settings, which must encode observations and actions alike. None if
+            they take the system's.
+        also: Other settings that must be equal.
     """
-    spec, policies = grouped(spec, config), {}
-    for name in spec.groups:
-        if path := config.for_group(name).frozen:
-            earlier = load_to_borrow(path, trust_code)
-            problem = f"Group {name!r} cannot be frozen from {earlier.path}"
-            g, policies[name] = group_policy(earlier, spec, name, problem)
-            settings = system_of(earlier).groups[g].model_dump()
-            settings |= {"central_critic": False, "frozen": path}
-            config = changed(config, {"groups": {name: settings}})
-    return config, policies
-
-
-def group_policy(earlier: Team, spec: TeamSpec, name: str, problem: str) -> tuple[int, Params]:
-    """The group that the agents of group `name` were in there, and their policy."""
-    try:
-        agents = [earlier.spec.find(spec.keys[agent]) for agent in spec.groups[name]]
-    except UsageError as error:
-        raise UsageError(f"{problem}. {error}") from None
-    then = TeamSpec({earlier.spec.keys[agent]: earlier.spec.agents[agent] for agent in agents})
-    now = TeamSpec({spec.keys[agent]: spec.agents[agent] for agent in spec.groups[name]})
-    if differences := then.differences(now, in_order=True):
+    wanted = TeamSpec({spec.keys[a]: system.spec.agents[other] for a, other in seats.items()})
+    given = TeamSpec({spec.keys[agent]: spec.agents[agent] for agent in seats})
+    differences = wanted.differences(given, in_order=True)
+    if settings:
+        # A policy keeps its history itself.
+        encoding = settings.model_dump(include={"observation", "action"})
+        names = [f"{s}.{name}" for s in encoding for name in encoding[s] if name != "history"]
+        one_of_each = {system.codec.places[other][0]: a for a, other in reversed([*seats.items()])}
+        for g, agent in one_of_each.items():
+            for name in (*names, *also):
+                ours, theirs = attrgetter(name)(settings), attrgetter(name)(system.groups[g])
+                if ours != theirs:
+                    differences.append(
+                        f"{spec.keys[agent]!r} has {name} = {ours!r}, not {theirs!r}"
+                    )
+    if differences:
         raise UsageError(f"{problem}: {'; '.join(differences)}.")
 
-    groups, places = zip(*(system_of(earlier).codec.places[agent] for agent in agents), strict=True)
-    group, policy = system_of(earlier).learner.groups[groups[0]], earlier.params[groups[0]]
-    if len(set(groups)) > 1 or (group.shared and places != tuple(range(group.size))):
-        raise UsageError(f"{problem}: its agents were grouped differently there.")
-    if not group.shared:
-        policy = jax.tree.map(lambda x: x[np.array(places)], policy)
-    return groups[0], policy
 
-
-def with_measured_targets(
-    config: Config, spec: TeamSpec, source: EnvSource | None, trust_code: bool = False
-) -> Config:
-    """The config with each `smerl.target` that names a run replaced by that run's mean return.
-
-    The run plays as it did in training, exploring, since those are the returns that a gate sees.
-    """
-    spec = grouped(spec, config)
-    measured: dict[str, dict[str, Any]] = {}
-    for name, agents in spec.groups.items():
-        settings = config.for_group(name)
-        path = settings.smerl.target
-        names_a_run = isinstance(path, str) and path != "auto"
-        if not (settings.keeps_to_task and settings.learns and source and names_a_run):
-            continue
-        path = str(path)
-        if not Path(path).expanduser().is_dir():
-            raise UsageError(
-                f"smerl.target should be a number, auto or a run's folder; it is {path!r}."
-            )
-        if path not in measured:
-            measured[path] = load_to_borrow(path, trust_code).evaluate(
-                _TARGET_EPISODES, source, skills="all", greedy=False
-            )
-        returns = [measured[path]["agents"][spec.keys[agent]] for agent in agents]
-        returns = [value for value in returns if value is not None]
-        target = (
-            np.mean(returns)
-            if returns and settings.smerl.returns == "agent"
-            else measured[path]["return"]
-        )
-        whole_team = len(spec.groups) == 1 and not config.groups
-        config = changed(
-            config, {f"{'' if whole_team else f'groups.{name}.'}smerl.target": float(target)}
-        )
-    return config
+def check_can_join(host: System, other: System, problem: str) -> None:
+    """Refuses a team whose policies cannot play in every one of the host's seats."""
+    host.check_fits(other.spec, problem)
+    for settings, group in zip(other.groups, other.codec.groups, strict=True):
+        seats = dict(zip(group.agents, map(host.spec.find, group.keys), strict=True))
+        check_fit(host, other.spec, seats, problem, settings)

@@ -66,32 +66,32 @@ def input_axes(usual: Arrays, wider: Arrays) -> dict[Name, InputAxis]:
 
 
 def fitting_parts(
-    blank: Arrays, old: Arrays, axes: Mapping[Name, InputAxis], now: Inputs, then: Inputs
+    fresh: Arrays, old: Arrays, axes: Mapping[Name, InputAxis], now: Inputs, then: Inputs
 ) -> Arrays:
-    """The old values of those parts of `blank` in which every array fits."""
-    found = {name: old[name] for name in blank if name in old}
+    """The old values of those parts of `fresh` in which every array fits."""
+    found = {name: old[name] for name in fresh if name in old}
     same_inputs = (len(now.identity), len(now.skill)) == (len(then.identity), len(then.skill))
     for name in [] if same_inputs else [name for name in found if name in axes]:
         (axis, frames), bias = axes[name], (*name[:-1], "b")
-        new_rows, old_rows = (np.moveaxis(x, axis, 0) for x in (blank[name], found.pop(name)))
+        new_rows, old_rows = (np.moveaxis(x, axis, 0) for x in (fresh[name], found.pop(name)))
         if moved := _move_rows(new_rows, old_rows, frames, now, then):
             found[name] = np.moveaxis(moved[0], 0, axis)
             if bias in found and found[bias].shape == moved[1].shape:
                 found[bias] = found[bias] + moved[1]
-    lost = {part(n) for n in blank if n not in found or found[n].shape != blank[n].shape}
+    lost = {part(n) for n in fresh if n not in found or found[n].shape != fresh[n].shape}
     return {name: array for name, array in found.items() if part(name) not in lost}
 
 
 def _move_rows(
-    blank: np.ndarray, old: np.ndarray, frames: int, now: Inputs, then: Inputs
+    fresh: np.ndarray, old: np.ndarray, frames: int, now: Inputs, then: Inputs
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """`old` with its rows where the new inputs are, and what lost inputs added to each output."""
-    new_sizes, old_sizes = _sizes(len(blank), frames, now), _sizes(len(old), frames, then)
-    if blank.shape[1:] != old.shape[1:] or not new_sizes[-1] == old_sizes[-1] >= 0:
+    new_sizes, old_sizes = _sizes(len(fresh), frames, now), _sizes(len(old), frames, then)
+    if fresh.shape[1:] != old.shape[1:] or not new_sizes[-1] == old_sizes[-1] >= 0:
         return None
     # An array with one axis holds statistics of the inputs, and new ones start as they do afresh.
-    statistics = blank.ndim == 1
-    rows, offset = blank.copy() if statistics else np.zeros_like(blank), np.zeros_like(old[0])
+    statistics = fresh.ndim == 1
+    rows, offset = fresh.copy() if statistics else np.zeros_like(fresh), np.zeros_like(old[0])
     stand_ins = [*(None, then.identity) * frames, then.skill, None]
     targets, sources = np.split(rows, np.cumsum(new_sizes)), np.split(old, np.cumsum(old_sizes))
     for target, source, stand_in in zip(targets, sources, stand_ins, strict=False):

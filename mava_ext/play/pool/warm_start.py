@@ -4,7 +4,6 @@ import dataclasses
 import json
 import logging
 from pathlib import Path
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,12 +13,11 @@ from mava_ext.assembly.updates import TrainState
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Learner, PyTree
 from mava_ext.learners.wrappers.base import Wrapper
-from mava_ext.play.evaluation.lineups import frame_differences
 from mava_ext.play.pool import transfer
+from mava_ext.play.pool.earlier_runs import check_fit
 from mava_ext.play.pool.transfer import Arrays, Inputs, Name, named, part
 from mava_ext.runs.storage import write_text, writing
 from mava_ext.skills.wrapper import Skilled
-from mava_ext.specs.team import TeamSpec
 
 log = logging.getLogger("mava_ext")
 
@@ -29,26 +27,19 @@ Report = dict[str, dict[str, list[str]]]
 """For each group, the parts that were `kept`, and those made `afresh`."""
 
 
-class Earlier(NamedTuple):
-    system: System
-    state: TrainState
-
-
-def warm_start(system: System, fresh: TrainState, earlier: Earlier) -> tuple[TrainState, Report]:
-    """The fresh state, with what fits of the earlier run's.
+def warm_start(
+    system: System, fresh: TrainState, earlier: System, saved: TrainState
+) -> tuple[TrainState, Report]:
+    """The fresh state, with what fits of the state that the `earlier` system `saved`.
 
     An agent starts from the agent with its id. A newcomer starts from a member of its group.
     """
     fresh, report = jax.device_get(fresh), Report()
     learners = list(fresh.learners)
-    try:
-        for g in system.learning:
-            learners[g], report[system.codec.groups[g].name] = _group(
-                system, g, learners[g], earlier
-            )
-    except UsageError as error:
-        raise UsageError(f"This run cannot start from {system.config.init_from}. {error}") from None
-    mixer, old = named(fresh.mixer), named(earlier.state.mixer)
+    for g in system.learning:
+        name = system.codec.groups[g].name
+        learners[g], report[name] = _group(system, g, learners[g], earlier, saved)
+    mixer, old = named(fresh.mixer), named(saved.mixer)
     fits = all(name in old and old[name].shape == x.shape for name, x in mixer.items())
     for parts in report.values():
         parts["kept" if fits else "afresh"] += ["mixer"] * bool(mixer)
@@ -72,26 +63,26 @@ def report_start(folder: Path, run: str, report: Report) -> None:
 
 
 def _group(
-    system: System, g: int, fresh: PyTree, earlier: Earlier
+    system: System, g: int, fresh: PyTree, earlier: System, saved: TrainState
 ) -> tuple[PyTree, dict[str, list[str]]]:
-    group, donors = system.learner.groups[g], _donors(system, g, earlier.system)
+    group, donors = system.learner.groups[g], _donors(system, g, earlier)
     wider = dataclasses.replace(group.learner.layout, vector=group.learner.layout.vector + 1)
     learners = group.learner, system.learner.plans[g].make_learner(wider)
     usual, grown = (named(jax.eval_shape(x.init, jax.random.key(0))) for x in learners)
     axes, members, lost = transfer.input_axes(usual, grown), [], set[Name]()
     for i, (old_g, old_i) in enumerate(donors[:1] if group.shared else donors):
-        blank, state = fresh if group.shared else _member(fresh, i), earlier.state.learners[old_g]
-        old = named(state if earlier.system.learner.groups[old_g].shared else _member(state, old_i))
-        inputs = _inputs(system, g, i), _inputs(earlier.system, old_g, old_i)
-        found = transfer.fitting_parts(named(blank), old, axes, *inputs)
-        missing = {name: x for name, x in named(blank).items() if name not in found}
-        if needed := _read_by_policy(group.learner, blank, missing):
+        start, state = fresh if group.shared else _member(fresh, i), saved.learners[old_g]
+        old = named(state if earlier.learner.groups[old_g].shared else _member(state, old_i))
+        inputs = _inputs(system, g, i), _inputs(earlier, old_g, old_i)
+        found = transfer.fitting_parts(named(start), old, axes, *inputs)
+        missing = {name: x for name, x in named(start).items() if name not in found}
+        if needed := _read_by_policy(group.learner, start, missing):
             raise UsageError(
-                f"The policy of agent {system.codec.groups[g].keys[i]!r} does not fit: "
-                f"{_difference(needed, old)}. It was trained with "
-                f"{earlier.system.groups[old_g].algo}; use that learner and its network settings."
+                f"{_problem(system)}. The policy of agent {system.codec.groups[g].keys[i]!r} does "
+                f"not fit: {_difference(needed, old)}. It was trained with "
+                f"{earlier.groups[old_g].algo}; use that learner and its network settings."
             )
-        members.append(transfer.filled(blank, found))
+        members.append(transfer.filled(start, found))
         lost |= set(map(part, missing))
     parts = dict.fromkeys(part(name) for name, x in usual.items() if x.ndim and x.size)
     report: dict[str, list[str]] = {"kept": [], "afresh": []}
@@ -108,31 +99,24 @@ def _donors(system: System, g: int, earlier: System) -> list[tuple[int, int]]:
     known = known or list(earlier.spec.groups.get(codec.name, ()))
     if not known:
         raise UsageError(
-            f"It has no agent {codec.keys[0]!r} and no group {codec.name!r}. "
+            f"{_problem(system)}. It has no agent {codec.keys[0]!r} and no group {codec.name!r}. "
             f"Its agents are {', '.join(by_key)}."
         )
-    places = []
+    donors = {}
     for i, (agent, key) in enumerate(zip(codec.agents, codec.keys, strict=True)):
-        donor = by_key.get(key, known[i % len(known)])
-        places.append(earlier.codec.places[donor])
-        before, then = earlier.groups[places[-1][0]], TeamSpec({key: earlier.spec.agents[donor]})
-        if not before.learns:
+        donors[agent] = by_key.get(key, known[i % len(known)])
+        if not earlier.groups[earlier.codec.places[donors[agent]][0]].learns:
             raise UsageError(
-                f"Agent {key!r} did not learn there. Use frozen for it, or another run."
+                f"{_problem(system)}. Agent {key!r} did not learn there. "
+                "Use frozen for it, or another run."
             )
-        differences = then.differences(TeamSpec({key: system.spec.agents[agent]}), in_order=True)
-        differences += frame_differences(settings, before)
-        pairs = {
-            "normalize_observations": (
-                settings.normalize_observations,
-                before.normalize_observations,
-            ),
-            "observation.history": (settings.observation.history, before.observation.history),
-        }
-        differences += [f"{name} = {a}, not {b}" for name, (a, b) in pairs.items() if a != b]
-        if differences:
-            raise UsageError(f"In the new run, {'; '.join(differences)}.")
-    return places
+    also = "normalize_observations", "observation.history"
+    check_fit(earlier, system.spec, donors, _problem(system), settings, also)
+    return [earlier.codec.places[donor] for donor in donors.values()]
+
+
+def _problem(system: System) -> str:
+    return f"This run cannot start from {system.config.init_from}"
 
 
 def _inputs(system: System, g: int, i: int) -> Inputs:
@@ -147,8 +131,8 @@ def _inputs(system: System, g: int, i: int) -> Inputs:
     if isinstance(learner, Skilled):
         # SMERL's policy for the task alone if there is one, and otherwise the first skill.
         vector = jax.numpy.eye(1, plan.skill_size) * (not plan.task_share)
-        shown = learner.show(learner.layout.blank_observation(1), vector).vector
-        skill = np.asarray(shown[0, learner.layout.vector :])
+        with_skill = learner.show(learner.layout.blank_observation(1), vector).vector
+        skill = np.asarray(with_skill[0, learner.layout.vector :])
     return Inputs(plan.layout.vector, identity, skill)
 
 

@@ -19,7 +19,7 @@ from mava_ext.learners.wrappers.base import unwrap
 from mava_ext.play.evaluation.episodes import Player
 from mava_ext.play.evaluation.scores import score
 from mava_ext.play.evaluation.sides import Matches
-from mava_ext.play.evaluation.traces import Episode, Segment, standard_error
+from mava_ext.play.evaluation.traces import Episode, Watch, standard_error
 from mava_ext.play.skills.scores import skill_scores
 from mava_ext.skills.smerl import SMERL
 from mava_ext.skills.wrapper import Skilled
@@ -34,8 +34,6 @@ _MOST_CONTROL_EPISODES = 200
 # An untrained team may never end an episode, so it gets this many steps, or ten times the team's.
 _CONTROL_STEPS = 2_000
 _MOST_NAMED = 3
-
-Watch = Callable[[Segment], None]
 
 
 def thresholds(system: System, learners: Sequence[PyTree]) -> dict[str, float]:
@@ -66,7 +64,7 @@ def headline(verdict: Mapping[str, Any]) -> str:
     }[verdict["distinct"], verdict["competent"]]
 
 
-class _Showing(NamedTuple):
+class _Trial(NamedTuple):
     """A policy's episodes, and the figures of its skills."""
 
     episodes: Sequence[Episode]
@@ -100,19 +98,19 @@ def play_and_judge(
     def again(policy: Params, greedy: bool) -> list[Episode]:
         return player.play(policy, count, greedy, skills, watch_controls, scene=0, most_steps=steps)
 
-    def showings(trained: list[Episode], control: list[Episode]) -> tuple[_Showing, _Showing]:
+    def trials(trained: list[Episode], control: list[Episode]) -> tuple[_Trial, _Trial]:
         return (
-            _Showing(trained, skill_scores(system, trained, control)),
-            _Showing(control, skill_scores(system, control, trained)),
+            _Trial(trained, skill_scores(system, trained, control)),
+            _Trial(control, skill_scores(system, control, trained)),
         )
 
-    pair = showings(played, again(untrained, greedy))
+    pair = trials(played, again(untrained, greedy))
 
     @functools.cache
-    def sampled() -> tuple[_Showing, _Showing]:
-        return showings(again(policy, False), again(untrained, False))
+    def sampled() -> tuple[_Trial, _Trial]:
+        return trials(again(policy, False), again(untrained, False))
 
-    def beats(test: Callable[[System, _Showing, _Showing], bool]) -> bool:
+    def beats(test: Callable[[System, _Trial, _Trial], bool]) -> bool:
         """Lucky first weights can match a trained team's best actions, but not its samples."""
         return test(system, *pair) or (greedy and test(system, *sampled()))
 
@@ -155,13 +153,13 @@ def _untrained(system: System, policy: Params) -> Params:
 
 
 def _figures(
-    system: System, team: _Showing, control: _Showing, least_returns: Mapping[str, float]
+    system: System, team: _Trial, control: _Trial, least_returns: Mapping[str, float]
 ) -> dict[str, Any]:
-    def summary(showing: _Showing) -> dict[str, float | None]:
+    def summary(trial: _Trial) -> dict[str, float | None]:
         return {
-            "accuracy": min(showing.figures("accuracy"), default=None),
-            "distance": min(showing.figures("distance"), default=None),
-            "return": float(np.mean(_returns(system, showing.episodes))),
+            "accuracy": min(trial.figures("accuracy"), default=None),
+            "distance": min(trial.figures("distance"), default=None),
+            "return": float(np.mean(_returns(system, trial.episodes))),
         }
 
     by_skill = [found for key in team.skills for found in _by_skill(system, key, team.episodes)]
@@ -184,7 +182,7 @@ def _returns(system: System, episodes: Sequence[Episode]) -> np.ndarray:
     return returns.sum(axis=1, dtype=np.float64) / np.maximum((moves > 0).sum(axis=1), 1)
 
 
-def _earns_more(system: System, team: _Showing, control: _Showing) -> bool:
+def _earns_more(system: System, team: _Trial, control: _Trial) -> bool:
     """Both played the same starts, so their returns are compared episode by episode."""
     theirs = _returns(system, control.episodes)
     return _is_ahead(_returns(system, team.episodes[: len(theirs)]) - theirs)
@@ -194,17 +192,17 @@ def _is_ahead(leads: np.ndarray) -> bool:
     return bool(leads.mean() > 3 * (standard_error(leads) or 0.0))
 
 
-def _has_learned(system: System, team: _Showing, control: _Showing) -> bool:
+def _has_learned(system: System, team: _Trial, control: _Trial) -> bool:
     (accuracy, distance), (untrained_accuracy, untrained_distance) = (
-        [np.mean(showing.figures(name) or 0.0) for name in ("accuracy", "distance")]
-        for showing in (team, control)
+        [np.mean(trial.figures(name) or 0.0) for name in ("accuracy", "distance")]
+        for trial in (team, control)
     )
     clearer = accuracy > untrained_accuracy + _ACCURACY_LEAD
     farther = distance > _DISTANCE_LEAD * untrained_distance and accuracy >= untrained_accuracy
     return bool(clearer or farther) or _earns_more(system, team, control)
 
 
-def _not_distinct(system: System, team: _Showing) -> Iterator[str]:
+def _not_distinct(system: System, team: _Trial) -> Iterator[str]:
     for config, codec in zip(system.groups, system.codec.groups, strict=True):
         by_agent = {key: team.skills[key] for key in codec.keys if key in team.skills}
         if notes := [figures["note"] for figures in by_agent.values() if "note" in figures]:
