@@ -1,3 +1,4 @@
+import logging
 import re
 import sys
 from pathlib import Path
@@ -9,7 +10,9 @@ TUTORIAL = Path(__file__).parents[2] / "docs/guide/tutorial.md"
 
 
 @pytest.mark.slow
-def test_the_tutorial_rovers_pass_the_rocks_and_follow_a_stranger(tmp_path, monkeypatch, optimised):
+def test_the_tutorial_rovers_pass_the_rocks_and_follow_a_stranger(
+    tmp_path, monkeypatch, optimised, caplog
+):
     environment, *blocks = re.findall(r"```python\n(.*?)```", TUTORIAL.read_text("utf-8"), re.S)
     (tmp_path / "rovers.py").write_text(environment)
     monkeypatch.chdir(tmp_path)
@@ -20,7 +23,8 @@ def test_the_tutorial_rovers_pass_the_rocks_and_follow_a_stranger(tmp_path, monk
     finally:
         sys.modules.pop("rovers", None)
     for skills in names["scores"]["skills"].values():
-        assert np.min(skills["returns"]) > 9 and skills["accuracy"] > 2 * 0.2
+        assert np.min(skills["returns"]) > 9 and skills["accuracy"] > 0.5
+    assert [line.getMessage() for line in caplog.records if line.levelno >= logging.WARNING] == []
     assert names["before"] + 0.5 < names["after"]
     assert [east for east, _ in names["env"].places.values()] == [10, 10]
     assert names["earned"] > 5
