@@ -9,9 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic.fields import FieldInfo
-
-from mava_ext._settings import MAX_WHOLE, Settings
+from mava_ext._settings import Settings
 from mava_ext.config.files import toml_value
 from mava_ext.config.settings import AgentConfig, Config
 from mava_ext.runs import discovered
@@ -30,12 +28,12 @@ Every setting, with its default. `python -m docs.configuration` writes this page
 | The command line | `--set skills.count=4` |
 | Python | `mava_ext.train(env, skills={"count": 4})` |
 
-[Presets](presets.md) replace many defaults, by environment and algorithm. `train --print-config`
-shows the values that a run gets. Counts may be written `1e5` or `100_000`, and a list of one may
-be written as its item.
+Algorithms and [presets](presets.md) replace some defaults; `train --print-config` shows what a run
+gets. Counts may be written `1e5` or `100_000`, and a list of one as its item. A value out
+of range is refused with the range, and sizes have [limits](runs.md#limits).
 """
-_NAMES = {bool: "true or false", int: "whole number", float: "number", str: "text"}
-_BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
+_LARGE = 1_000
+"""A bound this high is a limit on size, which the page on runs lists."""
 
 
 def page() -> str:
@@ -68,11 +66,12 @@ def _section(title: str, model: type[Settings], prefix: str, names: Sequence[str
             raise ValueError(f"{model.__name__}.{name} needs a docstring under it.")
         else:
             default = toml_value(field.get_default(call_default_factory=True)).replace("{  }", "{}")
-            kind = _kind(field.annotation, field.metadata)
-            cells = f"`{prefix}{name}`", f"`{default}`", kind, texts[name]
+            values = _values(field.rebuild_annotation())
+            others = ", ".join(dict.fromkeys(x for x in values if x != f"`{default}`"))
+            cells = f"`{prefix}{name}`", f"`{default}`" + f" ({others})" * bool(others), texts[name]
             rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n")
     summary = "" if model is Config else f"{' '.join((model.__doc__ or '').split())}\n\n"
-    head = "| Setting | Default | Values | Meaning |\n|---|---|---|---|\n"
+    head = "| Setting | Default (other values) | Meaning |\n|---|---|---|\n"
     yield f"{title}\n\n{summary.lstrip()}{head}{''.join(rows)}"
     for name, own in inner.items():
         yield from _section(f"### `{name}`", own, f"{name}.", list(own.model_fields))
@@ -90,28 +89,23 @@ def _docstrings(model: type[Settings]) -> dict[str, str]:
     return texts
 
 
-def _kind(annotation: Any, rules: Sequence[Any] = ()) -> str:
+def _values(annotation: Any) -> Iterator[str]:
+    """The values that a default does not suggest: named choices, and a narrow range."""
     origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        return _kind(arguments[0], [*arguments[1:], *rules])
-    if origin in (Union, types.UnionType):
-        return " or ".join(dict.fromkeys(_kind(member, rules) for member in arguments))
     if origin is Literal:
-        return ", ".join(f"`{toml_value(choice)}`" for choice in arguments)
-    if origin is tuple:
-        return f"list of ({_kind(arguments[0])})"
-    if origin is dict or (inspect.isclass(annotation) and issubclass(annotation, Settings)):
-        return "table"
-    flat = [x for rule in rules for x in (rule.metadata if isinstance(rule, FieldInfo) else [rule])]
-    # A later bound of one kind replaces an earlier one.
-    bounds = {
-        sign: getattr(rule, key)
-        for key, sign in _BOUNDS.items()
-        for rule in flat
-        if getattr(rule, key, MAX_WHOLE) != MAX_WHOLE
-    }
-    limits = " and ".join(f"{sign} {value:,}" for sign, value in bounds.items())
-    return f"{_NAMES[annotation]} {limits}".strip()
+        yield from (f"`{toml_value(choice)}`" for choice in arguments)
+    elif origin in (Union, types.UnionType):
+        for member in arguments:
+            yield from _values(member)
+    elif origin is Annotated:
+        rules = [rule for each in arguments[1:] for rule in getattr(each, "metadata", [each])]
+        low = max((rule.ge for rule in rules if hasattr(rule, "ge")), default=0)
+        high = min((rule.le for rule in rules if hasattr(rule, "le")), default=_LARGE)
+        if high < _LARGE:
+            yield f"{low} to {high}" if high > low else f"up to {high}"
+        elif low > 1:
+            yield f"from {low}"
+        yield from _values(arguments[0])
 
 
 if __name__ == "__main__":

@@ -24,10 +24,20 @@ _OPENING = """\
 
 `python -m docs.reference` writes this page from the docstrings. [Configuration](configuration.md)
 lists the settings, and [specs and adders](adders.md) have a page of their own.
+An argument that is not explained is as for `train`, `load` or `Team.act`.
 
 In shapes, B is the batch, T time, N agents, C the size of a continuous action, H discrete heads,
 M the options of the widest head, Z the size of a skill and F that of its features.
 """
+# Members that only the library itself uses.
+_INTERNAL = {
+    "TeamSpec": {
+        *("container", "mask_source", "masked", "masks_show_turn", "joins_late", "isolated"),
+        *("unsupported", "largest", "read_like"),
+    },
+    "Needs": {"online", "on_policy"},
+    "SkillSpace": {"spread", "project"},
+}
 
 
 def page() -> str:
@@ -36,7 +46,7 @@ def page() -> str:
 
     sections = {
         "`mava_ext`": exported(mava_ext),
-        "What those hand you": [TeamActor, Event],
+        "Actors and events": [TeamActor, Event],
         "`mava_ext.reports`": exported(reports),
         "`mava_ext.envs.jax_env`": [JaxEnv, JaxStep],
         "`mava_ext.learners`": exported(learners),
@@ -54,7 +64,7 @@ def _entry(thing: Any) -> Iterator[str]:
     (node,) = ast.parse(textwrap.dedent(inspect.getsource(thing))).body
     yield f"### `{thing.__name__}`\n"
     if isinstance(node, ast.FunctionDef):
-        yield f"```python\n{_call(node)}\n```\n"
+        yield f"**`{_call(node)}`**\n"
     assert isinstance(node, ast.FunctionDef | ast.ClassDef)
     yield from _docstring(node)
     if isinstance(node, ast.ClassDef) and not issubclass(thing, Settings):
@@ -63,14 +73,26 @@ def _entry(thing: Any) -> Iterator[str]:
 
 def _members(owner: type, node: ast.ClassDef) -> Iterator[str]:
     source = textwrap.dedent(inspect.getsource(owner)).splitlines()
-    if fields := list(_fields(node, source)):
-        yield "".join(f"- `{name}`{f': {text}' if text else ''}\n" for name, text in fields)
-    for method in node.body:
-        public = isinstance(method, ast.FunctionDef) and not method.name.startswith("_")
-        if public and ast.get_docstring(method):
-            attribute = isinstance(vars(owner)[method.name], property | functools.cached_property)
-            yield f"**`{node.name}.{method.name if attribute else _call(method)}`**\n"
-            yield from _docstring(method)
+    internal = _INTERNAL.get(node.name, set())
+    methods = [
+        method
+        for method in node.body
+        if isinstance(method, ast.FunctionDef) and ast.get_docstring(method)
+        if not method.name.startswith("_") and method.name not in internal
+    ]
+    if owner.__base__.__name__ in ("Learner", "SkillReward"):
+        if methods:
+            yield f"A subclass may override {', '.join(f'`{_call(x)}`' for x in methods)}.\n"
+        return
+    fields = [(name, text) for name, text in _fields(node, source) if name not in internal]
+    plain = ", ".join(f"`{name}`" for name, text in fields if not text)
+    explained = [f"`{name}`: {text}" for name, text in fields if text]
+    if fields:
+        yield "".join(f"- {line}\n" for line in [plain, *explained] if line)
+    for method in methods:
+        attribute = isinstance(vars(owner)[method.name], property | functools.cached_property)
+        yield f"**`{node.name}.{method.name if attribute else _call(method)}`**\n"
+        yield from _docstring(method)
 
 
 def _fields(node: ast.ClassDef, source: list[str]) -> Iterator[tuple[str, str]]:
@@ -100,7 +122,9 @@ def _docstring(node: ast.FunctionDef | ast.ClassDef) -> Iterator[str]:
         if title == "Example":
             yield f"```python\n{text}\n```\n"
         elif title in ("Args", "Attributes"):
-            yield re.sub(r"^(\S[^:\n]*):", r"- `\1`:", text, flags=re.M) + "\n"
+            # An argument that only refers to another function's is already in the signature.
+            text = re.sub(r"^[^:\n]*: As for `[\w.]+`\.\n", "", text + "\n", flags=re.M)
+            yield re.sub(r"^(\S[^:\n]*):", r"- `\1`:", text, flags=re.M)
         else:
             yield f"{title}: {text}\n"
 

@@ -34,7 +34,7 @@ TINY = {
 # Examples that need an extra, a server or a stopwatch have their own tests. The rest are synopses.
 NOT_RUN = re.compile(
     r"reverb|start_server|launchpad|--launcher|^sweep|^bench|wandb|smax/|rware|playground/|Ant-v5"
-    r"|spread_(skills|fast)|kitchen_skills|my_package|my_env|\bRUN\b"
+    r"|spread_(skills|fast)|kitchen_skills|my_package|\bRUN\b"
 )
 
 
@@ -90,13 +90,16 @@ def first_block(page, language):
     return next(code for own, code in blocks(ROOT / page) if own == language)
 
 
-def test_the_readmes_command_ends_with_each_agents_return_and_accuracy(capsys):
-    follow("README.md")
-    assert re.search(r"return.*skill accuracy.*agent_0.*agent_2", capsys.readouterr().out, re.S)
+def test_the_readmes_python_runs_on_the_readers_own_environment(capsys):
+    echo = first_block("docs/how-to/environments.md", "python")
+    Path("my_env.py").write_text(echo.replace("class Echo", "class MyEnv"))
+    assert list(follow("README.md", "python")["actions"]) == ["left", "right"]
+    assert "'distinct'" in capsys.readouterr().out
 
 
-def test_getting_started():
+def test_getting_started(capsys):
     names = follow("docs/guide/getting-started.md")
+    assert re.search(r"return.*skill accuracy.*agent_0.*agent_2", capsys.readouterr().out, re.S)
     assert "agent_2" in Path("first.html").read_text("utf-8")
     assert mava_ext.load("runs/first").step == 2 * STEPS
     assert names["env"].agents == [] and names["actions"]["agent_0"].shape == (2,)

@@ -24,7 +24,8 @@ from tests.manual import PAGES, ROOT, blocks, commands, inline_code
 SETTINGS = {*setting_names(Config), *setting_names(SweepConfig, "sweep.")}
 SECTIONS = {name.rpartition(".")[0] for name in SETTINGS} - {""}
 # They look like settings or like a team's attributes, but belong to other objects.
-LOOKALIKES = {"observation.mask", "team.call", "team.in_avals", "team.in_tree", "team.jax"}
+LOOKALIKES = {"observation.mask", "action.discrete"}
+LOOKALIKES |= {"team.call", "team.in_avals", "team.in_tree", "team.jax"}
 FILE = re.compile(r".*\.(json|jsonl|safetensors|toml|py|md|csv|html)")
 TRAINING = (mava_ext.train, mava_ext.resume, mava_ext.train_seeds)
 
