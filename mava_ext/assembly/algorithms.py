@@ -1,15 +1,18 @@
 """Builds a group's learner from its settings: the algorithm, inside its wrappers."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
 
 from mava_ext.config.settings import AgentConfig, Config
 from mava_ext.errors import UsageError
 from mava_ext.learners import registry
 from mava_ext.learners.base import Learner, LearnerFactory, Needs
 from mava_ext.learners.checked import CheckedLearner, checked_module
+from mava_ext.learners.group import AsRows, GroupLearner
 from mava_ext.learners.registry import Plugin
 from mava_ext.learners.setup import Setup
+from mava_ext.learners.team import TeamUpdate
 from mava_ext.learners.wrappers.frozen import Frozen
 from mava_ext.learners.wrappers.history import History
 from mava_ext.learners.wrappers.normalise import Normalised
@@ -18,7 +21,7 @@ from mava_ext.networks.builder import ModuleFactory, Networks
 from mava_ext.networks.encoders import Structure
 from mava_ext.skills.base import SkillReward
 from mava_ext.skills.baseline import ReturnBaseline
-from mava_ext.skills.checked import CheckedReward
+from mava_ext.skills.checked import make_reward
 from mava_ext.skills.smerl import SMERL
 from mava_ext.skills.wrapper import Skilled
 from mava_ext.specs.arrays import Layout
@@ -47,49 +50,59 @@ def make_setup(
     )
 
 
-def skill_model(config: AgentConfig, features: int, setup: Setup) -> SkillReward:
-    plugin = config.skill_reward
-    assert plugin is not None
-    build = functools.partial(plugin.code, features, config.skills, config.section(plugin), setup)
-    model = build() if plugin.built_in else CheckedReward(plugin.name, build)
-    if config.skills.dimensions and model.space.kind == "discrete":
+def team_update_class(run: Config, learning: Sequence[AgentConfig]) -> type[TeamUpdate]:
+    """The way in which the groups that learn, which have these settings, update together."""
+    names = dict.fromkeys(group.base_needs.team_update for group in learning)
+    if run.mixer != "none" and learning:
+        names = dict.fromkeys([run.mixer])
+        for group in learning:
+            if not group.mixable:
+                raise UsageError(
+                    f"A mixer combines the agents' action values, which {group.base_learner.name} "
+                    "does not give. Use dqn, or central_critic in place of the mixer."
+                )
+    if len(names) > 1:
         raise UsageError(
-            f"The skills of {plugin.name} are discrete: set skills.count, not skills.dimensions."
+            f"A team updates in one way, and its learners need {' and '.join(names)}. Give the "
+            "groups that learn the same algo."
         )
-    return model
+    return cast(type[TeamUpdate], registry.find(next(iter(names), "independent")).code)
 
 
-def make_gate(run: Config, config: AgentConfig, model: SkillReward) -> SMERL:
+class SkillParts(NamedTuple):
+    model: SkillReward
+    gate: SMERL | None = None
+    baseline: ReturnBaseline | None = None
+
+
+def skill_parts(
+    run: Config, group: AgentConfig, plugin: Plugin, features: int, layout: Layout, setup: Setup
+) -> SkillParts:
+    """The skill reward that `plugin` names, for so many `features`, and what holds it to a task."""
+    model = make_reward(plugin, features, group.skills, group.section(plugin), setup)
+    if not group.keeps_to_task:
+        return SkillParts(model)
     count = model.space.size if model.space.kind == "discrete" else 0
-    steps_per_update = None if config.base_needs.on_policy else 1 / run.update_rate
-    return SMERL(config.smerl, count, config.gated, config.discount, steps_per_update)
+    steps_per_update = None if group.base_needs.on_policy else 1 / run.update_rate
+    gate = SMERL(group.smerl, count, group.gated, group.discount, steps_per_update)
+    has_baseline = group.smerl.start_baseline and layout.vector
+    return SkillParts(model, gate, ReturnBaseline(layout.vector, setup) if has_baseline else None)
 
 
 def learner_factory(
-    config: AgentConfig,
-    setup: Setup,
-    model: SkillReward | None,
-    gate: SMERL | None,
-    observed: int,
-    mixed: bool = False,
+    config: AgentConfig, size: int, setup: Setup, skills: SkillParts | None, scale_rewards: bool
 ) -> LearnerFactory:
-    """The base learner in its wrappers, innermost first.
-
-    `observed` is the vector's own size. If the learner is `mixed`, its mixer scales the rewards.
-    """
-    make: LearnerFactory = functools.partial(_base_learner, config, setup)
+    """The base learner of a group of `size` agents in its wrappers, innermost first."""
+    make: LearnerFactory = functools.partial(_base_learner, config, size, setup)
     if config.base_needs.data == "nothing" and not config.outer_wrapper:
         return make
-    if config.normalize_rewards and not mixed:
+    if scale_rewards:
         make = _wrapped(ScaledRewards, make)
-    if model:
-        scale, blur = config.skills.reward_scale, config.skills.blur
-        luck = (
-            ReturnBaseline(observed, setup)
-            if gate and config.smerl.start_baseline and observed
-            else None
+    if skills:
+        (model, gate, baseline), own = skills, config.skills
+        make = _wrapped(
+            Skilled, make, model, own.reward_scale, gate, own.blur, baseline, own.recent_share
         )
-        make = _wrapped(Skilled, make, model, scale, gate, blur, luck, config.skills.recent_share)
     if config.normalize_observations:
         make = _wrapped(Normalised, make)
     if config.observation.history > 1:
@@ -105,11 +118,13 @@ def _wrapped(
     return lambda layout: wrapper(layout, make_inner, *arguments)
 
 
-def _base_learner(config: AgentConfig, setup: Setup, layout: Layout) -> Learner:
+def _base_learner(config: AgentConfig, size: int, setup: Setup, layout: Layout) -> Learner:
     plugin = config.base_learner
     _check_supported(plugin, config.base_needs, layout)
 
     def build(layout: Layout) -> Learner:
+        if plugin.is_a(GroupLearner):
+            return AsRows(layout, size, plugin.code(layout, size, config.section(plugin), setup))
         return plugin.code(layout, config.section(plugin), setup)
 
     learner = build(layout) if plugin.built_in else CheckedLearner(plugin.name, layout, build)

@@ -13,7 +13,7 @@ from mava_ext.assembly.system import System
 from mava_ext.assembly.trainer import Trainer
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.learners.base import Array, Metrics, Pretraining, PyTree
-from mava_ext.learners.group import Group
+from mava_ext.learners.group import Lifted
 from mava_ext.replay.ring import Replay
 from mava_ext.specs.batches import Batch
 
@@ -96,7 +96,7 @@ def _pretrain(
     return state, lines
 
 
-def _labels(group: Group, state: PyTree, rows: Batch) -> np.ndarray:
+def _labels(group: Lifted, state: PyTree, rows: Batch) -> np.ndarray:
     """[rows, N, H]: the discrete action that the learner gives each demonstrated step."""
 
     @jax.jit

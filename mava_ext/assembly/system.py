@@ -9,14 +9,12 @@ import numpy as np
 
 from mava_ext.adders.windows import GroupRule, Windows
 from mava_ext.assembly import stored_policies
-from mava_ext.assembly.algorithms import learner_factory, make_gate, make_setup, skill_model
+from mava_ext.assembly.algorithms import learner_factory, make_setup, skill_parts, team_update_class
 from mava_ext.assembly.schedule import Schedule, team_needs
 from mava_ext.config.settings import Config
 from mava_ext.errors import UsageError, suggest
 from mava_ext.learners.base import Key, Memory, Params
-from mava_ext.learners.central import world_size
-from mava_ext.learners.group import Mode
-from mava_ext.learners.mixers import Mixer
+from mava_ext.learners.group import GroupLearner, Mode
 from mava_ext.learners.partners import PartneredLearner
 from mava_ext.learners.plans import GroupPlan
 from mava_ext.learners.setup import Setup
@@ -62,8 +60,10 @@ class System:
         """The groups that learn."""
         self.offline = any(self.groups[g].offline for g in self.learning)
         """Whether the team learns from datasets alone."""
-        central = any(self.groups[g].central_critic for g in self.learning)
-        self.joint = central or config.mixer != "none"
+        learning = [self.groups[g] for g in self.learning]
+        central = any(group.central_critic for group in learning)
+        update = team_update_class(config, learning)
+        self.joint = central or update.joint
         """Whether learning looks at all agents at once, through a central critic or a mixer."""
         self._check(central)
         # Datasets do not keep a state that holds an image.
@@ -72,14 +72,17 @@ class System:
         indices = range(len(self.groups))
         skills = {g: group.skills for g, group in enumerate(self.groups) if group.has_skills}
         self.features = team_features(skills, self.codec.groups)
-        self.learner = self._team_learner([self._plan(g) for g in indices], with_partners)
-        self.group_needs = tuple(group.learner.needs for group in self.learner.groups)
+        setups = [self._setup(g) for g in indices]
+        plans = [self._plan(g, setups[g], not update.scales_rewards) for g in indices]
+        self.learner = self._team_learner(plans, with_partners)
+        self.group_needs = tuple(group.needs for group in self.learner.groups)
         self.needs = team_needs(self.groups, self.group_needs)
         length, period = self.needs.sequences or (1, 1)
         rules = [self._rule(g) for g in indices]
         self.windows = Windows(rules, self.spec.turn_based, self.joint, length, period)
         self.schedule = Schedule.of(config, self.windows, self.needs)
-        self.mixer = self._mixer()
+        normalize = any(group.normalize_rewards for group in learning)
+        self.team_update = update(self.learner, {g: setups[g] for g in self.learning}, normalize)
         self.act = jax.jit(self._act, static_argnames="mode")
         self.draw_skills = jax.jit(self._draw_skills, static_argnames=("count", "task_only"))
 
@@ -89,7 +92,7 @@ class System:
 
     @property
     def has_memory(self) -> bool:
-        return any(group.learner.memory_spec() is not None for group in self.learner.groups)
+        return any(group.memory_spec() is not None for group in self.learner.groups)
 
     def check_fits(self, spec: TeamSpec, problem: str, with_state: bool = False) -> None:
         """Refuses another spec unless this team can play in it; `with_state`, also learn in it."""
@@ -181,7 +184,8 @@ class System:
             group for group in self.groups if group.has_skills and group.skills.scope == "team"
         ]
         if self.spec.turn_based and (self.joint or shared):
-            setting = "central_critic" if central else "skills.scope=team" if shared else "mixer"
+            joint = "mixer" if self.config.mixer != "none" else self.config.algo
+            setting = "central_critic" if central else "skills.scope=team" if shared else joint
             raise UsageError(
                 f"{setting} needs agents that move at the same time, and this game is turn-based."
             )
@@ -224,25 +228,24 @@ class System:
         sides = [seat_mask(self.codec, keys) for keys in self.sides.values()]
         return PartneredLearner(plans, state_size, partners, pool, self.learning, sides)
 
-    def _plan(self, g: int) -> GroupPlan:
+    def _plan(self, g: int, setup: Setup, scale_rewards: bool) -> GroupPlan:
         group, codec, features = self.groups[g], self.codec.groups[g], self.features[g]
-        setup, model, central = self._setup(g), None, None
-        if features:
-            model = skill_model(group, features(self.codec.blank_frame().groups).shape[-1], setup)
-        gate = make_gate(self.config, group, model) if model and group.keeps_to_task else None
-        task_share = gate.task_share if gate else 0.0
-        if group.central_critic and group.learns:
-            central = "state" if group.base_needs.central_critic == "state" else "state and actions"
-        mixed = self.config.mixer != "none"
+        layout, size, skills = codec.layout, len(codec.agents), None
+        if features and group.skill_reward:
+            width = features(self.codec.blank_frame().groups).shape[-1]
+            skills = skill_parts(self.config, group, group.skill_reward, width, layout, setup)
+        task_share = skills.gate.task_share if skills and skills.gate else 0.0
+        central = group.base_needs.central_critic if group.central_critic and group.learns else None
         return GroupPlan(
-            codec.layout,
-            len(codec.agents),
-            learner_factory(group, setup, model, gate, codec.layout.vector, mixed),
-            share_weights=group.share_weights,
-            central_critic=central,  # type: ignore[arg-type]
+            layout,
+            size,
+            learner_factory(group, size, setup, skills, scale_rewards and group.normalize_rewards),
+            share_weights=group.share_weights or group.base_learner.is_a(GroupLearner),
+            # A learner that refuses one says so when it is built.
+            central_critic="state and actions" if central == "refused" else central,
             central_images=group.central_images,
             state_images=self.codec.state_image_shapes,
-            skills=model.space if model else None,
+            skills=skills.model.space if skills else None,
             team_skill=group.skills.scope == "team",
             distinct_skills=group.skills.draw == "distinct" and not group.skills.dimensions,
             task_share=task_share if group.learns else 0.0,
@@ -262,22 +265,3 @@ class System:
             starts=needs.episode_starts,
             halves=needs.episode_halves,
         )
-
-    def _mixer(self) -> Mixer | None:
-        if self.config.mixer == "none" or not self.learning:
-            return None
-        first, plans = self.learning[0], self.learner.plans
-        config = self.groups[first]
-        for group in map(self.groups.__getitem__, self.learning):
-            if not group.mixable:
-                raise UsageError(
-                    f"A mixer combines the agents' action values, which {group.base_learner.name} "
-                    "does not give. Use dqn, or central_critic in place of the mixer."
-                )
-            if (group.discount, group.dqn.td_lambda) != (config.discount, config.dqn.td_lambda):
-                raise UsageError("Under a mixer, groups need the same discount and dqn.td_lambda.")
-        agents, world = sum(plans[g].size for g in self.learning), self.codec.state_size
-        sizes = agents, world_size(plans, world), self.windows.length
-        scaled = any(self.groups[g].normalize_rewards for g in self.learning)
-        setup, images = self._setup(first), self.codec.state_image_shapes
-        return Mixer(self.config.mixer, *sizes, config.dqn, setup, scaled, images)

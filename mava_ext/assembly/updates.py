@@ -10,7 +10,7 @@ from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Curve
 from mava_ext.config.placement import uses_reverb
 from mava_ext.errors import UsageError
-from mava_ext.learners.base import Array, Key, Metrics, PyTree
+from mava_ext.learners.base import Array, Key, PyTree
 from mava_ext.learners.optimisers import UNSET, with_progress
 from mava_ext.learners.team import TeamMetrics, TeamState
 from mava_ext.learners.trees import merge_axes
@@ -47,7 +47,7 @@ class Position(NamedTuple):
 
 def initial_state(system: System, key: Key) -> TrainState:
     init_key, key = jax.random.split(key)
-    mixer = system.mixer.init(jax.random.fold_in(init_key, 1 << 16)) if system.mixer else ()
+    mixer = system.team_update.init(jax.random.fold_in(init_key, 1 << 16))
     return TrainState(system.init(init_key), key, mixer)
 
 
@@ -116,8 +116,8 @@ class Updates:
     def update(
         self, state: TrainState, key: Key, rows: TeamBatch, recent: TeamBatch | None = None
     ) -> tuple[TrainState, TeamMetrics]:
-        """One update of the whole team, and of its mixer if it has one."""
-        system, team = self._system, self._system.learner
+        """One update of the whole team."""
+        system = self._system
         batch = self._flatten(rows)
         if recent is not None:
             both = zip(batch.groups, self._flatten(recent).groups, system.group_needs, strict=True)
@@ -126,14 +126,9 @@ class Updates:
                 for group, newest, needs in both
             )
             batch = batch._replace(groups=tuple(groups))
-        mixer, joint = state.mixer, Metrics()
-        if system.mixer:
-            parts = {g: team.td_parts(state.learners, key, batch, g) for g in system.learning}
-            mixer, batch, joint = system.mixer.update(mixer, parts, batch)
-        learners, metrics = team.update(state.learners, key, batch)
-        for g in system.learning:
-            size = team.groups[g].size
-            metrics[g].update({name: jnp.full(size, value) for name, value in joint.items()})
+        mixer, learners, metrics = system.team_update.update(
+            state.mixer, state.learners, key, batch
+        )
         return TrainState(learners, state.key, mixer), metrics
 
     def td_errors(self, state: TrainState, replay: Replay, rows: TeamBatch) -> Array:

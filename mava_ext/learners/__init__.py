@@ -18,7 +18,8 @@ from mava_ext.learners.algorithms.dqn import DQN
 from mava_ext.learners.algorithms.ppo import PPO
 from mava_ext.learners.algorithms.sac import SAC
 from mava_ext.learners.algorithms.sql import SQL
-from mava_ext.learners.base import Decision, Learner, Needs, Pretraining, Sequences, TDParts
+from mava_ext.learners.base import Decision, Learner, Mixing, Needs, Pretraining, Sequences, TDParts
+from mava_ext.learners.group import GroupLearner
 from mava_ext.learners.losses import check_shape, lambda_returns, masked_mean, mean_loss, td_target
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.optimisers import Trainable, update_target
@@ -68,8 +69,10 @@ __all__ = [
     "Encoder",
     "Fraction",
     "Gaussian",
+    "GroupLearner",
     "Layout",
     "Learner",
+    "Mixing",
     "Moments",
     "Needs",
     "Network",

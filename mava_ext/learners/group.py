@@ -1,6 +1,7 @@
-"""One agent's learner, lifted to a group of agents with equal specs."""
+"""Learners for a whole group of agents with equal specs, and the lift of one agent's learner."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
@@ -9,13 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_ext.learners.base import (
+    Array,
     Decision,
     Key,
+    Learner,
     LearnerFactory,
     Memory,
     Metrics,
     Params,
     PyTree,
+    State,
     TDParts,
 )
 from mava_ext.learners.trees import Tree, mask_out, merge_axes, tree_where
@@ -28,37 +32,57 @@ Rows = TypeVar("Rows")
 _LARGEST_ONE_HOT = 16
 
 
-class Group:
-    """Separate weights are stacked and mapped over; shared weights take agents as more rows.
+class GroupLearner(Learner[State]):
+    """An algorithm that can look across the N agents of a group: its arrays are [B, N, ...].
 
-    Arrays come and go as [B, N, ...].
+    A subclass is built as `cls(layout, size, config, setup)`, where `layout` is one agent's and
+    `size` is N. Its methods are those of a `Learner`. `observation.present`, bool [B, N], says who
+    is there, in `act` and in a batch's observations. An absent agent's arrays mean nothing.
+    The group has one state, whatever `share_weights` says.
+    """
+
+    size: int
+
+
+class Lifted(GroupLearner[PyTree]):
+    """One agent's learner, for a group.
+
+    Separate weights are stacked and mapped over; shared weights take agents as more rows.
     """
 
     def __init__(self, layout: Layout, size: int, make: LearnerFactory, shared: bool) -> None:
-        self.size, self.shared = size, shared and size > 1
+        self.layout, self.size, self.shared = layout, size, shared and size > 1
         self._identities = _identities(size) if self.shared else np.zeros((size, 0), np.float32)
         vector = layout.vector + self._identities.shape[1]
         self.learner = make(dataclasses.replace(layout, vector=vector))
+        self.needs = self.learner.needs
+
+    def memory_spec(self) -> PyTree:
+        return self.learner.memory_spec()
 
     def init(self, key: Key) -> PyTree:
         if self.shared:
             return self.learner.init(key)
         return jax.vmap(self.learner.init)(jax.random.split(key, self.size))
 
-    def act(
-        self, policy: Params, key: Key, observation: Observation, memory: Memory, mode: Mode
-    ) -> Decision:
-        def act(policy: Params, key: Key, given: tuple[Observation, Memory]) -> Decision:
-            if mode == "random":
-                return self.learner.act_randomly(policy, key, *given)
-            return self.learner.act(policy, key, *given, mode == "greedy")
+    def policy(self, state: PyTree) -> Params:
+        return self.learner.policy(state)
 
-        return self.map_rows(act, policy, key, (self.identify(observation), memory))
+    def act(
+        self, policy: Params, key: Key, observation: Observation, memory: Memory, greedy: bool
+    ) -> Decision:
+        given = self.identify(observation), memory
+        return self.map_rows(lambda p, k, x: self.learner.act(p, k, *x, greedy), policy, key, given)
+
+    def act_randomly(
+        self, policy: Params, key: Key, observation: Observation, memory: Memory
+    ) -> Decision:
+        act, given = self.learner.act_randomly, (self.identify(observation), memory)
+        return self.map_rows(lambda p, k, x: act(p, k, *x), policy, key, given)
 
     def update(self, state: PyTree, key: Key, batch: Batch) -> tuple[PyTree, Metrics]:
-        """Metrics have one entry for each agent."""
-        state, metrics = self.apply(self.learner.update, state, key, batch)
-        return state, {name: jnp.broadcast_to(x, self.size) for name, x in metrics.items()}
+        """With separate weights, each metric has an entry for each agent."""
+        return self.apply(self.learner.update, state, key, batch)
 
     def td_parts(self, state: PyTree, key: Key, batch: Batch) -> TDParts:
         # An agent that is about to join has not acted, but has a part in the next joint value.
@@ -98,10 +122,7 @@ class Group:
     ) -> Tree:
         """Lifts a one-agent function from rows [B, ...] to results [B, ...]."""
         if self.shared:
-            results = function(state, key, merge_axes(rows))
-            return jax.tree.map(
-                lambda x: x.reshape(len(x) // self.size, self.size, *x.shape[1:]), results
-            )
+            return _by_agent(function(state, key, merge_axes(rows)), self.size)
         keys = jax.random.split(key, self.size)
         return jax.vmap(function, in_axes=(0, 0, 1), out_axes=1)(state, keys, rows)
 
@@ -120,6 +141,78 @@ class Group:
         shape = (len(observation.vector), *self._identities.shape)
         codes = jnp.broadcast_to(self._identities, shape)
         return observation._replace(vector=jnp.concatenate([observation.vector, codes], axis=-1))
+
+
+class AsRows(Learner[PyTree]):
+    """A group learner, as one agent's learner under shared weights, so that any wrapper fits it.
+
+    Its rows are [B * N, ...], with the agents of each step side by side.
+    """
+
+    def __init__(self, layout: Layout, size: int, group: GroupLearner) -> None:
+        self.layout, self.size, self.group, self.needs = layout, size, group, group.needs
+        group.layout, group.size = layout, size
+
+    def memory_spec(self) -> PyTree:
+        return self.group.memory_spec()
+
+    def init(self, key: Key) -> PyTree:
+        return self.group.init(key)
+
+    def policy(self, state: PyTree) -> Params:
+        return self.group.policy(state)
+
+    def act(
+        self, policy: Params, key: Key, observation: Observation, memory: Memory, greedy: bool
+    ) -> Decision:
+        return self._decide(lambda *x: self.group.act(policy, key, *x, greedy), observation, memory)
+
+    def act_randomly(
+        self, policy: Params, key: Key, observation: Observation, memory: Memory
+    ) -> Decision:
+        act = functools.partial(self.group.act_randomly, policy, key)
+        return self._decide(act, observation, memory)
+
+    def update(self, state: PyTree, key: Key, batch: Batch) -> tuple[PyTree, Metrics]:
+        return self.group.update(state, key, self._grouped(batch))
+
+    def td_parts(self, state: PyTree, key: Key, batch: Batch) -> TDParts:
+        return merge_axes(self.group.td_parts(state, key, self._grouped(batch)))
+
+    def pretrain(self, state: PyTree, key: Key, batch: Batch) -> tuple[PyTree, Metrics]:
+        return self.group.pretrain(state, key, self._grouped(batch))
+
+    def relabel(self, state: PyTree, key: Key, batch: Batch) -> Array:
+        return merge_axes(self.group.relabel(state, key, self._grouped(batch)))
+
+    def _decide(
+        self, act: Callable[..., Decision], observation: Observation, memory: Memory
+    ) -> Decision:
+        if observation.present is None:
+            # The rows are unrelated, as when policies are compared, so each acts in an empty group.
+            given = observation, memory
+            observation, memory = jax.tree.map(lambda x: x.repeat(self.size, axis=0), given)
+            first = jnp.arange(len(observation.mask)) % self.size == 0
+            decision = self._decide(act, observation._replace(present=first), memory)
+            return jax.tree.map(lambda x: x[:: self.size], decision)
+        decision = act(*_by_agent((observation, memory), self.size))
+        lead = len(observation.mask) // self.size, self.size
+        if any(jnp.shape(x)[:2] != lead for x in jax.tree.leaves(decision)):
+            raise ValueError(f"each array that it returns should be [B, N, ...], with {lead} first")
+        return merge_axes(decision)
+
+    def _grouped(self, rows: Batch) -> Batch:
+        batch = _by_agent(rows._replace(recent=None), self.size)
+        return batch._replace(
+            observations=batch.observations._replace(present=batch.valid),
+            next_observations=batch.next_observations._replace(present=batch.next_valid),
+            recent=None if rows.recent is None else self._grouped(rows.recent),
+        )
+
+
+def _by_agent(rows: Tree, size: int) -> Tree:
+    """From [B * size, ...] to [B, size, ...]."""
+    return jax.tree.map(lambda x: x.reshape(len(x) // size, size, *x.shape[1:]), rows)
 
 
 def _identities(count: int) -> np.ndarray:

@@ -4,22 +4,24 @@ A mixer finds how the loss changes with each agent's value. Each learner then ta
 back through its own network, so groups with different specs and weights learn together.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mava_ext.learners.algorithms.dqn import DQNConfig
-from mava_ext.learners.base import Array, Key, Metrics, Params, TDParts
-from mava_ext.learners.central import world_vector
+from mava_ext.errors import UsageError
+from mava_ext.learners.base import Array, Key, Metrics, Mixing, Params, TDParts
+from mava_ext.learners.central import world_size, world_vector
 from mava_ext.learners.losses import check_shape, lambda_returns, masked_mean
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.setup import Setup
+from mava_ext.learners.team import TeamLearner, TeamMetrics, TeamState, TeamUpdate
 from mava_ext.learners.trees import as_sequences, merge_axes
-from mava_ext.networks.builder import Network
+from mava_ext.networks.builder import Network, Networks
 from mava_ext.networks.layers import Dense
 from mava_ext.specs.arrays import ImageShapes
 from mava_ext.specs.batches import TeamBatch
@@ -28,13 +30,15 @@ _MIXING_WIDTH = 32
 _HYPERNETWORK_WIDTH = 64
 
 
-def vdn(values: Array, world: Array) -> Array:
+def vdn(networks: Networks, values: Array, world: Array, *images: Array) -> Array:
     """The sum of the agents' values [B, A]."""
     return values.sum(axis=-1)
 
 
-def qmix(values: Array, world: Array) -> Array:
+def qmix(networks: Networks, values: Array, world: Array, *images: Array) -> Array:
     """A network of the values [B, A] whose weights are positive, and made from the world [B, S]."""
+    encoded = [networks.encode_image(x, f"state_image_{i}") for i, x in enumerate(images)]
+    world = jnp.concatenate([world, *encoded], axis=-1)
 
     def hypernetwork(outputs: int, name: str) -> Array:
         hidden = jax.nn.standardize(Dense(_HYPERNETWORK_WIDTH, name=f"{name}_0")(world))
@@ -61,30 +65,22 @@ class Mixer:
 
     def __init__(
         self,
-        name: str,
+        mix: Callable[..., Array],
         agents: int,
         world: int,
         length: int,
-        config: DQNConfig,
+        config: Mixing,
         setup: Setup,
         normalize_rewards: bool = False,
         state_images: ImageShapes = (),
     ) -> None:
-        """`name` sees `world` numbers and `state_images`. `length` is that of the sequences."""
+        """`mix` sees `world` numbers and `state_images`. `length` is that of the sequences."""
         self.config, self.discount, self._normalises = config, setup.discount, normalize_rewards
         self._world, self._length = world, length
         examples = (np.zeros((1, size), np.float32) for size in (agents, world))
         blank_images = (np.zeros((1, *shape), np.uint8) for shape in state_images)
-
-        def mix(values: Array, world: Array, *images: Array) -> Array:
-            if name == "vdn":  # It reads no state, so it needs no encoder.
-                return vdn(values, world)
-            encode = setup.networks.encode_image
-            encoded = [encode(image, f"state_image_{i}") for i, image in enumerate(images)]
-            return qmix(values, jnp.concatenate([world, *encoded], axis=-1))
-
-        self.network = Network(mix, *examples, *blank_images)
-        self.optimiser = setup.optimiser(config.mixer_learning_rate)
+        self.network = Network(functools.partial(mix, setup.networks), *examples, *blank_images)
+        self.optimiser = setup.optimiser(config.learning_rate)
 
     def init(self, key: Key) -> MixerState:
         params = self.network.init(key)
@@ -148,11 +144,52 @@ class Mixer:
         groups = list(everyone)
         for g, share in zip(parts, jnp.split(gradient, ends, axis=1), strict=True):
             groups[g] = groups[g]._replace(value_gradient=share)
-        metrics = {"critic_loss": value}
-        metrics["joint_q"] = masked_mean(next_value, valid)
+        metrics = {"critic_loss": value, "joint_q": masked_mean(next_value, valid)}
         if sizes is not None:
             metrics["reward_scale"] = scale
         return state, batch._replace(groups=tuple(groups)), metrics
+
+
+class VDN(TeamUpdate):
+    """A mixer learns first, and each group then follows the gradient of its joint loss."""
+
+    joint = scales_rewards = True
+    mix: ClassVar[Callable[..., Array]] = staticmethod(vdn)
+
+    def __init__(
+        self, team: TeamLearner, setups: Mapping[int, Setup], normalize_rewards: bool
+    ) -> None:
+        super().__init__(team, setups, normalize_rewards)
+        mixings = {g: team.groups[g].needs.mixing for g in setups}
+        if len({(setups[g].discount, mixings[g].td_lambda) for g in setups}) > 1:
+            raise UsageError("Under a mixer, groups need the same discount and dqn.td_lambda.")
+        first, agents = self.learning[0], sum(team.groups[g].size for g in setups)
+        length = max((group.needs.sequences or (1,))[0] for group in team.groups)
+        sizes = agents, world_size(team.plans, team.state_size), length
+        images = team.plans[first].state_images
+        self._mixer = Mixer(
+            type(self).mix, *sizes, mixings[first], setups[first], normalize_rewards, images
+        )
+
+    def init(self, key: Key) -> MixerState:
+        return self._mixer.init(key)
+
+    def update(
+        self, state: MixerState, learners: TeamState, key: Key, batch: TeamBatch
+    ) -> tuple[MixerState, TeamState, TeamMetrics]:
+        groups, (keys, batch) = self.team.groups, self.team.prepare(learners, key, batch)
+        parts = {
+            g: groups[g].td_parts(learners[g], keys[g], batch.groups[g]) for g in self.learning
+        }
+        state, batch, joint = self._mixer.update(state, parts, batch)
+        learners, metrics = self.team.update_groups(learners, keys, batch)
+        for g in self.learning:
+            metrics[g].update({name: jnp.full(groups[g].size, x) for name, x in joint.items()})
+        return state, learners, metrics
+
+
+class QMIX(VDN):
+    mix = staticmethod(qmix)
 
 
 def _mean_over(acting: Array, values: Array) -> Array:

@@ -131,15 +131,11 @@ class PartneredLearner(TeamLearner):
             notes=tuple({**notes, _NOTE: x} for notes, x in zip(learned.notes, taken, strict=True)),
         )
 
-    def update(self, state: Sequence[PyTree], key: Key, batch: TeamBatch) -> PyTree:
-        learners, metrics = super().update(state, key, batch)
-        return (*learners, state[-1]), metrics
-
-    def _prepare(
+    def prepare(
         self, state: Sequence[PyTree], key: Key, batch: TeamBatch
     ) -> tuple[Array, TeamBatch]:
         """Partners' rows go last, since a central critic still sees that they are there."""
-        keys, batch = super()._prepare(state, key, batch)
+        keys, batch = super().prepare(state, key, batch)
         return keys, batch._replace(groups=tuple(map(_without_partners, batch.groups)))
 
     def _draw(self, key: Key, count: int) -> _Episodes:

@@ -107,9 +107,9 @@ def chosen(values: Array, discrete: Array) -> Array:
 
 
 def random_action(layout: Layout, key: Array, mask: Array) -> Action:
-    """A uniform legal action for each row of `mask` [B, H, M]."""
+    """A uniform legal action for each row of `mask` [..., H, M]."""
     continuous_key, discrete_key = jax.random.split(key)
-    shape = (len(mask), layout.continuous)
+    shape = (*mask.shape[:-2], layout.continuous)
     return Action(
         jax.random.uniform(continuous_key, shape, jnp.float32, minval=-1.0, maxval=1.0),
         Choices.uniform(mask).sample(discrete_key),

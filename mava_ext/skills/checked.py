@@ -1,16 +1,33 @@
-"""Checks what a user's skill reward returns, so that a mistake is reported by name."""
+"""Builds a skill reward. A user's is checked, so that a mistake is reported by name."""
 
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
+from mava_ext._settings import Settings
+from mava_ext.errors import UsageError
 from mava_ext.learners.base import Array, Key, Metrics, PyTree
 from mava_ext.learners.checked import blaming, checked_update
 from mava_ext.learners.losses import check_shape
+from mava_ext.learners.registry import Plugin
+from mava_ext.learners.setup import Setup
 from mava_ext.learners.skill_space import SkillSpace
-from mava_ext.skills.base import SkillReward, SkillSteps
+from mava_ext.skills.base import SkillReward, SkillsConfig, SkillSteps
 from mava_ext.specs.batches import Batch
+
+
+def make_reward(
+    plugin: Plugin, features: int, skills: SkillsConfig, config: Settings, setup: Setup
+) -> SkillReward:
+    build = functools.partial(plugin.code, features, skills, config, setup)
+    model = build() if plugin.built_in else CheckedReward(plugin.name, build)
+    if skills.dimensions and model.space.kind == "discrete":
+        raise UsageError(
+            f"The skills of {plugin.name} are discrete: set skills.count, not skills.dimensions."
+        )
+    return model
 
 
 class CheckedReward(SkillReward[PyTree]):

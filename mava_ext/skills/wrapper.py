@@ -37,7 +37,7 @@ class SkilledState(NamedTuple):
     inner: PyTree
     model: PyTree
     gate: SMERLState | tuple[()]
-    luck: BaselineState | None = None
+    luck: BaselineState | None = None  # The return baseline, by its name in checkpoints.
 
 
 class Skilled(Wrapper[SkilledState]):
@@ -54,10 +54,10 @@ class Skilled(Wrapper[SkilledState]):
         reward_scale: float = 1.0,
         gate: SMERL | None = None,
         blur: float = 0.0,
-        luck: ReturnBaseline | None = None,
+        baseline: ReturnBaseline | None = None,
         recent_share: float = 0.0,
     ) -> None:
-        self.model, self.gate, self._luck = model, gate, luck
+        self.model, self.gate, self._baseline = model, gate, baseline
         self._reward_scale, self._blur = reward_scale, blur
         self._recent_share = 1.0 if model.fits_recent else recent_share
         # Among continuous skills, zero would look like its neighbours without a flag of its own.
@@ -69,22 +69,24 @@ class Skilled(Wrapper[SkilledState]):
             self.needs,
             recent_rows=self.needs.recent_rows or wants_recent,
             episode_returns=gate.config.returns if gate else self.needs.episode_returns,
-            episode_starts=self.needs.episode_starts or luck is not None,
-            episode_halves=self.needs.episode_halves or luck is not None or model.holds_out,
+            episode_starts=self.needs.episode_starts or baseline is not None,
+            episode_halves=self.needs.episode_halves or baseline is not None or model.holds_out,
         )
 
     def init(self, key: Key) -> SkilledState:
         inner_key, model_key = jax.random.split(key)
         gate = self.gate.init() if self.gate else ()
-        luck = self._luck.init(jax.random.fold_in(model_key, 1 << 16)) if self._luck else None
-        return SkilledState(self.inner.init(inner_key), self.model.init(model_key), gate, luck)
+        baseline = (
+            self._baseline.init(jax.random.fold_in(model_key, 1 << 16)) if self._baseline else None
+        )
+        return SkilledState(self.inner.init(inner_key), self.model.init(model_key), gate, baseline)
 
     def act(
         self, policy: Params, key: Key, observation: Observation, memory: Memory, greedy: bool
     ) -> Decision:
         assert observation.skill is not None
-        shown = self.show(observation, observation.skill)
-        return self.inner.act(policy, key, shown, memory, greedy)
+        seen = self.show(observation, observation.skill)
+        return self.inner.act(policy, key, seen, memory, greedy)
 
     def prepare(
         self, state: SkilledState, key: Key, batch: Batch
@@ -96,16 +98,18 @@ class Skilled(Wrapper[SkilledState]):
         has_skill = jnp.any(_skill(batch), axis=-1)
 
         steps = self._steps_to_fit(batch, recent)
-        model_key, luck_key = (jax.random.fold_in(key, i) for i in (1 << 16, 1 << 17))
+        model_key, baseline_key = (jax.random.fold_in(key, i) for i in (1 << 16, 1 << 17))
         model, metrics = self._fit(self.model.update, state.model, model_key, steps)
         per_step = self._pay(state.model, key, batch)
         metrics["skill_reward"] = masked_mean(per_step[:, 0], batch.valid & has_skill)
 
-        gate, luck = state.gate, state.luck
-        if self._luck and state.luck is not None:
-            luck, luck_metrics = self._fit(self._luck.update, luck, luck_key, Starts.of(batch))
-            batch, recent = (self._luck.remove(state.luck, rows) for rows in (batch, recent))
-            metrics |= luck_metrics
+        gate, baseline = state.gate, state.luck
+        if self._baseline and state.luck is not None:
+            baseline, baseline_metrics = self._fit(
+                self._baseline.update, baseline, baseline_key, Starts.of(batch)
+            )
+            batch, recent = (self._baseline.remove(state.luck, rows) for rows in (batch, recent))
+            metrics |= baseline_metrics
         if self.gate and isinstance(gate, SMERLState):
             first_steps = self._reward_scale * per_step[:, 0]
             gate = self.gate.note_skill_rewards(gate, first_steps, batch.valid & has_skill)
@@ -116,7 +120,7 @@ class Skilled(Wrapper[SkilledState]):
         if self.reads_recent and batch.recent is not None:
             newest = self._rewarded(gate, recent, self._pay(state.model, key, recent))
             converted = converted._replace(recent=newest)
-        return SkilledState(state.inner, model, gate, luck), converted, metrics
+        return SkilledState(state.inner, model, gate, baseline), converted, metrics
 
     def _pay(self, model: PyTree, key: Key, batch: Batch) -> Array:
         """The skill reward [B, n] of each step in the windows."""

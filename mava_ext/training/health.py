@@ -72,7 +72,7 @@ class Health:
         """Takes the game's sides, once they are known."""
         keys = {key for g in self._system.learning for key in self._system.codec.groups[g].keys}
         names = [name for name, members in sides.items() if keys.intersection(members)]
-        if self._system.mixer and len(names) > 1:
+        if self._system.config.mixer != "none" and len(names) > 1:
             yield (
                 f"mixer={self._config.mixer} makes all agents optimise the mean of their rewards, "
                 f"but the sides {' and '.join(names)} are opposed. For each to follow its own, "
@@ -150,7 +150,7 @@ class Health:
 
     def _past_bound(self, step: int, line: Mapping[str, float]) -> str | None:
         """Under a mixer, only the joint value is tied to the rewards."""
-        metric = "joint_q" if self._system.mixer else "q"
+        metric = "joint_q" if self._system.config.mixer != "none" else "q"
         for g in self._system.learning:
             group = self._system.groups[g]
             for key in self._system.codec.groups[g].keys:

@@ -4,8 +4,9 @@ import pytest
 
 from mava_ext.learners import DQN, TDParts
 from mava_ext.learners.algorithms.dqn import DQNConfig
-from mava_ext.learners.group import Group
-from mava_ext.learners.mixers import Mixer
+from mava_ext.learners.base import Mixing
+from mava_ext.learners.group import Lifted
+from mava_ext.learners.mixers import Mixer, qmix, vdn
 from mava_ext.specs.batches import TeamBatch
 from tests.learners.batches import (
     DISCRETE,
@@ -59,7 +60,9 @@ def slow_mix(name, params, values, world):
 
 @pytest.mark.parametrize(("name", "lambda_"), [("vdn", 0.0), ("qmix", 0.0), ("vdn", 0.7)])
 def test_the_joint_loss_and_its_gradient_match_a_slow_version(name, lambda_):
-    mixer = Mixer(name, AGENTS, WORLD, STEPS, DQNConfig(td_lambda=lambda_), tiny(G))
+    mixer = Mixer(
+        {"vdn": vdn, "qmix": qmix}[name], AGENTS, WORLD, STEPS, Mixing(td_lambda=lambda_), tiny(G)
+    )
     state, (parts, by_group, batch) = scrambled_state(mixer.init), inputs()
     new, mixed, metrics = jax.jit(mixer.update)(state, by_group, batch)
     world, next_world = (np.asarray(new.world.standardise(x)) for x in batch[1:3])
@@ -88,7 +91,7 @@ def test_the_joint_loss_and_its_gradient_match_a_slow_version(name, lambda_):
 
 @pytest.mark.parametrize("unit", [1e-6, 1e4])
 def test_a_mixer_scales_the_teams_reward_whoever_is_alive(unit):
-    mixer = Mixer("vdn", AGENTS, WORLD, STEPS, DQNConfig(), tiny(G), normalize_rewards=True)
+    mixer = Mixer(vdn, AGENTS, WORLD, STEPS, Mixing(), tiny(G), normalize_rewards=True)
     _, by_group, batch = inputs()
     scaled = {g: parts._replace(reward=unit * parts.reward) for g, parts in by_group.items()}
     update, state = jax.jit(mixer.update), mixer.init(KEY)
@@ -97,7 +100,7 @@ def test_a_mixer_scales_the_teams_reward_whoever_is_alive(unit):
 
 
 def test_an_agent_that_is_about_to_join_has_a_next_value():
-    group = Group(DISCRETE, 1, lambda layout: DQN(layout, DQNConfig(), tiny(G)), shared=False)
+    group = Lifted(DISCRETE, 1, lambda layout: DQN(layout, DQNConfig(), tiny(G)), shared=False)
     state, batch = scrambled_state(group.init), random_batch(DISCRETE, 2, 1)
     td_parts = jax.jit(group.td_parts)
     joining = td_parts(state, KEY, batch._replace(valid=~batch.valid))
@@ -105,7 +108,7 @@ def test_an_agent_that_is_about_to_join_has_a_next_value():
 
 
 def test_qmix_never_falls_when_an_agents_value_rises():
-    mixer = Mixer("qmix", AGENTS, WORLD, 1, DQNConfig(), tiny(G))
+    mixer = Mixer(qmix, AGENTS, WORLD, 1, Mixing(), tiny(G))
     params, rng = scrambled_state(mixer.init).target, np.random.default_rng(0)
     world = normal(rng, 100, WORLD)
     slopes = jax.grad(lambda x: mixer.network(params, x, world).sum())(normal(rng, 100, AGENTS))

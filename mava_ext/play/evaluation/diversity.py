@@ -16,7 +16,7 @@ import numpy as np
 from mava_ext.assembly.seeds import derive_key, derive_seeds
 from mava_ext.assembly.system import System
 from mava_ext.learners.base import Key, Params
-from mava_ext.learners.group import Group
+from mava_ext.learners.group import Lifted
 from mava_ext.play.evaluation.traces import Segment
 from mava_ext.specs.arrays import Action, Array, Layout, Observation
 from mava_ext.specs.trees import tree_to_json
@@ -124,7 +124,7 @@ def _frequencies(choices: Array, options: int) -> np.ndarray:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _sample(group: Group, policy: Params, key: Key, seen: Observation, skills: Array) -> Action:
+def _sample(group: Lifted, policy: Params, key: Key, seen: Observation, skills: Array) -> Action:
     """Every agent's actions [N, samples, B, ...] on the observations [B, ...].
 
     All agents get the same random numbers, so equal policies are at distance 0 exactly.
