@@ -1,4 +1,4 @@
-"""Holds a run's parameters and replay, for the loops that run in Python."""
+"""Holds a run's parameters and replay, and makes the updates of the loops that run in Python."""
 
 import functools
 from collections.abc import Callable
@@ -49,7 +49,7 @@ class Trainer:
         self.timeline = Timeline.of(system.config)
         self.snapshot_elsewhere: Callable[[], snapshots.Snapshot] | None = None
         """Set where the run's rows are not all in `replay`."""
-        steps = max(_SMALLEST_CHUNK, 2 * system.schedule.ticks * system.config.num_envs)
+        steps = max(_SMALLEST_CHUNK, 2 * system.schedule.round_steps)
         self._chunk = -(-steps // system.windows.period)
         self._insert = jax.jit(Replay.insert, donate_argnums=0)
         self._round = top_level_jit(self.updates.round, system.config.compile_effort)
@@ -88,13 +88,13 @@ class Trainer:
 
     def insert(self, rows: TeamBatch | None) -> None:
         """Adds any number of rows, in chunks of one size so that nothing compiles again."""
-        total = 0 if rows is None else len(rows.state)
+        if rows is None:
+            return
+        total = len(rows.state)
         for start in range(0, total, self._chunk):
-            assert rows is not None
             chunk = take_rows(rows, np.minimum(start + np.arange(self._chunk), total - 1))
-            self.replay = self._insert(
-                self.replay, chunk, np.int32(min(self._chunk, total - start))
-            )
+            count = np.int32(min(self._chunk, total - start))
+            self.replay = self._insert(self.replay, chunk, count)
         self.rows += total
 
     def compile_round(self) -> Callable[[], object]:
@@ -111,7 +111,7 @@ class Trainer:
         metrics = jax.tree.map(lambda total: total / count, jax.device_get(sums))
         self.state, self.replay = state, replay._replace(rows=self.replay.rows)
         self.rounds += 1
-        if self.system.needs.data == "rollouts":
+        if self.updates.source.consumes_rows:
             self.rows = int(np.sum(jax.device_get(replay.size)))
         return metrics
 

@@ -1,8 +1,8 @@
 """Training with actors in other processes.
 
 `train(..., launcher=...)` needs nothing from here. `make_program` is for people who launch a
-Launchpad program themselves. The learner (`learner.py`) drives the other nodes (`nodes.py`,
-`replay_node.py`) through clients (`remote.py`), and a launcher only provides the clients.
+Launchpad program themselves. The learner (`learner.py`) drives the other nodes (`nodes.py`)
+through clients (`remote.py`), and a launcher only provides the clients.
 """
 
 from typing import TYPE_CHECKING, Any

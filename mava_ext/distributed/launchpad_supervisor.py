@@ -131,7 +131,7 @@ def _learner(mailbox: Mailbox, program_spec: ProgramSpec, clients: Mapping[str, 
         # In a process of its own, Launchpad's handler would set that deadline again.
         signal.signal(signal.SIGTERM, lambda *_: mailbox.stop.touch())
 
-    started: list[Monitor] = []
+    started: list[Monitor] = []  # Holds the run's monitor, once there is one.
 
     def on_start(monitor: "Monitor") -> None:
         started.append(monitor)

@@ -14,9 +14,9 @@ from mava_ext.distributed.nodes import (
     EvaluatorNode,
     Experience,
     NodeConfig,
+    PolicySource,
+    PolicyUpdate,
 )
-from mava_ext.distributed.policies import PolicySource, PolicyUpdate
-from mava_ext.distributed.rate_limiter import REQUESTS_PER_ACTOR, RateLimiter
 from mava_ext.distributed.remote import NodeClient, NodeServer, PlaceNode
 from mava_ext.distributed.stores import POLL_SECONDS, LocalReplay, ReverbReplay
 from mava_ext.envs.sources.source import EnvSource
@@ -25,6 +25,8 @@ from mava_ext.training.monitor import Monitor
 
 # Training pauses rather than get further ahead of the evaluator.
 _MOST_EVALUATIONS = 2
+REQUESTS_PER_ACTOR = 2
+"""One to work on, and one that waits, so that an actor never waits for a busy learner."""
 
 
 def train_in_threads(monitor: Monitor, allow_open_ports: bool) -> None:
@@ -41,15 +43,9 @@ class LearnerNode:
         """`restarts` is how often `place` may be asked again for a node that was lost."""
         run, config = monitor.run, monitor.run.config
         self._run, self._monitor, self._config = run, monitor, config
-        self._rollouts = run.system.needs.data == "rollouts"
-        self._actor_count = placement.actor_count(config)
-        self._limiter = RateLimiter(
-            monitor.steps,
-            config.steps,
-            run.system.schedule.ticks * config.num_envs,
-            self._actor_count,
-            self._rollouts,
-        )
+        self._on_policy = on_policy = run.system.needs.on_policy
+        actors, round_steps = placement.actor_count(config), run.system.schedule.round_steps
+        self._limiter = RateLimiter(monitor.steps, config.steps, round_steps, actors, on_policy)
         self._nodes = NodeGroup(place, config.timeouts, restarts)
         uses_reverb = placement.uses_reverb(config)
         self._store = ReverbReplay(run, allow_open_ports) if uses_reverb else LocalReplay(run)
@@ -78,7 +74,7 @@ class LearnerNode:
         self._store.open(self._nodes, self._receive)
         if self._monitor.interrupted:
             return
-        for index in range(self._actor_count):
+        for index in range(placement.actor_count(self._config)):
             constructor = functools.partial(self._actor_constructor, run.training_source, index)
             self._actors.append(self._nodes.add(f"actor {index}", constructor))
         if run.player and placement.has_evaluator(self._config):
@@ -86,7 +82,7 @@ class LearnerNode:
             self._evaluator = self._nodes.add(
                 "evaluator", lambda restart: (EvaluatorNode, self._node_config(source, restart))
             )
-            self._monitor.evaluate_elsewhere = self._evaluate
+            self._monitor.evaluate_elsewhere = functools.partial(self._evaluate, self._evaluator)
 
     def _actor_constructor(self, source: EnvSource, index: int, restart: int) -> tuple[object, ...]:
         node_config = self._node_config(source, index, restart)
@@ -130,7 +126,7 @@ class LearnerNode:
         if self._run.ready_at(self._limiter.collected):
             count = self._run.trainer.next_updates
             # As in one process, a rollout is learned from at the step that completes it.
-            rollout = self._rollouts * self._run.system.schedule.ticks * self._config.num_envs
+            rollout = self._on_policy * self._run.system.schedule.round_steps
             metrics = self._store.learn(count, self._limiter.learned + rollout)
             self._monitor.add_updates(count, metrics)
 
@@ -161,7 +157,7 @@ class LearnerNode:
             self._actors.append(actor)
 
     def _add_experience(self, steps: int, experience: Experience) -> None:
-        self._limiter.collect(steps, self._rollouts or self._run.ready_at(self._limiter.collected))
+        self._limiter.collect(steps, self._on_policy or self._run.ready_at(self._limiter.collected))
         self._store.add(experience)
         self._run.trainer.env_statistics |= experience.env_statistics
         # Whether the next experience earns updates depends on the first rows having been stored.
@@ -174,12 +170,11 @@ class LearnerNode:
         """How many are under way or waiting."""
         return self._evaluator.pending if self._evaluator else 0
 
-    def _evaluate(self, episodes: int) -> Future:
-        assert self._evaluator is not None
+    def _evaluate(self, evaluator: NodeHandle, episodes: int) -> Future:
         scores: Future = Future()
-        self._evaluator.call(
+        evaluator.call(
             "evaluate",
-            self._policy_for(self._evaluator),
+            self._policy_for(evaluator),
             episodes,
             dict(self._run.trainer.env_statistics),
             self._monitor.sides,
@@ -203,6 +198,54 @@ class LearnerNode:
             f"{limiter.requested - limiter.collected:,} awaited. "
             f"Updates: {self._monitor.updates:,}. Replay: {self._store.counters()}."
         )
+
+
+class RateLimiter:
+    """Keeps actors a bounded way ahead: counts the steps requested, collected and learned from."""
+
+    def __init__(
+        self, steps: int, total: int, round_steps: int, actors: int, on_policy: bool = False
+    ) -> None:
+        """With `on_policy`, no request is queued, so rows come from as new a policy as can be."""
+        self.requested = self.collected = steps
+        self._total, self._round = total, round_steps
+        self._unlearned = 0
+        # The two rounds beyond the actors' are the one being learned and the one being filled.
+        self.lead = (actors if on_policy else REQUESTS_PER_ACTOR * actors + 2) * round_steps
+        """The most steps by which actors can be ahead of the learner."""
+
+    @property
+    def owes_round(self) -> bool:
+        """Whether enough steps have come in for another round of updates."""
+        return self._unlearned >= self._round
+
+    @property
+    def learned(self) -> int:
+        """The step at which the oldest round that is owed began."""
+        return self.collected - self._unlearned
+
+    @property
+    def finished(self) -> bool:
+        return self.collected >= self._total and not self.owes_round
+
+    def request(self) -> int:
+        """Reserves the steps of one more request, and returns how many. 0 means wait."""
+        ahead = self.requested - self.collected + self._unlearned
+        steps = min(self._round, self._total - self.requested)
+        if ahead + steps > self.lead:
+            return 0
+        self.requested += steps
+        return steps
+
+    def cancel(self, steps: int) -> None:
+        self.requested -= steps
+
+    def collect(self, steps: int, earns_updates: bool) -> None:
+        self.collected += steps
+        self._unlearned += steps * earns_updates
+
+    def learn_round(self) -> None:
+        self._unlearned -= self._round
 
 
 @contextlib.contextmanager

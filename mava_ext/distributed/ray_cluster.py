@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 from mava_ext._extras import require
 from mava_ext.errors import TrainingError, UsageError
@@ -63,7 +64,8 @@ def _start(ray: ModuleType) -> None:
 
     # With the dashboard and usage statistics off, Ray would still start their process, which then
     # asks the metadata addresses of three clouds where it is running.
-    with _replaced(ray._private.node.Node, "start_api_server", skip), warnings.catch_warnings():
+    no_api_server = mock.patch.object(ray._private.node.Node, "start_api_server", skip)
+    with no_api_server, warnings.catch_warnings():
         # JAX warns of any fork, though Ray's are followed at once by an exec.
         warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
         for tries_left in reversed(range(_TRIES)):
@@ -105,19 +107,9 @@ def _loopback_only(ray: ModuleType) -> Iterator[None]:
     # Ray's processes read the variable. This one read it when Ray was imported.
     with (
         _environment({_CLUSTERS: "0"}),
-        _replaced(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+        mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         yield
-
-
-@contextlib.contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
 
 
 @contextlib.contextmanager

@@ -15,9 +15,8 @@ from mava_ext.adders import reverb
 from mava_ext.adders.recorder import join_rows, take_rows
 from mava_ext.adders.store import DEFAULT_TABLE, Sample
 from mava_ext.distributed.handles import NodeGroup, Stalled, Stopwatch
-from mava_ext.distributed.nodes import Experience, ReverbTable
+from mava_ext.distributed.nodes import Experience, ReplayNode, ReverbTable
 from mava_ext.distributed.remote import NodeClient
-from mava_ext.distributed.replay_node import ReplayNode
 from mava_ext.errors import TrainingError
 from mava_ext.learners.team import TeamMetrics
 from mava_ext.replay.disk import DiskRing
@@ -83,7 +82,7 @@ class ReverbReplay(LocalReplay):
     def __init__(self, run: Run, allow_open_ports: bool) -> None:
         super().__init__(run)
         self._allow_open_ports = allow_open_ports
-        self._config = config = run.system.config
+        self._config = config = run.config
         self._prioritised = config.replay.priority_exponent > 0
         per_item = config.replay.rows_per_item
         if per_item == "auto":
@@ -130,9 +129,8 @@ class ReverbReplay(LocalReplay):
     def _sampler(self) -> reverb.RowSampler:
         """Made on first use: it reads ahead, and should not do so from a nearly empty table."""
         config, per_item = self._config, self._packer.rows_per_item
-        rows = per_item * math.ceil(
-            self._schedule.most_updates * self._schedule.batch_rows / per_item
-        )
+        needed = self._schedule.most_updates * self._schedule.batch_rows
+        rows = per_item * math.ceil(needed / per_item)
         try:
             sampler = reverb.RowSampler(
                 self._client, self._packer, rows, timeout=config.timeouts.stall
@@ -173,7 +171,7 @@ class ReverbReplay(LocalReplay):
         )
         if self._prioritised:
             errors = np.asarray(self._errors(trainer.state, trainer.replay, batches))
-            # The monitor is about to report a NaN, and by name.
+            # A NaN is left for the monitor to report, with its agent's name.
             if np.isfinite(errors).all():
                 self.priority = float(errors.max())
                 self._reprioritising = self._sender.submit(
@@ -215,8 +213,6 @@ class ReverbReplay(LocalReplay):
         system, config, period = self._run.system, self._config, self._run.system.windows.period
         if not any(needs.episode_returns for needs in system.group_needs):
             return math.ceil(config.replay.recent / period) * system.needs.recent_rows
-        assert self._run.source is not None
-        longest = config.episode_limit or self._run.source.probe(system.spec)[1]
-        if longest is None:
+        if (longest := self._run.episode_limit) is None:
             return capacity
         return math.ceil(max(config.replay.recent, RECENT_EPISODES * longest) / period)

@@ -1,21 +1,32 @@
-"""Trains for a few seconds in a scratch folder, and reports the run's speed."""
+"""Trains for a few seconds in a scratch folder, and reports the speed of the run and its parts."""
 
+import functools
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
+from mava_ext._jax import top_level_jit
+from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.sharding import Devices
+from mava_ext.assembly.system import System
+from mava_ext.assembly.trainer import Trainer
 from mava_ext.config.placement import has_actors, uses_reverb
 from mava_ext.config.request import Request, read_request
 from mava_ext.config.resolution import changed
-from mava_ext.envs.batch import usable_cores
+from mava_ext.envs.batch import open_batch, usable_cores
+from mava_ext.envs.jax_batch import JaxBatch
+from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
-from mava_ext.launch import timing as parts
 from mava_ext.launch.train import launch
+from mava_ext.learners.base import Key, Params, PyTree
+from mava_ext.networks.distributions import random_action
+from mava_ext.specs.arrays import Action, Array
+from mava_ext.specs.frames import Frame
 from mava_ext.training import loops
 from mava_ext.training.callbacks import Event
 from mava_ext.training.compilation import COMPILATION_CACHE
@@ -23,6 +34,7 @@ from mava_ext.training.starting import NewRun
 
 # Few enough lines that writing them costs little, and enough to stop on time.
 _COMPILED_STEPS_IN_A_LINE, _HOST_STEPS_IN_A_LINE = 8_192, 256
+_TICKS_IN_A_CALL = 16
 _UNDISTURBED = {
     "evaluation": {"every": 0, "episodes": 0},
     "checkpoint": {"every": 0, "replay": False},
@@ -55,11 +67,11 @@ def bench(
         with NewRun(request, Path(scratch, "parts")).open() as run:
             trainer, source, system = run.trainer, run.source, run.system
             loop = "compiled" if loops.is_compiled(system, source) else "host"
-            shares = {"updates": updates * parts.update(trainer, seconds / 4) / spent}
+            shares = {"updates": updates * _time_update(trainer, seconds / 4) / spent}
             if source is None or system.offline:
                 loop = "offline"
             else:
-                step = parts.compiled_step if loop == "compiled" else parts.host_step
+                step = _time_compiled_step if loop == "compiled" else _time_host_step
                 stepping, acting = (steps * x / spent for x in step(trainer, source, seconds / 4))
                 shares = {"environment": stepping, "acting": acting} | shares
     return {
@@ -90,3 +102,76 @@ def _train(request: Request, out: Path, seconds: float) -> tuple[_Mark, _Mark]:
             "that learns."
         )
     return marks[0], marks[-1]
+
+
+def _time_update(trainer: Trainer, seconds: float) -> float:
+    """Seconds to draw a batch and learn from it."""
+    count = trainer.system.schedule.most_updates
+    return _mean_time(lambda: trainer.learn(count), seconds) / count
+
+
+def _time_compiled_step(trainer: Trainer, source: EnvSource, seconds: float) -> tuple[float, float]:
+    """Seconds for a step of one copy of a JAX environment, and for choosing its actions."""
+    system, config = trainer.system, trainer.system.config
+    envs = JaxBatch(source.build(), system.codec, config.num_envs, config.episode_limit or None)
+    skills, memory = system.blank_skills(envs.count), system.learner.initial_memory(envs.count)
+
+    def walk(policy: Params, start: PyTree, key: Key, acts: Array) -> PyTree:
+        def tick(now: PyTree, key: Key) -> tuple[PyTree, None]:
+            state, frame = now
+            actions = jax.lax.cond(
+                acts,
+                lambda: system.learner.act(policy, key, frame.groups, skills, memory, "explore")[0],
+                lambda: _random_actions(system, key, frame),
+            )
+            state, _, frame = envs.step(key, state, actions)
+            return (state, frame), None
+
+        return jax.lax.scan(tick, start, jax.random.split(key, _TICKS_IN_A_CALL))[0]
+
+    key, program = derive_key(0, "timing"), top_level_jit(walk, system.config.compile_effort)
+    given = trainer.policy, top_level_jit(envs.reset)(key), key
+    alone, both = (
+        _mean_time(functools.partial(program, *given, acts), seconds) for acts in (False, True)
+    )
+    steps = _TICKS_IN_A_CALL * envs.count
+    return alone / steps, max(both - alone, 0.0) / steps
+
+
+def _time_host_step(trainer: Trainer, source: EnvSource, seconds: float) -> tuple[float, float]:
+    """Seconds for a step of one copy of a Python environment, and for choosing its actions."""
+    system, config, policy = trainer.system, trainer.system.config, trainer.policy
+    count, key = config.num_envs, derive_key(0, "timing")
+    skills, memory = system.blank_skills(count), system.learner.initial_memory(count)
+    limit = config.episode_limit or None
+    spent: list[tuple[float, ...]] = []
+    with open_batch(source, system.codec, range(count), limit, config.env_workers) as envs:
+        frame = envs.reset()
+        # The first tick compiles, and is not counted.
+        while len(spent) < 2 or np.sum(spent[1:]) < 2 * seconds:
+            began, tick = time.perf_counter(), np.uint32(len(spent))
+            decision = system.act(policy, key, tick, frame.groups, skills, memory, "explore")
+            actions, acted = jax.tree.map(np.asarray, decision.actions), time.perf_counter()
+            _, frame = envs.step(actions)
+            spent.append((time.perf_counter() - acted, acted - began))
+    stepping, acting = np.mean(spent[1:], axis=0) / count
+    return float(stepping), float(acting)
+
+
+def _random_actions(system: System, key: Key, frame: Frame) -> tuple[Action, ...]:
+    return tuple(
+        jax.vmap(lambda mask, layout=plan.layout: random_action(layout, key, mask), 1, 1)(
+            view.observation.mask
+        )
+        for plan, view in zip(system.learner.plans, frame.groups, strict=True)
+    )
+
+
+def _mean_time(call: Callable[[], object], seconds: float) -> float:
+    """The mean time of the calls that fit into `seconds`, after a first one that compiles."""
+    jax.block_until_ready(call())
+    began, calls = time.perf_counter(), 0
+    while (spent := time.perf_counter() - began) < seconds or not calls:
+        jax.block_until_ready(call())
+        calls += 1
+    return spent / calls

@@ -12,16 +12,11 @@ from mava_ext.assembly import memory
 from mava_ext.assembly.system import System
 from mava_ext.config.files import to_toml
 from mava_ext.config.given_episodes import episodes_on_disk
-from mava_ext.config.request import (
-    Request,
-    names_same_code,
-    read_request,
-    stored_settings,
-)
+from mava_ext.config.request import Request, names_same_code, read_request, stored_settings
 from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
-from mava_ext.launch.train import check_launch, given, train_checked
+from mava_ext.launch.train import check_launch, given, launch
 from mava_ext.play.team import Team
 from mava_ext.runs import discovered
 from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
@@ -193,7 +188,7 @@ def _train_all(
         if together:
             teams = _train_together(runs, progress, callbacks)
         else:
-            teams = [train_checked(run, progress, callbacks, allow_open_ports) for run in runs]
+            teams = [launch(run, progress, callbacks, allow_open_ports) for run in runs]
     except BaseException:
         if not folder.started():  # There is nothing to go on with.
             folder.end()

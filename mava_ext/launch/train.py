@@ -102,28 +102,15 @@ def given(**arguments: Any) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
+@COMPILATION_CACHE
 def launch(
-    run: PendingRun,
+    pending: PendingRun,
     progress: bool = True,
     callbacks: Sequence[Callback] = (),
     allow_open_ports: bool = False,
 ) -> Team:
-    """Opens a run, and trains it to its end."""
-    check_launch(run, callbacks, allow_open_ports)
-    return train_checked(run, progress, callbacks, allow_open_ports)
-
-
-def check_launch(run: PendingRun, callbacks: Sequence[Callback], allow_open_ports: bool) -> None:
-    """Refuses bad callbacks, and a launcher or a store that cannot be used here."""
-    placement.check(run.request.config, run.request.origins, run.request.source, allow_open_ports)
-    check_callbacks(callbacks)
-
-
-@COMPILATION_CACHE
-def train_checked(
-    pending: PendingRun, progress: bool, callbacks: Sequence[Callback], allow_open_ports: bool
-) -> Team:
-    """Trains a run that has passed `check_launch`. It imports only the loop that it uses."""
+    """Opens a run, and trains it to its end. It imports only the loop that the run uses."""
+    check_launch(pending, callbacks, allow_open_ports)
     config = pending.request.config
     with contextlib.ExitStack() as stack:
         if placement.launcher(config) == "launchpad":
@@ -143,6 +130,12 @@ def train_checked(
     return monitor.team()
 
 
+def check_launch(run: PendingRun, callbacks: Sequence[Callback], allow_open_ports: bool) -> None:
+    """Refuses bad callbacks, and a launcher or a store that cannot be used here."""
+    placement.check(run.request.config, run.request.origins, run.request.source, allow_open_ports)
+    check_callbacks(callbacks)
+
+
 def _loop(run: Run, allow_open_ports: bool) -> Callable[[Monitor], None]:
     if placement.has_actors(run.config):
         from mava_ext.distributed import learner, ray_launcher
@@ -154,6 +147,6 @@ def _loop(run: Run, allow_open_ports: bool) -> Callable[[Monitor], None]:
         from mava_ext.training.loops import compiled
 
         return compiled.train
-    from mava_ext.training.loops import host, offline
+    from mava_ext.training.loops import host
 
-    return offline.train if run.system.offline else host.train
+    return host.train_offline if run.system.offline else host.train

@@ -1,21 +1,34 @@
 """Steps a batch of Python environments with a compiled policy, and makes rows of replay."""
 
+from typing import Literal
+
 import jax
 import numpy as np
 
 from mava_ext._jax import top_level_jit
 from mava_ext.adders.recorder import Recorder
 from mava_ext.assembly import memory
-from mava_ext.assembly.seeds import derive_key
+from mava_ext.assembly.seeds import derive_key, derive_seeds
 from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Timeline
 from mava_ext.envs.base import EnvBatch
+from mava_ext.envs.batch import open_batch
+from mava_ext.envs.sources.source import EnvSource
 from mava_ext.learners.base import Params
 from mava_ext.learners.group import Mode
 from mava_ext.learners.trees import Tree
 from mava_ext.specs.arrays import Array, select
 from mava_ext.specs.batches import TeamBatch, TeamStep
 from mava_ext.training.experience import Outcomes, with_learning_rewards
+
+
+def open_envs(
+    system: System, source: EnvSource, workers: int | Literal["auto"], *stream: int
+) -> EnvBatch:
+    """An actor's environments, with the seeds of its `stream`."""
+    config = system.config
+    seeds = derive_seeds(config.num_envs, config.seed, "environments", *stream)
+    return open_batch(source, system.codec, seeds, config.episode_limit or None, workers)
 
 
 class Actor:

@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from mava_ext.play.evaluation.chance import Comparison, compare_with_random
+from mava_ext.play.evaluation.chance import compare_with_random
 from mava_ext.play.evaluation.episodes import Player
 from mava_ext.play.evaluation.opposition import mirrored_sides
 from mava_ext.play.evaluation.scores import mean_measures, score
@@ -28,8 +27,6 @@ from mava_ext.training.health import FEWEST_STEPS, Health
 from mava_ext.training.interrupts import Interrupts
 from mava_ext.training.run import Run
 
-log = logging.getLogger("mava_ext")
-
 _FINAL_EPISODES_PER_SKILL = 50
 _FINAL_STEPS = 20_000
 # The share of a run's steps that long episodes may take, to give its skills a verdict at all.
@@ -47,11 +44,10 @@ class Evaluator:
         found = recorded_sides(run.system, self._path)
         self._sides, self._probed = found or given_sides(run.system), False
         self.scored_sides: Sides = {}
-        """The sides whose returns make up the newest `eval_return`, if it is theirs."""
+        """The sides whose returns make up the newest `eval_return`, or none if it is the team's."""
         self.scores: dict[str, Any] | None = None
         """The newest evaluation."""
-        for warning in health.about_sides(self._sides or {}):
-            log.warning(warning)
+        health.check_sides(self._sides or {})
 
     def sides(self) -> Sides:
         """The game's sides, as far as they are known by now.
@@ -72,16 +68,18 @@ class Evaluator:
         return self._sides or {}
 
     def periodic(self) -> dict[str, float]:
+        """An evaluation during training."""
         try:
-            given = self._trainer.policy, self._config.episodes, self.sides()
+            sides, policy, episodes = self.sides(), self._trainer.policy, self._config.episodes
+            player = self._ready_player()
             return self.record(
-                evaluate_in_training(self._ready_player(), *given, self._give_up_if_asked)
+                evaluate_in_training(player, policy, episodes, sides, self._check_interrupt)
             )
         except _Interrupted:
             return {}
 
     def closing(self, steps: int, learned: bool, latest: Mapping[str, float]) -> dict[str, float]:
-        """The last one: with the verdict on any skills, and beside random play."""
+        """The last evaluation. It judges any skills, and compares the team with random play."""
         most_steps, line = min(_FINAL_STEPS, steps), dict[str, float]()
         episodes = self._closing_episodes(steps, latest.get("episode_length", most_steps))
         try:
@@ -93,7 +91,7 @@ class Evaluator:
             self._health.note_returns(scores["agents"])
             matches, by_side = Matches(self._ready_player(), sides := self.sides()), {}
             if sides:
-                given = self._trainer.policy, played, self._config.greedy, self._give_up_if_asked
+                given = self._trainer.policy, played, self._config.greedy, self._check_interrupt
                 by_side = matches.play_all(*given)
                 scores["sides"] = matches.score(played, by_side)
             line = self.record(scores)
@@ -126,17 +124,16 @@ class Evaluator:
 
     def _look_for_sides(self, returns: dict[str, float]) -> None:
         if not self._probed:
-            given = self._ready_player(), self._trainer.policy, self._give_up_if_asked
+            given = self._ready_player(), self._trainer.policy, self._check_interrupt
             self._sides, self._probed = find_sides(*given, greedy=self._config.greedy), True
         if self._sides is None and len(returns) == len(self._system.spec.agents):
-            # Random play earned nothing, and the team has.
+            # Random play earned no reward, so go by the team's own returns.
             self._sides = mirrored_sides(
                 {key: returns[key] for key in self._system.spec.keys.values()}
             )
         if self._sides is not None:
             record_sides(self._sides, self._path)
-        for warning in self._health.about_sides(self._sides or {}):
-            log.warning(warning)
+        self._health.check_sides(self._sides or {})
 
     def _closing_episodes(self, steps: int, length: float) -> int:
         """Enough to measure skill accuracy, unless episodes are too long for that."""
@@ -147,10 +144,8 @@ class Evaluator:
         return max(self._config.episodes, min(_FINAL_EPISODES_PER_SKILL * skills, affordable))
 
     def _judge_skills(self, episodes: int) -> tuple[dict[str, Any], list[Episode]]:
-        least, watch = (
-            thresholds(self._system, self._trainer.state.learners),
-            self._give_up_if_asked,
-        )
+        least = thresholds(self._system, self._trainer.state.learners)
+        watch = self._check_interrupt
         given = self._trainer.policy, episodes, self._config.greedy, least
         return play_and_judge(self._ready_player(), *given, watch, watch, self.sides())
 
@@ -166,7 +161,7 @@ class Evaluator:
             sample=functools.partial(self._play, sample=True) if self._config.greedy else None,
             training_return=training_return,
         )
-        self._warn(comparison)
+        self._health.check_against_random(comparison)
         episodes = comparison.random_episodes
         line = {"random_return": _mean(episode.team_return for episode in episodes)}
         if comparison.sampled_return is not None:
@@ -179,7 +174,7 @@ class Evaluator:
         """The same for each side that learns the task, against its fixed opponents."""
 
         def play(side: str, greedy: bool, episodes: int, at_random: bool = False) -> list[Episode]:
-            policy, watch = self._trainer.policy, self._give_up_if_asked
+            policy, watch = self._trainer.policy, self._check_interrupt
             return matches.play(side, policy, episodes, greedy, at_random, watch=watch)
 
         names, greedy = matches.sides_with(self._health.task_groups), self._config.greedy
@@ -193,7 +188,7 @@ class Evaluator:
                 seats=matches.seats[name],
                 sample=functools.partial(play, name, False) if greedy else None,
             )
-            self._warn(comparison, name)
+            self._health.check_against_random(comparison, name, (self._sides or {})[name])
             line[f"random_side/{name}"] = comparison.random_return
             if comparison.sampled_return is not None:
                 line[f"sampled_side/{name}"] = comparison.sampled_return
@@ -201,14 +196,10 @@ class Evaluator:
         line["random_return"] = _mean(line[f"random_side/{name}"] for name in names)
         return line | {f"random_info/{name}": x for name, x in mean_measures(episodes).items()}
 
-    def _warn(self, comparison: Comparison, side: str | None = None) -> None:
-        for warning in self._health.against_random(comparison, side, self._sides or {}):
-            log.warning(warning)
-
     def _play(self, episodes: int, at_random: bool = False, sample: bool = False) -> list[Episode]:
         policy, greedy = self._trainer.policy, self._config.greedy and not sample
         return self._ready_player().play(
-            policy, episodes, greedy, watch=self._give_up_if_asked, at_random=at_random
+            policy, episodes, greedy, watch=self._check_interrupt, at_random=at_random
         )
 
     def _ready_player(self) -> Player:
@@ -216,7 +207,7 @@ class Evaluator:
         self._player.set_statistics(self._trainer.env_statistics)
         return self._player
 
-    def _give_up_if_asked(self, *_: object) -> None:
+    def _check_interrupt(self, *_: object) -> None:
         if self._interrupts.received is not None:
             raise _Interrupted
 

@@ -1,7 +1,8 @@
 """Watches a run's metrics for failures that raise no error, and names the setting to try."""
 
+import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,22 +14,24 @@ from mava_ext.play.evaluation.chance import Comparison
 from mava_ext.play.skills.verdict import diversity_advice
 from mava_ext.specs.sides import Sides
 
-FEWEST_STEPS = 1_000
-"""A shorter run is a trial of the code, and is not judged."""
+log = logging.getLogger("mava_ext")
 
-# As shares of the run. An untrained network's values mean nothing, and rewards may take a while.
+FEWEST_STEPS = 1_000
+"""A shorter run only tries out the code, so its results get no warnings."""
+
+# The shares of a run after which its values are checked, and by which it should have seen a reward.
 _VALUES_FROM, _REWARD_BY = 0.1, 0.25
-# A healthy critic overshoots a little.
+# A critic has diverged once its values exceed `_OVERSHOOT` times their bound, plus `_SLACK`.
 _OVERSHOOT, _SLACK = 2.0, 5.0
 # In a learner's settings, the first of these that it has makes it explore more.
 _EXPLORATION = ("epsilon", "entropy_bonus", "initial_temperature")
 # An agent's recent share of open gates, or skill reward in nats, below which it counts as none.
-_SHUT = 0.02
+_GATE_SHUT = 0.02
 _NO_SKILL_REWARD = 0.02
 
 
 class Health:
-    """Each warning is given once."""
+    """Logs each kind of warning once."""
 
     def __init__(self, trainer: Trainer, earlier: Iterable[Mapping[str, float]]) -> None:
         """`earlier` holds the lines of metrics from before a resume."""
@@ -42,25 +45,25 @@ class Health:
         """The groups that learn from the environment's rewards."""
         self.unequal_returns: dict[str, float] = {}
         """The agents' mean returns, by key, when they last differed. Empty if they never have."""
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
         # For each metric, the largest size that it has had.
         self._peaks = {"largest_reward": _largest_in_data(trainer)}
         for line in earlier:
             self._remember(line)
 
-    def warnings(self, step: int, line: Mapping[str, float]) -> Iterator[str]:
+    def check_line(self, step: int, line: Mapping[str, float]) -> None:
         """Takes each line of metrics as it is written."""
         self._remember(line)
         share = step / self._config.steps
         found = {
-            "values": share >= _VALUES_FROM and self._past_bound(step, line),
+            "values": share >= _VALUES_FROM and self._critic_diverged(step, line),
             "reward": share >= _REWARD_BY and step >= FEWEST_STEPS and self._no_reward(step),
             "shaping": share >= _REWARD_BY and step >= FEWEST_STEPS and self._no_shaping(),
         }
         for kind, warning in found.items():
-            if warning and kind not in self._said:
-                self._said.add(kind)
-                yield warning
+            if warning and kind not in self._warned:
+                self._warned.add(kind)
+                log.warning(warning)
 
     def note_returns(self, returns: Mapping[str, float | None]) -> None:
         """Takes each agent's mean return over some episodes; None for one that did not play."""
@@ -68,24 +71,24 @@ class Health:
         if played and not math.isclose(min(played.values()), max(played.values()), rel_tol=1e-5):
             self.unequal_returns = played
 
-    def about_sides(self, sides: Sides) -> Iterator[str]:
-        """Takes the game's sides, once they are known."""
+    def check_sides(self, sides: Sides) -> None:
+        """Warns of a mixer over opposed sides."""
         keys = {key for g in self._system.learning for key in self._system.codec.groups[g].keys}
         names = [name for name, members in sides.items() if keys.intersection(members)]
-        if self._system.config.mixer != "none" and len(names) > 1:
-            yield (
+        if self._config.mixer != "none" and len(names) > 1:
+            log.warning(
                 f"mixer={self._config.mixer} makes all agents optimise the mean of their rewards, "
                 f"but the sides {' and '.join(names)} are opposed. For each to follow its own, "
                 "set mixer=none."
             )
 
-    def against_random(
-        self, comparison: Comparison, side: str | None, sides: Sides
-    ) -> Iterator[str]:
-        """Takes the closing comparison with random play: the team's, or that of one of `sides`."""
+    def check_against_random(
+        self, comparison: Comparison, side: str | None = None, members: Sequence[str] = ()
+    ) -> None:
+        """Warns if the team, or a side with these `members`, ends no better than random play."""
         who = "The team" if side is None else f"Against fixed opponents, the side {side}"
         if comparison.sampled_return is not None:
-            yield (
+            log.warning(
                 f"{who} works when it samples its actions: it then earns "
                 f"{comparison.sampled_return:.4g}, against {comparison.team_return:.4g} with "
                 f"greedy actions and {comparison.random_return:.4g} for random play. Play it with "
@@ -97,7 +100,7 @@ class Health:
         group = next(
             self._system.groups[g]
             for g in self.task_groups
-            if side is None or set(sides[side]).intersection(self._system.codec.groups[g].keys)
+            if side is None or set(members).intersection(self._system.codec.groups[g].keys)
         )
         untried = [
             f"{name}=true"
@@ -111,7 +114,7 @@ class Health:
         first = "better data" if self._system.offline else "more steps"
         if self._peaks.get("largest_shaping") and not self._config.shaping.weight:
             first = "shaping.weight=1"
-        yield (
+        log.warning(
             f"{who} ends no better than a random policy: its return is "
             f"{comparison.team_return:.4g}, against {comparison.random_return:.4g}, over "
             f"{comparison.episodes} episodes. Try {', '.join([first, *untried])}, or another "
@@ -148,9 +151,9 @@ class Health:
             return None
         return 'shaping.weight is set, but no info["shaped_reward"] has held a number other than 0.'
 
-    def _past_bound(self, step: int, line: Mapping[str, float]) -> str | None:
+    def _critic_diverged(self, step: int, line: Mapping[str, float]) -> str | None:
         """Under a mixer, only the joint value is tied to the rewards."""
-        metric = "joint_q" if self._system.config.mixer != "none" else "q"
+        metric = "joint_q" if self._config.mixer != "none" else "q"
         for g in self._system.learning:
             group = self._system.groups[g]
             for key in self._system.codec.groups[g].keys:
@@ -199,7 +202,7 @@ def diagnose(
     for group, codec in zip(system.groups, system.codec.groups, strict=True):
         if not (group.has_skills and group.learns):
             continue
-        shut = [key for key in codec.keys if latest.get(f"gate_open/{key}", 1) < _SHUT]
+        shut = [key for key in codec.keys if latest.get(f"gate_open/{key}", 1) < _GATE_SHUT]
         if shut:
             yield (
                 f"The SMERL gate stays shut for {', '.join(shut)}: episodes do not reach a return "

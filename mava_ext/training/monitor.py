@@ -37,7 +37,7 @@ from mava_ext.training.waits import why_nothing_was_learned
 log = logging.getLogger("mava_ext")
 
 # The steps after which an episode with no time limit within the run counts as endless.
-_PATIENCE = 10_000
+_ENDLESS_STEPS = 10_000
 
 
 class _Line(NamedTuple):
@@ -49,8 +49,7 @@ class _Line(NamedTuple):
 
 
 class Monitor:
-    """A loop reports episodes and updates, then calls `advance`, for as long as `running` holds. It
-    calls `save` whenever `overdue` does.
+    """While `running`, a loop reports its work, calls `advance`, and saves if `overdue`.
 
     As a context, it ends with a last evaluation and checkpoint, whatever stopped the loop.
     """
@@ -79,7 +78,7 @@ class Monitor:
         self._bar = ProgressBar(self.steps, config.steps, show_progress)
         self.note = ""
         """What the progress bar says beside the steps."""
-        self._callbacks, self._ended, self._wandb = callbacks, False, None
+        self._callbacks, self._stop_asked, self._wandb = callbacks, False, None
         self._metrics = MetricsLog(path, start.steps)
         if config.wandb.project:
             self._wandb = WandbLog(config.wandb, path, config.model_dump())
@@ -87,6 +86,7 @@ class Monitor:
         self._evaluator = Evaluator(run, interrupts, self._health)
         # For each metric and group: a sum and a weight for each agent, since the last line.
         self._sums: dict[tuple[str, int], np.ndarray] = {}
+        # The values of each metric in the last few lines.
         self._latest: dict[str, collections.deque[float]] = {}
         self._log_every = _interval(config.log_every, config.steps, 100)
         self._evaluate_every = _interval(config.evaluation.every, config.steps, 10)
@@ -94,9 +94,9 @@ class Monitor:
         copies = config.num_envs * actor_count(config)
         ends_in_time = self.steps + copies * (run.episode_limit or math.inf) < config.steps
         waits = run.system.windows.whole_episodes and run.system.learning and not ends_in_time
-        self._episode_due = self.steps + copies * _PATIENCE if waits else math.inf
+        self._episode_due = self.steps + copies * _ENDLESS_STEPS if waits else math.inf
         for line in run.first_metrics:
-            self.log(line)
+            self._log(line)
 
     @property
     def scores(self) -> dict[str, Any] | None:
@@ -114,7 +114,7 @@ class Monitor:
 
     @property
     def running(self) -> bool:
-        return self.steps < self._config.steps and not (self.interrupted or self._ended)
+        return self.steps < self._config.steps and not (self.interrupted or self._stop_asked)
 
     @property
     def overdue(self) -> bool:
@@ -154,7 +154,7 @@ class Monitor:
                     self._add(name, g, count * values, count * wholes)
 
     def add_share(self, name: str, part: float, whole: float) -> None:
-        """Each line has `name`: the parts added since the line before, over the wholes."""
+        """Adds to a ratio: the next line has the sum of the parts over that of the wholes."""
         self._shares[name] = self._shares.get(name, 0.0) + np.array([part, whole], float)
 
     def advance(self, steps: int) -> None:
@@ -166,11 +166,11 @@ class Monitor:
 
         self.write_lines()
         if self.evaluate_elsewhere and due(self._evaluate_every):
-            self.log({}, self.evaluate_elsewhere(self._config.evaluation.episodes))
+            self._log({}, self.evaluate_elsewhere(self._config.evaluation.episodes))
         elif self.run.player and due(self._evaluate_every):
-            self.log(self._evaluator.periodic())
+            self._log(self._evaluator.periodic())
         elif due(self._log_every):
-            self.log({})
+            self._log({})
         if due(self._save_every):
             self.save()
         self._bar.update(steps, self.note)
@@ -190,9 +190,9 @@ class Monitor:
                 self._saver.save_if_best(point, line["eval_return"], self._evaluator.scored_sides)
             if self._wandb:
                 self._wandb(step, line)
-            self._ended |= notify(self._callbacks, Event(step, line, self.team_maker()))
+            self._stop_asked |= notify(self._callbacks, Event(step, line, self._team_maker()))
 
-    def team_maker(self) -> Callable[[], Team]:
+    def _team_maker(self) -> Callable[[], Team]:
         """A function that makes the team as it is now, however much later it is called."""
         learners, statistics = self._trainer.state.learners, dict(self._trainer.env_statistics)
         rest = self.run.folder.path, self.run.source, self.steps, statistics
@@ -200,7 +200,7 @@ class Monitor:
 
     def team(self) -> Team:
         """The team as training left it, with its closing evaluation."""
-        team = self.team_maker()()
+        team = self._team_maker()()
         team.scores = self.scores
         return team
 
@@ -209,7 +209,8 @@ class Monitor:
         if self.steps >= self._episode_due and not self.episodes:
             raise TrainingError(
                 "This run cannot learn: it learns from episodes once they end, and each has gone "
-                f"on for {_PATIENCE:,} steps. Set episode_limit to the length that they may have."
+                f"on for {_ENDLESS_STEPS:,} steps. Set episode_limit to the length that they may "
+                "have."
             )
 
     def save(self) -> None:
@@ -247,7 +248,7 @@ class Monitor:
 
     def _finish(self) -> None:
         if self.steps > self._logged_at:
-            self.log({})
+            self._log({})
         self.save()
         self._saver.save_replay(self.steps)
         if self._interrupts.received:
@@ -258,7 +259,7 @@ class Monitor:
                 how_to_resume(self._config, self.run.folder.path),
             )
             return
-        if self._system.learning and not (self.updates or self._ended):
+        if self._system.learning and not (self.updates or self._stop_asked):
             problem = why_nothing_was_learned(self._system, self.episodes)
             if not self.run.is_trial:
                 raise TrainingError(problem)
@@ -267,7 +268,7 @@ class Monitor:
         if self.run.player:
             scores = self._evaluator.closing(self.steps, self.updates > 0, latest)
             if not self.run.keeps_score:
-                self.log(scores)
+                self._log(scores)
         for warning in diagnose(self._system, self.updates, latest, self.scores):
             log.warning(warning)
 
@@ -275,13 +276,12 @@ class Monitor:
         added = np.array([total, weight], float)
         self._sums[name, group] = self._sums.get((name, group), 0.0) + added
 
-    def log(self, more: dict[str, float], awaited: Future | None = None) -> None:
+    def _log(self, more: dict[str, float], awaited: Future | None = None) -> None:
         """Writes a line: each metric for each agent, its mean under the bare name, and `more`."""
         by_name: dict[str, dict[str, float]] = {}
         for (name, g), (totals, weights) in self._sums.items():
-            for key, total, weight in zip(
-                self._system.codec.groups[g].keys, totals, weights, strict=True
-            ):
+            keys = self._system.codec.groups[g].keys
+            for key, total, weight in zip(keys, totals, weights, strict=True):
                 if weight:
                     by_name.setdefault(name, {})[f"{name}/{key}"] = float(total / weight)
         line = {name: float(part / whole) for name, (part, whole) in self._shares.items() if whole}
@@ -290,8 +290,7 @@ class Monitor:
         line |= self._peaks
         for name, value in line.items():
             self._latest.setdefault(name, collections.deque(maxlen=10)).append(value)
-        for warning in self._health.warnings(self.steps, line):
-            log.warning(warning)
+        self._health.check_line(self.steps, line)
         self._sums, self._shares, self._peaks, self._logged_at = {}, {}, {}, self.steps
 
         counts = {"episodes": self.episodes, "updates": self.updates}
@@ -306,10 +305,8 @@ class Monitor:
         newest = {name: values[-1] for name, values in self._latest.items()}
         figures = {}
         for side, keys in self._evaluator.likely_sides().items():
-            if returns := [
-                newest[name] for key in keys if (name := f"train_return/{key}") in newest
-            ]:
-                figures[f"return of {side}"] = float(np.mean(returns))
+            if names := newest.keys() & {f"train_return/{key}" for key in keys}:
+                figures[f"return of {side}"] = float(np.mean([newest[name] for name in names]))
         labels = {} if figures else {"train_return": "return"}
         labels |= {"skill_accuracy": "accuracy", "gate_open": "gate"}
         figures |= {label: newest[name] for name, label in labels.items() if name in newest}
@@ -328,4 +325,5 @@ class Monitor:
 
 
 def _interval(setting: int | str, steps: int, times: int) -> int:
+    """The steps between events. `auto` means so many `times` in a run."""
     return setting if isinstance(setting, int) else max(1, steps // times)

@@ -1,4 +1,4 @@
-"""A resumed run: what it may change, and how it takes up its weights, replay and schedules."""
+"""A resumed run: what it may change, and how it restores its weights, replay and schedules."""
 
 import contextlib
 import logging
@@ -33,12 +33,7 @@ from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
 from mava_ext.training import loops
 from mava_ext.training.run import Run, empty_replay, load_data, open_player, probe, replay_capacity
-from mava_ext.training.waits import (
-    WAITS,
-    check_learns,
-    is_trial,
-    longest_wait,
-)
+from mava_ext.training.waits import check_learns, delays_learning, is_trial, longest_wait
 
 log = logging.getLogger("mava_ext")
 
@@ -90,12 +85,12 @@ class ResumedRun:
             trainer.env_statistics = checkpoint.env_statistics
             load_data(trainer, episode_limit, fresh=False)
             start, changes = checkpoint.counters, list(_differences(saved.config, config))
-            # Nothing tells any longer which of the saved settings were the user's own.
+            # A saved config does not say which settings were the user's, so only changes count.
             trial = is_trial(system, dict.fromkeys(changes, "flag"))
             with open_player(system, source) as player:
                 opened = folder, trainer, source, player, episode_limit, trial, start
                 if start.steps < config.steps:
-                    rows = _go_on(folder, trainer, saved.config, start, trial)
+                    rows = _restore_progress(folder, trainer, saved.config, start, trial)
                     yield Run(*opened, saved_replay=rows)
                 else:
                     log.warning(
@@ -130,15 +125,15 @@ def _is_scored(folder: RunFolder, step: int) -> bool:
     return any("eval_return" in line and line["step"] >= step for line in read_metrics(folder.path))
 
 
-def _go_on(
+def _restore_progress(
     folder: RunFolder, trainer: Trainer, before: Config, counters: Counters, trial: bool
 ) -> Snapshot | None:
-    """Takes up the run's replay and timeline, and records its new config. Returns that replay."""
+    """Restores the run's replay and timeline, and records its new config. Returns that replay."""
     system, config, step = trainer.system, trainer.system.config, counters.steps
     rows = _saved_replay(folder, system, before, step)
     held = min(rows.size, trainer.replay.capacity) if rows else 0
     # A run that has learned, and was stopped just before its end, must still be able to finish.
-    new_waits = any(name.endswith(WAITS) for name in _differences(before, config))
+    new_waits = any(delays_learning(system, name) for name in _differences(before, config))
     if new_waits or not (counters.updates or trial):
         check_learns(system, step, held)
     timeline = read_timeline(folder.path, before)
@@ -154,9 +149,9 @@ def _go_on(
     # In this order, a kill between the two writes leaves a timeline that the next resume adjusts.
     write_timeline(folder.path, trainer.timeline, config)
     folder.write_config(to_toml(config.model_dump()))
-    _mention_wait(system, before, step, held)
+    _log_refill(system, before, step, held)
     if step and trainer.timeline.steps != timeline.steps:
-        _mention_timeline(folder, system, trainer.timeline, step)
+        _log_schedules(folder, system, trainer.timeline, step)
     return rows
 
 
@@ -168,8 +163,8 @@ def _saved_replay(folder: RunFolder, system: System, before: Config, step: int) 
     if (found := folder.checkpoints.replay(system.blank_row)) is None:
         return None
     rows, notes = found
-    if system.needs.data == "rollouts":
-        # Rollouts that did not make up whole rounds would keep every later update a policy behind.
+    if system.needs.on_policy:
+        # Rollouts that do not make up whole rounds would leave every later update with stale data.
         alone = not (placement.has_actors(before) or placement.has_actors(config))
         if not (alone and before.num_envs == config.num_envs and notes["step"] == step):
             return None
@@ -183,7 +178,7 @@ def _task_changed(before: Config, after: Config) -> bool:
     return len(names) > 1 or to_toml(before.env_args) != to_toml(after.env_args)
 
 
-def _mention_wait(system: System, before: Config, step: int, rows: int) -> None:
+def _log_refill(system: System, before: Config, step: int, rows: int) -> None:
     """Says if learning waits for replay to fill again, or if no update fits into the steps left."""
     config, wait = system.config, longest_wait(system, step, rows)
     if wait and system.needs.data == "replay" and step and not rows:
@@ -198,7 +193,7 @@ def _mention_wait(system: System, before: Config, step: int, rows: int) -> None:
         log.info("The %s steps that are left end before another update.", config.steps - step)
 
 
-def _mention_timeline(folder: RunFolder, system: System, timeline: Timeline, step: int) -> None:
+def _log_schedules(folder: RunFolder, system: System, timeline: Timeline, step: int) -> None:
     """States in one line what learning rates and shaping do, now that the run's length is new."""
     config, sentences = system.config, []
     schedules = {system.groups[g].learning_rate_schedule for g in system.learning} - {"constant"}

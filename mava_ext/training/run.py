@@ -5,17 +5,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Protocol
 
-from mava_ext.assembly import demonstrations, memory
-from mava_ext.assembly.data import dataset_steps, full_replay
+from mava_ext.assembly import memory
 from mava_ext.assembly.seeds import derive_seeds
 from mava_ext.assembly.system import System
 from mava_ext.assembly.trainer import Trainer
-from mava_ext.config.request import (
-    Request,
-    env_source,
-)
+from mava_ext.config.request import Request, env_source
 from mava_ext.config.settings import Config
-from mava_ext.datasets import read_spec
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.play.evaluation.episodes import Player
@@ -26,9 +21,7 @@ from mava_ext.runs.checkpoints import Counters
 from mava_ext.runs.folder import RunFolder
 from mava_ext.specs.team import TeamSpec
 from mava_ext.training import loops
-from mava_ext.training.waits import (
-    learning_starts,
-)
+from mava_ext.training.waits import learning_starts
 
 
 @dataclasses.dataclass
@@ -51,7 +44,7 @@ class Run:
     keeps_score: bool = False
     """Whether the run has finished, and its closing evaluation must stay as it is."""
     saved_replay: Snapshot | None = None
-    """The rows with which a resumed run goes on. The trainer has them, unless Reverb is to."""
+    """The rows with which a resumed run goes on. They are in the trainer, or go into Reverb."""
 
     def __post_init__(self) -> None:
         self.system, self.config = self.trainer.system, self.trainer.system.config
@@ -88,7 +81,11 @@ def probe(
 
     With `like`, the environment is read as it was then: as one agent or a team, in turns or not.
     """
-    spec, limit = (read_spec(config.dataset), None) if source is None else source.probe(like)
+    if source is None:
+        from mava_ext.datasets import read_spec
+
+        return read_spec(config.dataset), config.episode_limit or None
+    spec, limit = source.probe(like)
     return spec, min(filter(None, (config.episode_limit, limit)), default=None)
 
 
@@ -122,17 +119,22 @@ def empty_replay(system: System, source: EnvSource | None, capacity: int) -> Rep
 def load_data(trainer: Trainer, episode_limit: int | None, fresh: bool) -> list[dict[str, float]]:
     """Gives the trainer its dataset. Returns the metrics of what is learned from it beforehand."""
     system = trainer.system
+    if not system.config.dataset:
+        return []
+    from mava_ext.assembly import demonstrations
+    from mava_ext.assembly.data import dataset_steps, full_replay
+
     if system.offline:
         trainer.replay = full_replay(system, trainer.policy, dataset_steps(system, episode_limit))
         trainer.rows = trainer.replay.capacity
-    elif system.config.dataset:
-        return demonstrations.prepare(trainer, episode_limit, fresh)
-    return []
+        return []
+    return demonstrations.prepare(trainer, episode_limit, fresh)
 
 
 def open_player(
     system: System, source: EnvSource | None
 ) -> contextlib.AbstractContextManager[Player | None]:
+    """What plays the run's evaluations, if it has any."""
     config = system.config.evaluation
     if config.env:
         source = env_source(system.config, config.env, config.env_args)

@@ -21,7 +21,6 @@ from mava_ext.config.given_episodes import with_dataset_inside
 from mava_ext.config.observations import fitted_to_observations
 from mava_ext.config.request import Request
 from mava_ext.config.settings import Config
-from mava_ext.datasets.formats import open_dataset
 from mava_ext.errors import UsageError
 from mava_ext.play.evaluation.sides import with_sides_for_partners
 from mava_ext.play.pool.borrowing import Borrowed, borrow, with_measured_targets
@@ -30,7 +29,7 @@ from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
 from mava_ext.runs.wandb_log import import_wandb
 from mava_ext.training import loops
 from mava_ext.training.run import Run, empty_replay, load_data, open_player, probe, replay_capacity
-from mava_ext.training.waits import check_learns, fitted_to_turns, forewarn, is_trial
+from mava_ext.training.waits import check_learns, fitted_to_turns, is_trial, warmup_warnings
 
 log = logging.getLogger("mava_ext")
 
@@ -77,10 +76,12 @@ class NewRun:
 
     def check(self) -> list[str]:
         """Refuses what `open` would, with nothing learned or written. Returns its warnings."""
+        from mava_ext.datasets.formats import open_dataset
+
         for path in self.system.config.dataset:
             open_dataset(path, self.system.spec)
         with open_player(self.system, self.request.source):
-            return list(forewarn(self.system, self.request.origins))
+            return list(warmup_warnings(self.system, self.request.origins))
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Run]:
@@ -88,7 +89,7 @@ class NewRun:
             check_unused(self.out)
         system, source, origins = self.system, self.request.source, self.request.origins
         to_toml(system.config.model_dump())  # Refuses settings that could not be saved.
-        for warning in forewarn(system, origins):
+        for warning in warmup_warnings(system, origins):
             log.warning(warning)
 
         trainer = Trainer.fresh(system, empty_replay(system, source, self.capacity))

@@ -1,9 +1,10 @@
-"""What learning waits for, and the runs in which it would wait until the end."""
+"""When a run makes its first update. A run that would end before then is refused."""
 
 import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from mava_ext.assembly.schedule import rollout_settings
 from mava_ext.assembly.system import System
 from mava_ext.config.presets import Default
 from mava_ext.config.resolution import changed
@@ -12,11 +13,10 @@ from mava_ext.errors import UsageError
 from mava_ext.specs.team import TeamSpec
 from mava_ext.training.health import FEWEST_STEPS
 
-WAITS = (
-    *("warmup_steps", "replay.min_size", "replay.samples_per_insert", "ppo.rollout"),
+_WAITS = (
+    *("warmup_steps", "replay.min_size", "replay.samples_per_insert"),
     *("num_envs", "train_every", "updates_per_step", "network.sequence_length"),
 )
-"""The settings that decide the step of a run's first update."""
 
 
 class Wait(NamedTuple):
@@ -26,9 +26,14 @@ class Wait(NamedTuple):
     remedy: str
 
 
+def delays_learning(system: System, setting: str) -> bool:
+    """Whether the setting with this dotted name helps to decide the step of the first update."""
+    return setting.endswith((*_WAITS, *rollout_settings(system.groups)))
+
+
 def is_trial(system: System, origins: Mapping[str, str]) -> bool:
-    """Whether a run only tries out the code: it is tiny, and its waits are not the user's own."""
-    labels = (label for name, label in origins.items() if name.endswith(WAITS))
+    """Whether a run only tries out the code: it is tiny, and only defaults delay its learning."""
+    labels = (label for name, label in origins.items() if delays_learning(system, name))
     return system.config.steps < FEWEST_STEPS and all(isinstance(x, Default) for x in labels)
 
 
@@ -58,7 +63,7 @@ def longest_wait(system: System, step: int = 0, rows: int = 0) -> Wait | None:
     config, schedule, windows = system.config, system.schedule, system.windows
     if system.offline or not system.learning:
         return None
-    envs, round_steps = config.num_envs, schedule.ticks * config.num_envs
+    envs, round_steps = config.num_envs, schedule.round_steps
     filled = step
     if rows < schedule.min_rows:
         each = math.ceil((schedule.min_rows - rows) / envs)
@@ -66,10 +71,10 @@ def longest_wait(system: System, step: int = 0, rows: int = 0) -> Wait | None:
     warm = learning_starts(system, step, rows)
     until = step + math.ceil(max(filled - step, warm - step) / round_steps) * round_steps
 
-    if system.needs.data == "rollouts":
+    if system.needs.on_policy:
         cause = f"a rollout of {windows.length:,} steps in each of {envs:,} environments"
-        section = system.groups[system.learning[0]].base_learner.section
-        rollout = "ppo.rollout" if section == "ppo" else f"the length of {section}'s rollouts"
+        group = system.groups[system.learning[0]]
+        rollout = group.rollout_setting or f"the length of {group.base_learner.section}'s rollouts"
         return Wait(until, cause, f"num_envs or {rollout}")
     if max(warm, filled) < config.steps <= until or round_steps >= config.steps > warm:
         cause = f"the end of a round of {round_steps:,} steps"
@@ -93,8 +98,8 @@ def check_learns(system: System, step: int = 0, rows: int = 0) -> None:
         )
 
 
-def forewarn(system: System, origins: Mapping[str, str]) -> Iterator[str]:
-    """What the settings alone show: a run that spends most of its steps waiting to learn."""
+def warmup_warnings(system: System, origins: Mapping[str, str]) -> Iterator[str]:
+    """Warns if the run would spend most of its steps waiting to learn."""
     config = system.config
     if system.needs.data != "replay":
         return

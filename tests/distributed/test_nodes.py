@@ -15,9 +15,8 @@ from mava_ext.assembly.system import System
 from mava_ext.assembly.trainer import Trainer
 from mava_ext.config.request import read_request
 from mava_ext.distributed import ray_launcher
-from mava_ext.distributed.learner import LearnerNode
-from mava_ext.distributed.policies import PolicyClient, PolicySource
-from mava_ext.distributed.rate_limiter import RateLimiter
+from mava_ext.distributed.learner import LearnerNode, RateLimiter
+from mava_ext.distributed.nodes import PolicyClient, PolicySource
 from mava_ext.distributed.remote import NodeClient, NodeLost, NodeServer, pickled_calls
 from mava_ext.launch import train as training
 from mava_ext.replay.ring import Replay

@@ -9,8 +9,7 @@ import mava_ext
 from mava_ext.cli import main
 from mava_ext.config.request import env_source
 from mava_ext.config.resolution import changed
-from mava_ext.distributed.nodes import EvaluatorNode, NodeConfig
-from mava_ext.distributed.policies import PolicySource
+from mava_ext.distributed.nodes import EvaluatorNode, NodeConfig, PolicySource
 from mava_ext.errors import UsageError
 from mava_ext.runs.folder import RunFolder
 from tests.systems import tiny_runs

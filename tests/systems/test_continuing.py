@@ -277,7 +277,7 @@ class WholeSlope(Slope):
 
 @pytest.mark.parametrize(("patience", "reached"), [(24, 24), (1000, 96)])
 def test_episodes_that_never_end_stop_the_run(patience, reached, tmp_path, monkeypatch):
-    monkeypatch.setattr(monitor, "_PATIENCE", patience)
+    monkeypatch.setattr(monitor, "_ENDLESS_STEPS", patience)
     with pytest.raises(TrainingError, match=r"episodes once they end.*Set episode_limit"):
         train(tmp_path, "WholeSlope", env_args={"steps": 10**6})
     assert tiny.steps(tmp_path)[-1] == reached

@@ -12,7 +12,7 @@ from mava_ext.config.files import read_toml
 from mava_ext.config.request import read_request
 from mava_ext.config.resolution import flatten, nest
 from mava_ext.learners import Learner, SkillReward, registry
-from mava_ext.training.waits import forewarn
+from mava_ext.training.waits import warmup_warnings
 from tests.extras import needs
 
 FOLDER = Path(__file__).parents[2] / "systems"
@@ -48,7 +48,7 @@ def test_the_file_gives_a_run_with_its_settings_that_spends_its_steps_learning(p
     resolved = dict(flatten(config.model_dump(mode="json")))
     for name, value in flatten(nest(written)):
         assert name in ("env", *flags) or resolved[name] in (value, [value]), name
-    assert system.learning and not list(forewarn(system, origins))
+    assert system.learning and not list(warmup_warnings(system, origins))
     if config.evaluation.env:
         other = mava_ext.make_spec(config.evaluation.env, **config.evaluation.env_args)
         assert not system.spec.differences(other, in_order=True)

@@ -43,9 +43,8 @@ class Program(Protocol):
 
 class _OneSeed:
     def __init__(self, run: Run) -> None:
-        assert run.source is not None
         self._trainer = trainer = run.trainer
-        rounds = Rounds(run.system, run.source.build())
+        rounds = Rounds(run.system, run.training_source.build())
         self._devices = rounds.devices
         trainer.spread()
         self.blank = rounds.blank_totals(trainer.state, trainer.replay, trainer.demonstrations)

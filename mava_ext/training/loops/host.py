@@ -1,22 +1,18 @@
-"""Training on Python environments. While one round is learned, the next is collected."""
+"""The loops that Python drives: on Python environments, and on datasets."""
 
 from concurrent.futures import ThreadPoolExecutor
 
-from mava_ext.assembly.seeds import derive_seeds
-from mava_ext.envs.batch import open_batch
 from mava_ext.learners.base import Params
-from mava_ext.training.actor import Actor
+from mava_ext.training.actor import Actor, open_envs
 from mava_ext.training.monitor import Monitor
 
 
 def train(monitor: Monitor) -> None:
+    """While one round is learned, the next is collected."""
     run = monitor.run
     system, trainer, config = run.system, run.trainer, run.config
-    seeds = derive_seeds(config.num_envs, config.seed, "environments", monitor.steps)
-    limit, workers = config.episode_limit or None, config.env_workers
-
     with (
-        open_batch(run.training_source, system.codec, seeds, limit, workers) as envs,
+        open_envs(system, run.training_source, config.env_workers, monitor.steps) as envs,
         ThreadPoolExecutor(1, "learner") as learner,
     ):
         if system.learning and config.steps > run.learning_starts:
@@ -29,12 +25,12 @@ def train(monitor: Monitor) -> None:
             if run.ready_at(monitor.steps):
                 learning = learner.submit(trainer.learn, count, None, monitor.steps)
             try:
-                if learning and system.needs.data == "rollouts":
+                if learning and system.needs.on_policy:
                     learning.result()  # A rollout must come from the newest policy.
                     policy = trainer.policy
                 steps = _collect(monitor, actor, policy)
             finally:
-                # Also when the environment fails, since the state that is saved then holds them.
+                # Count the updates even if the environment fails: the saved state holds them.
                 if learning:
                     monitor.add_updates(count, learning.result())
             rows, outcomes = actor.take()
@@ -57,3 +53,14 @@ def _collect(monitor: Monitor, actor: Actor, policy: Params) -> int:
             break
         steps = actor.collect(policy, steps, end)
     return steps
+
+
+def train_offline(monitor: Monitor) -> None:
+    """Trains from datasets alone. There is no actor, and a step is one update."""
+    config, trainer = monitor.run.config, monitor.run.trainer
+    while monitor.running:
+        count = min(config.train_every, config.steps - monitor.steps)
+        monitor.add_updates(count, trainer.learn(count, step=monitor.steps))
+        monitor.advance(monitor.steps + count)
+        if monitor.overdue:
+            monitor.save()

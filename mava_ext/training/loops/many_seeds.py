@@ -26,8 +26,7 @@ class _ManySeeds:
     def __init__(self, runs: Sequence[Run]) -> None:
         self._trainers = trainers = [run.trainer for run in runs]
         first = runs[0]
-        assert first.source is not None
-        rounds = Rounds(first.system, first.source.build(), many_seeds=True)
+        rounds = Rounds(first.system, first.training_source.build(), many_seeds=True)
         for trainer in trainers:
             trainer.spread()
         model = first.trainer

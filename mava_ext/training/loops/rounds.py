@@ -97,7 +97,7 @@ class Rounds:
         self._system, self._many_seeds, config = system, many_seeds, system.config
         self._envs = JaxBatch(env, system.codec, config.num_envs, config.episode_limit or None)
         self.devices, self._rings = Devices(config), ring_count(config)
-        self.ticks, self._learns = system.schedule.ticks, bool(system.learning)
+        self._ticks, self._learns = system.schedule.ticks, bool(system.learning)
         # With `jit`, `blank_totals` and `run` share one trace of the update.
         self._learn = jax.jit(Updates(system).round)
 
@@ -131,9 +131,9 @@ class Rounds:
         demonstrations: Replay | None,
     ) -> Progress:
         """Whole rounds, until `limits` say stop or a value goes bad."""
-        round_steps = self.ticks * self._envs.count
+        round_steps = self._system.schedule.round_steps
 
-        def goes_on(now: Progress) -> Array:
+        def continues(now: Progress) -> Array:
             wanted = (now.steps < limits.stop) & (now.rounds < limits.rounds).all()
             return ~self._in_any_seed(~(wanted & now.totals.healthy))
 
@@ -153,13 +153,13 @@ class Rounds:
                 replay = ring._replace(rows=replay.rows)
             tick = functools.partial(self._tick, limits, begun, self._policy(state))
             start = (now.loop._replace(replay=replay), totals, now.steps)
-            loop, totals, steps = jax.lax.fori_loop(0, self.ticks, tick, start)
+            loop, totals, steps = jax.lax.fori_loop(0, self._ticks, tick, start)
             rounds = jnp.asarray(now.rounds).at[learning].add(1)
             return begun + round_steps, Progress(state, loop, totals, steps, rounds)
 
         now = Progress(state, loop, totals, np.zeros((), np.int32), np.zeros(2, np.int32))
         start: tuple[Array, Progress] = np.zeros((), np.int32), now
-        _, now = jax.lax.while_loop(lambda carry: goes_on(carry[1]), one_round, start)
+        _, now = jax.lax.while_loop(lambda carry: continues(carry[1]), one_round, start)
         return now._replace(state=self.devices.whole(now.state), loop=self._placed(now.loop))
 
     def _policy(self, state: TrainState) -> Params:
