@@ -15,8 +15,7 @@ from mava_ext.learners.setup import Setup
 from mava_ext.learners.team import TeamUpdate
 from mava_ext.learners.wrappers.frozen import Frozen
 from mava_ext.learners.wrappers.history import History
-from mava_ext.learners.wrappers.normalise import Normalised
-from mava_ext.learners.wrappers.scale_rewards import ScaledRewards
+from mava_ext.learners.wrappers.normalise import Normalised, ScaledRewards
 from mava_ext.networks.builder import ModuleFactory, Networks
 from mava_ext.networks.encoders import Structure
 from mava_ext.skills.base import SkillReward

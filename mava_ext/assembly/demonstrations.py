@@ -1,25 +1,80 @@
-"""Demonstrations for the learners that mix them into replay, and pre-training on them."""
+"""A run's datasets as rows of replay, and pre-training on them."""
 
 import functools
 import logging
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from mava_ext.assembly.data import as_if_played, dataset_steps, full_replay
+from mava_ext.assembly.memory import check_data_fits
 from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.system import System
 from mava_ext.assembly.trainer import Trainer
+from mava_ext.datasets import load_rows
 from mava_ext.errors import TrainingError, UsageError
-from mava_ext.learners.base import Array, Metrics, Pretraining, PyTree
+from mava_ext.learners.base import Array, Metrics, Params, Pretraining, PyTree
 from mava_ext.learners.group import Lifted
+from mava_ext.learners.team import TeamDecision, TeamMemory
 from mava_ext.replay.ring import Replay
-from mava_ext.specs.batches import Batch
+from mava_ext.specs.batches import Batch, TeamBatch
+from mava_ext.specs.frames import View
 
 log = logging.getLogger("mava_ext")
 
 _ROWS_AT_ONCE = 1024
+
+
+def dataset_steps(
+    system: System, episode_limit: int | None, least_rewards: Mapping[str, float] | None = None
+) -> TeamBatch:
+    """One transition for each recorded step, in order."""
+    paths, sizes = system.config.dataset, [plan.skill_size for plan in system.learner.plans]
+    return load_rows(paths, system.codec, system.windows, least_rewards, sizes, episode_limit)
+
+
+def full_replay(system: System, policy: Params, steps: TeamBatch) -> Replay:
+    """A ring that holds exactly these steps, in the form of the rows that acting would make."""
+    rows = _as_if_played(system, policy, steps)
+    if (length := system.windows.length) > 1:
+        if (last := len(rows.state) - length) < 0:
+            raise UsageError(f"The data is shorter than one sequence of {length}.")
+        # The last sequence ends with the data, so that no step is left over.
+        starts = np.append(np.arange(0, last, system.windows.period), last)
+        rows = jax.tree.map(lambda x: x[starts[:, None] + np.arange(length)], rows)
+    check_data_fits(rows)
+    return Replay(jax.device_put(rows), jnp.int32(0), jnp.int32(len(rows.state)))
+
+
+def _as_if_played(system: System, policy: Params, steps: TeamBatch) -> TeamBatch:
+    """Adds the memory and notes that `policy` would have had, had it seen these steps."""
+    if not (system.has_memory or any(system.blank_step().notes)):
+        return steps
+    key = derive_key(system.config.seed, "dataset")
+
+    def see(memory: TeamMemory, row: TeamBatch) -> tuple[TeamMemory, TeamDecision]:
+        groups = jax.tree.map(lambda x: x[None], row.groups)
+        views, skills = [_view(group) for group in groups], system.blank_skills(1)
+        decision = system.learner.act(policy, key, views, skills, memory, "greedy")
+        return decision.memory, jax.tree.map(lambda x: x[0], decision)
+
+    _, decisions = jax.device_get(jax.lax.scan(see, system.learner.initial_memory(1), steps))
+    groups, last = [], len(steps.state) - 1
+    for g, group in enumerate(steps.groups):
+        memory, after = decisions.previous_memory[g], decisions.memory[g]
+        if after is not None and group.span is not None:
+            ends = np.minimum(np.arange(last + 1)[:, None] + group.span - 1, last)
+            after = jax.tree.map(operator.itemgetter((ends, np.arange(ends.shape[1]))), after)
+        notes = decisions.notes[g] or None
+        groups.append(group._replace(memory=memory, next_memory=after, notes=notes))
+    return steps._replace(groups=tuple(groups))
+
+
+def _view(step: Batch) -> View:
+    moves = jnp.ones_like(step.valid) if step.first is None else ~step.first
+    return View.of(step.observations, step.valid, moves)
 
 
 def prepare(trainer: Trainer, episode_limit: int | None, fresh: bool) -> list[dict[str, float]]:
@@ -37,7 +92,7 @@ def prepare(trainer: Trainer, episode_limit: int | None, fresh: bool) -> list[di
     for g, group in enumerate(system.learner.groups):
         if (plan := group.learner.needs.pretraining) is None:
             continue
-        rows = as_if_played(system, trainer.policy, steps).groups[g]
+        rows = _as_if_played(system, trainer.policy, steps).groups[g]
         if fresh:
             _check_all_act(system.codec.groups[g].keys, rows, group.shared)
             learners[g], logged = _pretrain(system, g, plan, learners[g], rows)

@@ -11,7 +11,7 @@ import numpy as np
 
 from mava_ext._settings import size_limits
 from mava_ext.assembly.system import System
-from mava_ext.assembly.updates import Updates, initial_state
+from mava_ext.assembly.updates import Updates, state_shapes
 from mava_ext.config.placement import uses_reverb
 from mava_ext.config.resolution import changed, flatten
 from mava_ext.config.settings import Config
@@ -60,20 +60,23 @@ def learner_bytes(system: System) -> int:
     return network_bytes(system) + batch_bytes(system)
 
 
-def traced_bytes(system: System) -> int:
-    """The largest array in one update, and its gradient. Tracing the update takes about a second.
-
-    This finds what `batch_bytes` does not know of, such as a kernel between sampled actions.
-    """
+def trace_update(system: System) -> Any:
+    """The jaxpr of one update. It takes about a second, and raises a plug-in's mistakes."""
     length = system.windows.length
     lead = (system.schedule.batch_rows, *([length] if length > 1 else []))
     rows = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((*lead, *x.shape[1:]), x.dtype), _transition(system)
     )
-    state = jax.eval_shape(lambda key: initial_state(system, key), _key())
     recent = rows if system.needs.recent_rows else None
-    traced = jax.make_jaxpr(Updates(system).update)(state, _key(), rows, recent)
-    return 2 * max(_array_sizes(traced), default=0)
+    return jax.make_jaxpr(Updates(system).update)(state_shapes(system), _key(), rows, recent)
+
+
+def traced_bytes(system: System) -> int:
+    """The largest array in one update, and its gradient.
+
+    This finds what `batch_bytes` does not know of, such as a kernel between sampled actions.
+    """
+    return 2 * max(_array_sizes(trace_update(system)), default=0)
 
 
 def unusual_sizes(config: Config) -> dict[str, Any]:
@@ -94,9 +97,8 @@ def causes(system: System, measure: Callable[[System], float]) -> list[str]:
     for name, value in unusual_sizes(system.config).items():
         smaller = jax.tree.map(lambda size: math.ceil(size / 10), value)
         with contextlib.suppress(UsageError):
-            if measure(System(changed(system.config, {name: smaller}), system.spec)) <= (
-                _RELIEF * whole
-            ):
+            trial = System(changed(system.config, {name: smaller}), system.spec)
+            if measure(trial) <= _RELIEF * whole:
                 found.append(name)
     return found
 

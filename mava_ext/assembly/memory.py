@@ -104,9 +104,12 @@ def _bytes_per_step(system: System) -> float:
 
 def _waiting_bytes(system: System, episode_limit: int | None) -> int:
     """The steps that the compiled loop holds until their rows can be made."""
-    config = system.config
-    limit = min(filter(None, (episode_limit, config.episode_limit, config.steps)))
-    return staging_length(system.windows, limit) * config.num_envs * footprint.step_bytes(system)
+    steps = staging_length(system.windows, _longest_episode(system.config, episode_limit))
+    return steps * system.config.num_envs * footprint.step_bytes(system)
+
+
+def _longest_episode(config: Config, episode_limit: int | None) -> int:
+    return min(filter(None, (episode_limit, config.episode_limit, config.steps)))
 
 
 def with_replay_that_fits(
@@ -185,9 +188,7 @@ def _rollout_capacity(system: System, episode_limit: int | None, room: float) ->
 
 def check_compiled_fits(system: System, episode_limit: int | None, seeds: int = 1) -> None:
     """The compiled loop keeps each seed's replay and unfinished episodes on the device."""
-    config = system.config
-    limit = min(filter(None, (episode_limit, config.episode_limit, config.steps)))
-    rings = ring_count(config)
+    limit, rings = _longest_episode(system.config, episode_limit), ring_count(system.config)
     stored = replay_capacity(system, limit, rings) * footprint.row_bytes(system) // _memories(rings)
     waiting = _waiting_bytes(system, limit) // _memories(rings)
     learner = footprint.learner_bytes(system)

@@ -1,10 +1,7 @@
 """The config, system and state that a run folder holds."""
 
-import jax
-
-from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.system import System
-from mava_ext.assembly.updates import TrainState, initial_state
+from mava_ext.assembly.updates import TrainState, state_shapes
 from mava_ext.config.request import saved_config
 from mava_ext.runs.checkpoints import Checkpoint
 from mava_ext.runs.folder import RunFolder
@@ -15,5 +12,4 @@ def saved_system(folder: RunFolder, trust_code: bool = False) -> System:
 
 
 def saved_state(system: System, checkpoint: Checkpoint) -> TrainState:
-    template = jax.eval_shape(lambda: initial_state(system, derive_key(0, "shapes")))
-    return checkpoint.read("state", template)
+    return checkpoint.read("state", state_shapes(system))

@@ -17,8 +17,7 @@ from mava_ext.envs.base import Statistics
 from mava_ext.learners.base import Params
 from mava_ext.learners.team import TeamMetrics
 from mava_ext.replay import snapshots
-from mava_ext.replay.ring import Replay
-from mava_ext.replay.shards import Shards
+from mava_ext.replay.ring import Replay, Shards
 from mava_ext.replay.sources import Drawn, Prioritised
 from mava_ext.specs.batches import TeamBatch
 

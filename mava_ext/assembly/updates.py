@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.sharding import Devices
 from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Curve
@@ -49,6 +50,11 @@ def initial_state(system: System, key: Key) -> TrainState:
     init_key, key = jax.random.split(key)
     mixer = system.team_update.init(jax.random.fold_in(init_key, 1 << 16))
     return TrainState(system.init(init_key), key, mixer)
+
+
+def state_shapes(system: System) -> TrainState:
+    """The shapes of `initial_state`, with nothing computed."""
+    return jax.eval_shape(lambda: initial_state(system, derive_key(0, "shapes")))
 
 
 def batch_source(system: System) -> BatchSource:

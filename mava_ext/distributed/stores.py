@@ -19,9 +19,8 @@ from mava_ext.distributed.nodes import Experience, ReplayNode, ReverbTable
 from mava_ext.distributed.remote import NodeClient
 from mava_ext.errors import TrainingError
 from mava_ext.learners.team import TeamMetrics
-from mava_ext.replay.disk import DiskRing
 from mava_ext.replay.ring import Replay
-from mava_ext.replay.snapshots import Snapshot
+from mava_ext.replay.snapshots import DiskRing, Snapshot
 from mava_ext.replay.sources import RECENT_EPISODES, Drawn
 from mava_ext.runs.storage import writing
 from mava_ext.specs.batches import TeamBatch

@@ -1,6 +1,10 @@
 """Moves replay between a device and a file in blocks, so that no second copy is ever held."""
 
+import functools
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -117,8 +121,47 @@ def _gather(rows: Rows, places: Places) -> Rows:
     return jax.tree.map(lambda x: x[places], rows)
 
 
-def _set(rows: Rows, places: Places, block: Rows) -> Rows:
+@functools.partial(jax.jit, donate_argnums=0)
+def _scatter(rows: Rows, places: Places, block: Rows) -> Rows:
     return jax.tree.map(lambda x, new: x.at[places].set(new), rows, block)
 
 
-_scatter = jax.jit(_set, donate_argnums=0)
+class DiskRing:
+    """A ring of rows in a temporary file: the copy that checkpoints take of a Reverb table."""
+
+    def __init__(self, folder: Path, row: Rows, capacity: int) -> None:
+        """For rows like `row`, whose leaves have no leading axis."""
+        leaves, self._structure = jax.tree.flatten(row)
+        self._record = np.dtype([(str(i), x.dtype, x.shape) for i, x in enumerate(leaves)])
+        self._capacity, self._added = capacity, 0
+        # It stays open for the run's last checkpoint, which comes after every loop has ended.
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def insert(self, rows: Rows) -> None:
+        leaves = jax.tree.leaves(rows)
+        records = np.empty(len(leaves[0]), self._record)
+        for i, leaf in enumerate(leaves):
+            records[str(i)] = leaf
+        while len(records):
+            room = self._seek(self._added)
+            self._file.write(records[:room].tobytes())
+            self._added, records = self._added + len(records[:room]), records[room:]
+
+    def snapshot(self) -> Snapshot:
+        """It holds until the next `insert`."""
+        return Snapshot(self._added, self._record.itemsize, self._read).newest(self._capacity)
+
+    def _read(self, start: int, stop: int) -> Rows:
+        data = b""
+        while start < stop:
+            count = min(self._seek(start), stop - start)
+            data, start = data + self._file.read(count * self._record.itemsize), start + count
+        records = np.frombuffer(data, self._record)
+        return jax.tree.unflatten(self._structure, [records[x] for x in self._record.names or ()])
+
+    def _seek(self, number: int) -> int:
+        """Moves to the place of the row with that number, and returns the places left from it."""
+        place = number % self._capacity
+        self._file.seek(place * self._record.itemsize)
+        return self._capacity - place

@@ -125,7 +125,8 @@ class Skilled(Wrapper[SkilledState]):
     def _pay(self, model: PyTree, key: Key, batch: Batch) -> Array:
         """The skill reward [B, n] of each step in the windows."""
         per_step = self.model.pay(model, key, batch)
-        check_shape(jnp.shape(batch.weights), skill_rewards=per_step)
+        assert batch.weights is not None
+        check_shape(batch.weights.shape, skill_rewards=per_step)
         return per_step
 
     def _rewarded(self, gate: SMERLState | tuple[()], batch: Batch, per_step: Array) -> Batch:

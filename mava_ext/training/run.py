@@ -14,8 +14,7 @@ from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.play.evaluation.episodes import Player
-from mava_ext.replay.ring import Replay
-from mava_ext.replay.shards import empty_shards
+from mava_ext.replay.ring import Replay, empty_shards
 from mava_ext.replay.snapshots import Snapshot
 from mava_ext.runs.checkpoints import Counters
 from mava_ext.runs.folder import RunFolder
@@ -122,7 +121,7 @@ def load_data(trainer: Trainer, episode_limit: int | None, fresh: bool) -> list[
     if not system.config.dataset:
         return []
     from mava_ext.assembly import demonstrations
-    from mava_ext.assembly.data import dataset_steps, full_replay
+    from mava_ext.assembly.demonstrations import dataset_steps, full_replay
 
     if system.offline:
         trainer.replay = full_replay(system, trainer.policy, dataset_steps(system, episode_limit))

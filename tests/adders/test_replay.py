@@ -5,10 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mava_ext.replay import snapshots
-from mava_ext.replay.disk import DiskRing
-from mava_ext.replay.ring import Replay
-from mava_ext.replay.shards import Shards, empty_shards
-from mava_ext.replay.snapshots import restored, snapshot
+from mava_ext.replay.ring import Replay, Shards, empty_shards
+from mava_ext.replay.snapshots import DiskRing, restored, snapshot
 
 CAPACITY, PADDED, KEY = 5, 8, jax.random.key(0)
 insert = jax.jit(Replay.insert)

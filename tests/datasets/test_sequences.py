@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import mava_ext
-from mava_ext.assembly.data import dataset_steps, full_replay
+from mava_ext.assembly.demonstrations import dataset_steps, full_replay
 from mava_ext.assembly.system import System
 from mava_ext.config.resolution import nest, validate
 from mava_ext.config.settings import Config

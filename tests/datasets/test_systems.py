@@ -4,7 +4,7 @@ import jax
 import pytest
 
 import mava_ext
-from mava_ext.assembly.data import dataset_steps
+from mava_ext.assembly.demonstrations import dataset_steps
 from mava_ext.assembly.system import System
 from mava_ext.config import placement as settings
 from mava_ext.config.settings import Config

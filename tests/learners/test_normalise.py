@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from mava_ext.learners.moments import Moments
-from mava_ext.learners.wrappers.normalise import Normalised
-from mava_ext.learners.wrappers.scale_rewards import ScaledRewards
+from mava_ext.learners.wrappers.normalise import Normalised, ScaledRewards
 from mava_ext.specs.arrays import Layout
 from tests.learners.batches import assert_same, fresh, normal, random_batch, with_fields
 from tests.learners.spies import Spy

@@ -7,12 +7,7 @@ import jax
 import jax.numpy as jnp
 import pydantic
 
-from mava_ext._settings import (
-    Count,
-    Fraction,
-    Positive,
-    Settings,
-)
+from mava_ext._settings import Count, Fraction, Positive, Settings
 from mava_ext.learners.base import Array, Decision, Key, Learner, Memory, Metrics, Needs, Params
 from mava_ext.learners.losses import check_shape, masked_mean, mean_loss, td_target
 from mava_ext.learners.optimisers import Trainable, update_target
@@ -155,11 +150,10 @@ class CRR(Learner[CRRState]):
 
     def advantages(self, state: CRRState, key: Key, batch: Batch) -> Array:
         """[B]: each recorded action against the policy's. The discrete part is exact."""
+        critic = state.critic.params
 
         def values(continuous: Array) -> Array:
-            return self.critic(state.critic.params, batch.observations, batch.context, continuous)[
-                0
-            ]
+            return self.critic(critic, batch.observations, batch.context, continuous)[0]
 
         gaussian, choices = self.distributions(state.actor.params, batch.observations)
         recorded = values(batch.actions.continuous)

@@ -14,14 +14,7 @@ import jax.numpy as jnp
 import optax
 import pydantic
 
-from mava_ext._settings import (
-    Count,
-    Fraction,
-    Number,
-    Positive,
-    Settings,
-    Whole,
-)
+from mava_ext._settings import Count, Fraction, Number, Positive, Settings, Whole
 from mava_ext.learners.base import (
     Array,
     Decision,
@@ -88,11 +81,11 @@ class DQN(Learner[DQNState]):
 
     def __init__(self, layout: Layout, config: DQNConfig, setup: Setup) -> None:
         self.layout, self.config, self.discount = layout, config, setup.discount
-        network, traced = setup.networks.config, config.td_lambda > 0
-        n_step = 1 if traced else setup.n_step
+        network, uses_lambda = setup.networks.config, config.td_lambda > 0
+        n_step = 1 if uses_lambda else setup.n_step
         self.recurrence = Recurrence(layout, setup.networks, network.burn_in, n_step)
         self.memory_size, sequences = self.recurrence.size, self.recurrence.sequences
-        if traced and not sequences:
+        if uses_lambda and not sequences:
             sequences = Sequences(network.sequence_length, network.sequence_length)
         mixing = Mixing(
             config.mixer_learning_rate,
@@ -102,8 +95,9 @@ class DQN(Learner[DQNState]):
             config.reward_scale,
         )
         self.needs = dataclasses.replace(
-            self.needs, sequences=sequences, one_step=traced, mixing=mixing
+            self.needs, sequences=sequences, one_step=uses_lambda, mixing=mixing
         )
+        # Entropy counts from the uniform policy's, so that it never pays to prolong an episode.
         self._from_uniform = not setup.paper_form
         self.critic = setup.networks.critic(self.recurrence.layout)
         self.optimiser = setup.optimiser(config.learning_rate)
@@ -176,10 +170,10 @@ class DQN(Learner[DQNState]):
 
     def targets(self, target: Params, batch: Batch) -> Array:
         """[B]: the y at the top of this file, or its lambda return."""
-        config, seen = self.config, self.recurrence.unroll(target, batch)
+        config, unrolled = self.config, self.recurrence.unroll(target, batch)
         now, then = (
             Choices(self.values(target, observation) / config.temperature, observation.mask)
-            for observation in (seen.observations, seen.next_observations)
+            for observation in (unrolled.observations, unrolled.next_observations)
         )
         log_policy = config.temperature * chosen(now.log_probs, batch.actions.discrete)
         bonus = config.munchausen * jnp.clip(log_policy, config.log_policy_floor, 0.0)

@@ -163,19 +163,19 @@ class PPO(Learner[PPOState]):
     def advantages(self, state: PPOState, batch: Batch) -> tuple[Array, Array]:
         """The lambda returns [B], and GAE's advantages [B] standardised over the valid rows."""
         params, scale = state.networks.params, _spread(state.returns)
-        seen = batch
+        with_state = batch
         if self.memory_size:
-            # What the policy remembered while it acted is stored, so nothing is unrolled here.
+            # What the policy remembered while it acted is stored, so one step is enough.
             now, _ = self.recurrence.step(params["policy"], batch.observations, batch.memory)
             then, _ = self.recurrence.step(
                 params["policy"], batch.next_observations, batch.next_memory
             )
-            seen = batch._replace(observations=now, next_observations=then)
+            with_state = batch._replace(observations=now, next_observations=then)
         values, next_values = (
             state.returns.mean + scale * self.value(params, *inputs)
             for inputs in (
-                (seen.observations, batch.context),
-                (seen.next_observations, batch.next_context),
+                (with_state.observations, batch.context),
+                (with_state.next_observations, batch.next_context),
             )
         )
         assert batch.first is not None
@@ -192,10 +192,10 @@ class PPO(Learner[PPOState]):
         """The clipped objective, the entropy bonus, and the critic's error from `targets`."""
         assert batch.notes is not None
         config, valid, notes = self.config, batch.valid, batch.notes
-        seen = self.recurrence.unroll(params["policy"], batch).observations
-        gaussian, choices = self.distributions(params["policy"], seen)
+        unrolled = self.recurrence.unroll(params["policy"], batch).observations
+        gaussian, choices = self.distributions(params["policy"], unrolled)
         log_prob = _log_prob(gaussian, choices, notes["sample"], batch.actions.discrete)
-        values = self.value(params, seen, batch.context)
+        values = self.value(params, unrolled, batch.context)
         check_shape(valid.shape, log_prob=log_prob, values=values, advantages=advantages)
 
         log_ratio = jnp.where(valid, log_prob - notes["log_prob"], 0.0)

@@ -3,21 +3,15 @@
 The continuous part of an expectation is one sample; the discrete part is exact.
 """
 
+import dataclasses
 from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from mava_ext._settings import (
-    Count,
-    Fraction,
-    NonNegative,
-    Number,
-    Positive,
-    Settings,
-)
-from mava_ext.learners.base import Array, Decision, Key, Learner, Memory, Metrics, Needs, Params
+from mava_ext._settings import Count, Fraction, NonNegative, Number, Positive, Settings
+from mava_ext.learners.base import Array, Decision, Key, Learner, Memory, Metrics, Params
 from mava_ext.learners.losses import check_shape, masked_mean, mean_loss, td_target
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.recurrence import Recurrence
@@ -27,7 +21,7 @@ from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
 
 # A temperature that is learned in log space could never rise again from 0.
-_COLDEST = 1e-3
+_MIN_TEMPERATURE = 1e-3
 
 
 class SACConfig(Settings):
@@ -79,7 +73,7 @@ class SAC(Learner[SACState]):
         networks = setup.networks
         self.recurrence = Recurrence(layout, networks, networks.config.burn_in, setup.n_step)
         self.memory_size = self.recurrence.size
-        self.needs = Needs(sequences=self.recurrence.sequences)
+        self.needs = dataclasses.replace(self.needs, sequences=self.recurrence.sequences)
         self.actor = networks.policy(self.recurrence.layout)
         self.critic = networks.critic(self.recurrence.layout, members=2)
         rate, policy_rate = config.learning_rate, config.policy_learning_rate
@@ -121,19 +115,19 @@ class SAC(Learner[SACState]):
         critic, critic_metrics = state.critic.descend(
             lambda params: self.critic_loss(params, state, critic_key, batch), self.critic_optimiser
         )
-        seen = self.recurrence.unroll(state.critic.params, batch)
+        unrolled = self.recurrence.unroll(state.critic.params, batch)
         actor, (entropy, actor_metrics) = state.actor.descend(
-            lambda params: self.actor_loss(params, state, actor_key, seen), self.actor_optimiser
+            lambda params: self.actor_loss(params, state, actor_key, unrolled), self.actor_optimiser
         )
         log_temperature = state.log_temperature
         if self.config.temperature == "learned" or self._has_floor:
             log_temperature, _ = log_temperature.descend(
-                lambda params: (self.temperature_loss(params, entropy, seen), ()),
+                lambda params: (self.temperature_loss(params, entropy, unrolled), ()),
                 self.temperature_optimiser,
             )
         config = self.config
         if self._has_floor:
-            least = jnp.log(max(float(config.temperature), _COLDEST))
+            least = jnp.log(max(float(config.temperature), _MIN_TEMPERATURE))
             bounded = jnp.maximum(log_temperature.params, least)
             log_temperature = log_temperature._replace(params=bounded)
         target = update_target(state.target, critic, config.tau, config.target_update_every)

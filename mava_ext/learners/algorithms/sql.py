@@ -11,13 +11,7 @@ import jax
 import jax.numpy as jnp
 import pydantic
 
-from mava_ext._settings import (
-    Count,
-    Fraction,
-    Positive,
-    Settings,
-    Whole,
-)
+from mava_ext._settings import Count, Fraction, Positive, Settings, Whole
 from mava_ext.learners.base import Array, Decision, Key, Learner, Memory, Metrics, Needs, Params
 from mava_ext.learners.losses import check_shape, masked_mean, mean_loss, td_target
 from mava_ext.learners.optimisers import Trainable, update_target
@@ -84,8 +78,8 @@ def sampler_network(layout: Layout, networks: Networks) -> Network[Array]:
     def sampler(observation: Observation, noise: Array) -> Array:
         if not layout.continuous:
             return noise
-        seen = networks.encode(observation)
-        x = jnp.concatenate([jnp.broadcast_to(seen, (len(noise), *seen.shape)), noise], axis=-1)
+        x = networks.encode(observation)
+        x = jnp.concatenate([jnp.broadcast_to(x, (len(noise), *x.shape)), noise], axis=-1)
         # Particles start spread over the whole range. From a narrow start they all climb the
         # nearest peak of Q, and SVGD never finds the others.
         return noise + networks.head(x, layout.continuous, "sampler")
@@ -105,6 +99,7 @@ class SQL(Learner[SQLState]):
     def __init__(self, layout: Layout, config: SQLConfig, setup: Setup) -> None:
         self.layout, self.config, self.discount = layout, config, setup.discount
         self.critic = setup.networks.critic(layout, members=1 + config.twin_critics)
+        # Entropy counts from the uniform policy's, so that it never pays to prolong an episode.
         self._from_uniform = not setup.paper_form
         self.sampler = sampler_network(layout, setup.networks)
         rate, policy_rate = config.learning_rate, config.policy_learning_rate

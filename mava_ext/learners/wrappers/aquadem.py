@@ -14,13 +14,7 @@ import jax
 import jax.numpy as jnp
 import pydantic
 
-from mava_ext._settings import (
-    Count,
-    Fraction,
-    Number,
-    Positive,
-    Settings,
-)
+from mava_ext._settings import Count, Fraction, Number, Positive, Settings
 from mava_ext.learners.base import (
     Array,
     Decision,

@@ -6,6 +6,7 @@ discrete actions applies, and a reward k steps away is discounted by g ** k.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
@@ -96,7 +97,7 @@ class Hierarchy(Wrapper[HierarchyState]):
         return config.hold
 
     def memory_spec(self) -> HierarchyMemory:
-        number = jax.ShapeDtypeStruct((), jnp.int32)
+        number: PyTree = jax.ShapeDtypeStruct((), jnp.int32)
         return HierarchyMemory(number, number, self.skills.memory_spec(), self.inner.memory_spec())
 
     def init(self, key: Key) -> HierarchyState:
@@ -117,17 +118,13 @@ class Hierarchy(Wrapper[HierarchyState]):
     def act(
         self, policy: Params, key: Key, observation: Observation, memory: Memory, greedy: bool
     ) -> Decision:
-        def choose(key: Key, offer: Observation, memory: Memory) -> Decision:
-            return self.inner.act(policy[-1], key, offer, memory, greedy)
-
+        choose = functools.partial(self.inner.act, policy[-1], greedy=greedy)
         return self._follow(choose, policy, key, observation, memory)
 
     def act_randomly(
         self, policy: Params, key: Key, observation: Observation, memory: Memory
     ) -> Decision:
-        def choose(key: Key, offer: Observation, memory: Memory) -> Decision:
-            return self.inner.act_randomly(policy[-1], key, offer, memory)
-
+        choose = functools.partial(self.inner.act_randomly, policy[-1])
         return self._follow(choose, policy, key, observation, memory)
 
     def prepare(

@@ -1,4 +1,4 @@
-"""Standardises observations with running statistics."""
+"""Rescales observations and rewards with running statistics, so that units do not matter."""
 
 from typing import NamedTuple, TypeVar
 
@@ -58,3 +58,27 @@ class Normalised(Wrapper[NormalisedState]):
 
 def standardised(moments: Moments, inputs: Inputs) -> Inputs:
     return inputs._replace(vector=moments.standardise(inputs.vector))
+
+
+class ScaledRewardsState(NamedTuple):
+    sizes: Moments
+    inner: PyTree
+
+
+class ScaledRewards(Wrapper[ScaledRewardsState]):
+    """Divides rewards by the running root mean square of those that are not 0.
+
+    Leaving zeros out gives a rare reward the size 1, however rare it is. Nothing is subtracted,
+    since that would change whether it pays to end an episode.
+    """
+
+    def init(self, key: Key) -> ScaledRewardsState:
+        return ScaledRewardsState(Moments.create(), self.inner.init(key))
+
+    def prepare(
+        self, state: ScaledRewardsState, key: Key, batch: Batch
+    ) -> tuple[ScaledRewardsState, Batch, Metrics]:
+        sizes = state.sizes.update(batch.rewards, batch.valid & (batch.rewards != 0))
+        scale = sizes.unit_scale()
+        scaled = self.convert(batch, lambda rows: rows._replace(rewards=scale * rows.rewards))
+        return state._replace(sizes=sizes), scaled, {"reward_scale": scale}
