@@ -12,10 +12,10 @@ from mava_ext.assembly import footprint
 from mava_ext.assembly.schedule import rollout_settings
 from mava_ext.assembly.sharding import ring_count
 from mava_ext.assembly.system import System
+from mava_ext.config.placement import planned_gpus
 from mava_ext.config.presets import Default
 from mava_ext.config.resolution import changed
 from mava_ext.config.settings import Config
-from mava_ext.config.target import planned_gpus
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import PyTree
 

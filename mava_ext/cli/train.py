@@ -7,6 +7,8 @@ from typing import Any
 from mava_ext.cli import Output, options
 from mava_ext.errors import UsageError
 
+log = logging.getLogger("mava_ext")
+
 _FLAGS = ("env", "algo", "steps", "seed", "dataset", "launcher", "actors", "address", "init_from")
 
 
@@ -48,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--print-config",
         action="store_true",
-        help="show every setting and where it came from, and do not train",
+        help="show every setting that the run would have, and where it came from; do not train",
     )
 
 
@@ -79,7 +81,7 @@ def run(args: argparse.Namespace) -> Output:
     else:
         request = read_request(args.file, settings, trust)
         team = launch(NewRun(request, args.out), allow_open_ports=ports)
-    logging.getLogger("mava_ext").info("Saved in %s", team.path)
+    log.info("Saved in %s", team.path)
     return None if team.scores is None else scores_table(team.scores, team.config.evaluation.greedy)
 
 
@@ -103,15 +105,26 @@ def _train_seeds(args: argparse.Namespace, settings: dict[str, Any]) -> Output:
 
 
 def _explained_config(file: str | None, settings: dict[str, Any], trust_code: bool) -> list[str]:
-    """Valid TOML, with each value's origin as a comment."""
+    """The `config.toml` that training would write, with each value's origin as a comment."""
     from mava_ext.config.files import toml_lines
     from mava_ext.config.request import read_request
+    from mava_ext.runs import discovered
+    from mava_ext.training.starting import NewRun
 
-    config, origins, *_ = read_request(file, settings, trust_code)
-    lines = toml_lines(config.model_dump())
-    return [f"{line:<48} # {_origin(name, origins)}" for name, line in lines]
+    request = read_request(file, settings, trust_code)
+    try:
+        config = NewRun(request).system.config
+    except UsageError as error:
+        # The settings may be just what is needed to mend this.
+        log.warning("Training would be refused, so nothing is fitted to the spec. %s", error)
+        config = request.config
+    asked = dict(toml_lines(request.config.model_dump()))
 
+    def origin(name: str, line: str) -> str:
+        if asked.get(name) != line:
+            return "fitted to the spec, the memory or an earlier run"
+        inner = (x for key, x in request.origins.items() if f"{key}.".startswith(f"{name}."))
+        return next(inner, "default").replace("\n", " ")
 
-def _origin(name: str, origins: dict[str, str]) -> str:
-    inner = (label for key, label in origins.items() if f"{key}.".startswith(f"{name}."))
-    return next(inner, "default").replace("\n", " ")
+    lines = toml_lines(discovered.split(config.model_dump())[0])
+    return [f"{line:<48} # {origin(name, line)}" for name, line in lines]

@@ -1,8 +1,11 @@
 """Where a run's nodes go, and what is refused before any of them starts."""
 
+import contextlib
+import contextvars
 import importlib.util
 import logging
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import cloudpickle
@@ -10,7 +13,7 @@ import cloudpickle
 from mava_ext._extras import require
 from mava_ext.adders.reverb import check_open_ports
 from mava_ext.config.resolution import changed, flatten, nest
-from mava_ext.config.settings import Config, merge
+from mava_ext.config.settings import AgentConfig, Config, merge
 from mava_ext.errors import UsageError
 
 log = logging.getLogger("mava_ext")
@@ -19,21 +22,40 @@ SETTINGS = ("launcher", "actors", "address", "launchpad_threads", "restarts", "t
 """Those outside `replay` that say where a run happens. A resumed run may change them all."""
 
 _DEFAULT_ACTORS = 2
+_PLANNED_GPUS = contextvars.ContextVar[int | None]("planned_gpus", default=None)
 
 
-def learns_offline(config: Config) -> bool:
-    """Whether the team learns from datasets alone, judged before its groups are known.
+@contextlib.contextmanager
+def planning_for(gpus: float) -> Iterator[None]:
+    """Inside, runs are sized and checked for another process: so many GPUs, or a CPU with 0."""
+    token = _PLANNED_GPUS.set(math.ceil(gpus))
+    try:
+        yield
+    finally:
+        _PLANNED_GPUS.reset(token)
+
+
+def planned_gpus() -> int | None:
+    """None if the run will use this process's own devices."""
+    return _PLANNED_GPUS.get()
+
+
+def _deciding_groups(config: Config) -> list[AgentConfig]:
+    """Those that show how the team learns, before the environment's groups are known.
 
     Offline and online learners never share a team, so a named group that learns decides.
     """
     run, *named = config.possible_groups()
-    return any(group.offline for group in [g for g in named if g.learns] or [run])
+    return [group for group in named if group.learns] or [run]
+
+
+def learns_offline(config: Config) -> bool:
+    """Whether the team learns from datasets alone."""
+    return any(group.offline for group in _deciding_groups(config))
 
 
 def learns_from_rollouts(config: Config) -> bool:
-    run, *named = config.possible_groups()
-    deciding = [group for group in named if group.learns] or [run]
-    return any(group.base_needs.data == "rollouts" for group in deciding)
+    return any(group.base_needs.on_policy for group in _deciding_groups(config))
 
 
 def launcher(config: Config) -> str:

@@ -12,11 +12,10 @@ from mava_ext._code import relocated
 from mava_ext._text import command
 from mava_ext.config import tagged
 from mava_ext.config.files import read_toml
+from mava_ext.config.fitting import fit_to_budget
 from mava_ext.config.inherited import inherited_layers
 from mava_ext.config.plugins import find_plugins
-from mava_ext.config.presets.derived import derived_settings
-from mava_ext.config.presets.widened import widened_settings
-from mava_ext.config.resolution import Layer, changed, flatten, nest, resolve, validate
+from mava_ext.config.resolution import Layer, flatten, nest, resolve, validate
 from mava_ext.config.settings import Config, merge
 from mava_ext.config.trust import Trust, assess, is_built_in, named_code
 from mava_ext.envs.sources.source import EnvSource
@@ -90,12 +89,9 @@ def make_request(
     inherited = inherited_layers(asked, given, earlier)
     config, origins = resolve([*inherited, Layer("found", plugins), *layers])
     source = None if env is None else env_source(config, env)
-    for derive in (derived_settings, widened_settings) if source else ():
-        assert source is not None
-        label, derived = derive(config, origins, source)
-        config, origins = changed(config, derived), origins | dict.fromkeys(derived, label)
-    config = with_absolute_datasets(config)
-    return Request(config, origins, source, trust_code)
+    if source is not None:
+        config, origins = fit_to_budget(config, origins, source)
+    return Request(with_absolute_datasets(config), origins, source, trust_code)
 
 
 def _plugins_of_runs(given: Mapping[str, Any], read: Callable[[str], Config]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from dm_env import specs
 
 from mava_ext.assembly.system import System, grouped
-from mava_ext.config.observations import fitted_to_observations
+from mava_ext.config.fitting import fit_to_spec
 from mava_ext.config.request import read_request
 from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
@@ -32,7 +32,7 @@ def inspect(settings: Mapping[str, Any]) -> Json:
     config, origins, source, _ = read_request(None, settings)
     assert source is not None
     spec = grouped(source.probe()[0], config)
-    config = fitted_to_observations(config, origins, spec)
+    config = fit_to_spec(config, origins, spec)
     checked_sides(config.sides, spec)
     try:
         system = System(config, spec)

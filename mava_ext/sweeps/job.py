@@ -31,9 +31,9 @@ class Job:
     rivals: Sequence[str]
     """The trials that early stopping compares it with."""
     working_folder: Path
+    origins: dict[str, str]
+    """Its file holds every setting. These say which are defaults, and may still be fitted."""
     trust_code: bool = False
-    default_replay: bool = False
-    """Whether `replay.size` is a default, which the trial may fit to its device."""
 
     def run(self, callbacks: Sequence[Callback] = ()) -> None:
         """Starts or resumes the trial, and records how it ends, a failure included."""
@@ -67,9 +67,7 @@ class Job:
         else:
             # A kill while the folder was being made leaves a part of it.
             shutil.rmtree(run, ignore_errors=True)
-            if self.default_replay:
-                del request.origins["replay.size"]
-            launch(NewRun(request, run), False, callbacks)
+            launch(NewRun(request._replace(origins=self.origins), run), False, callbacks)
 
 
 @contextlib.contextmanager

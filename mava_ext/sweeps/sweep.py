@@ -8,11 +8,10 @@ from pathlib import Path
 
 from mava_ext.config import placement
 from mava_ext.config.files import read_toml, to_toml, toml_value
-from mava_ext.config.presets import Default
+from mava_ext.config.placement import planning_for
 from mava_ext.config.request import Request, with_moved_files
 from mava_ext.config.resolution import changed, flatten
 from mava_ext.config.settings import Config
-from mava_ext.config.target import planning_for
 from mava_ext.errors import UsageError
 from mava_ext.runs.folder import RunFolder
 from mava_ext.sweeps.exports import write_exports
@@ -73,12 +72,10 @@ def prepare_jobs(plan: Plan, folder: SweepFolder, waiting: list[Trial]) -> list[
         on_task.setdefault(trial.task, []).append(trial.name)
     jobs = []
     for trial in waiting:
-        config = trial.request.config
+        config, origins, _, trusted = trial.request
         folder.prepare(trial.name, to_toml(config.model_dump()))
-        rivals, trusted = on_task[trial.task], trial.request.trust_code
-        free = isinstance(trial.request.origins.get("replay.size", Default()), Default)
-        where = folder, plan.config, trial.name
-        jobs.append(Job(*where, config.steps, rivals, Path.cwd(), trusted, default_replay=free))
+        where, rivals = (folder, plan.config, trial.name), on_task[trial.task]
+        jobs.append(Job(*where, config.steps, rivals, Path.cwd(), origins, trusted))
     return jobs
 
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from mava_ext._text import command
 from mava_ext.config.files import read_toml, toml_value
+from mava_ext.config.placement import planning_for
 from mava_ext.config.request import Request, make_request
 from mava_ext.config.resolution import flatten, nest, validate
 from mava_ext.config.settings import Config, merge
-from mava_ext.config.target import planning_for
 from mava_ext.errors import UsageError
 from mava_ext.reports.failures import OF_THE_TASK
 from mava_ext.sweeps.config import SweepConfig

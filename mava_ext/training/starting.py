@@ -17,8 +17,8 @@ from mava_ext.assembly.system import System, grouped
 from mava_ext.assembly.trainer import Trainer
 from mava_ext.assembly.updates import Updates, initial_state
 from mava_ext.config.files import to_toml
+from mava_ext.config.fitting import fit_to_spec
 from mava_ext.config.given_episodes import with_dataset_inside
-from mava_ext.config.observations import fitted_to_observations
 from mava_ext.config.request import Request
 from mava_ext.config.settings import Config
 from mava_ext.errors import UsageError
@@ -29,7 +29,7 @@ from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
 from mava_ext.runs.wandb_log import import_wandb
 from mava_ext.training import loops
 from mava_ext.training.run import Run, empty_replay, load_data, open_player, probe, replay_capacity
-from mava_ext.training.waits import check_learns, fitted_to_turns, is_trial, warmup_warnings
+from mava_ext.training.waits import check_learns, is_trial, warmup_warnings
 
 log = logging.getLogger("mava_ext")
 
@@ -55,8 +55,7 @@ class NewRun:
         if config.wandb.project:
             import_wandb(config.wandb)
         spec, self.episode_limit = probe(config, source)
-        config = fitted_to_observations(config, origins, grouped(spec, config))
-        config = fitted_to_turns(config, origins, spec)
+        config = fit_to_spec(config, origins, grouped(spec, config))
         config = with_sides_for_partners(config, spec, source)
         config, self.borrowed = borrow(config, spec, trust_code)
         config = with_feature_sizes(config, spec, source)

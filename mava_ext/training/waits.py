@@ -7,10 +7,7 @@ from typing import NamedTuple
 from mava_ext.assembly.schedule import rollout_settings
 from mava_ext.assembly.system import System
 from mava_ext.config.presets import Default
-from mava_ext.config.resolution import changed
-from mava_ext.config.settings import Config
 from mava_ext.errors import UsageError
-from mava_ext.specs.team import TeamSpec
 from mava_ext.training.health import FEWEST_STEPS
 
 _WAITS = (
@@ -35,18 +32,6 @@ def is_trial(system: System, origins: Mapping[str, str]) -> bool:
     """Whether a run only tries out the code: it is tiny, and only defaults delay its learning."""
     labels = (label for name, label in origins.items() if delays_learning(system, name))
     return system.config.steps < FEWEST_STEPS and all(isinstance(x, Default) for x in labels)
-
-
-def fitted_to_turns(config: Config, origins: Mapping[str, str], spec: TeamSpec) -> Config:
-    """Shortens a default rollout to half the run. In a game of turns, every player must fill it."""
-    labels = [label for name, label in origins.items() if name.endswith("ppo.rollout")]
-    in_groups = any("ppo" in group for group in config.groups.values())
-    if not (spec.turn_based and config.base_needs.data == "rollouts") or in_groups:
-        return config
-    piece = config.network.sequence_length if config.network.memory else 1
-    most = max(1, config.steps // (2 * len(spec.agents) * config.num_envs * piece)) * piece
-    shortens = most < config.ppo.rollout and all(isinstance(x, Default) for x in labels)
-    return changed(config, {"ppo.rollout": most}) if shortens else config
 
 
 def learning_starts(system: System, step: int, rows: int) -> int:

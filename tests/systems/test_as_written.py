@@ -12,7 +12,7 @@ import mava_ext
 from mava_ext import UsageError
 from mava_ext.cli import main
 from mava_ext.config.files import read_toml, to_toml
-from mava_ext.config.observations import fitted_to_observations
+from mava_ext.config.fitting import fit_to_spec
 from mava_ext.config.request import read_request
 from mava_ext.runs.metrics import read_metrics
 from tests.envs.conventions import OnePerProcess, Packed
@@ -77,7 +77,7 @@ def normalised():
 def test_observations_choose_their_scaling_unless_it_is_given(arguments, given, boards, normalized):
     request = {"env": Shows, "env_args": arguments, "algo": "diayn", **given}
     config, origins, source, _ = read_request(None, request)
-    config = fitted_to_observations(config, origins, source.probe()[0])
+    config = fit_to_spec(config, origins, source.probe()[0])
     assert (config.observation.boards, config.normalize_observations) == (boards, normalized)
 
 

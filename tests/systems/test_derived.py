@@ -2,7 +2,7 @@
 
 import pytest
 
-from mava_ext.config.presets import widened
+from mava_ext.config import fitting
 from mava_ext.config.request import read_request
 from tests.extras import needs
 
@@ -50,7 +50,7 @@ def test_a_short_run_starts_to_learn_in_its_first_half(steps, settings):
 
 @pytest.fixture
 def accelerator(monkeypatch):
-    monkeypatch.setattr(widened, "device_width", lambda config: 8)
+    monkeypatch.setattr(fitting, "device_width", lambda config: 8)
 
 
 def config_of(env, **settings):

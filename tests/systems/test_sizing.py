@@ -13,7 +13,7 @@ import pytest
 import mava_ext
 from mava_ext import UsageError
 from mava_ext.assembly import memory
-from mava_ext.config.presets import widened
+from mava_ext.config import fitting
 from mava_ext.config.request import read_request
 from mava_ext.sweeps.folder import SweepFolder
 from mava_ext.sweeps.sweep import checked_plan, prepare_jobs
@@ -32,7 +32,7 @@ def gpu(monkeypatch):
         # JAX takes three quarters of a GPU's memory.
         device = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 0.75e9 * gigabytes})
         own = {"local_devices": lambda: [device], "default_backend": lambda: "gpu"}
-        for module in (memory, widened):
+        for module in (memory, fitting):
             monkeypatch.setattr(module, "jax", SimpleNamespace(**vars(jax) | own))
 
     return install
