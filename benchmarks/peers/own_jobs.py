@@ -16,12 +16,12 @@ from dm_env import specs
 from benchmarks.peers import timing
 from benchmarks.peers.timing import ACTION, BATCH, FEATURES, OBSERVATION, ROWS, SKILLS
 from mava_ext.assembly.system import System
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.config.request import read_request
 from mava_ext.launch.train import train
 from mava_ext.replay.ring import Replay
 from mava_ext.specs import AgentSpec, TeamSpec
 from mava_ext.training.loops import host as host_loop
+from mava_ext.training.trainer import Trainer
 
 
 def machine(seconds: float) -> dict:

@@ -1,10 +1,12 @@
 """A round of updates as one pure function: drawing batches, and learning from them."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from mava_ext._jax import top_level_jit
 from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.sharding import Devices
 from mava_ext.assembly.system import System
@@ -55,6 +57,12 @@ def initial_state(system: System, key: Key) -> TrainState:
 def state_shapes(system: System) -> TrainState:
     """The shapes of `initial_state`, with nothing computed."""
     return jax.eval_shape(lambda: initial_state(system, derive_key(0, "shapes")))
+
+
+def first_state(system: System) -> TrainState:
+    """The state from which a run of this system starts, as its seed decides."""
+    make = top_level_jit(functools.partial(initial_state, system), "least")
+    return make(derive_key(system.config.seed, "learner"))
 
 
 def batch_source(system: System) -> BatchSource:

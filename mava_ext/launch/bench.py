@@ -14,7 +14,6 @@ from mava_ext._jax import top_level_jit
 from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.sharding import Devices
 from mava_ext.assembly.system import System
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.config.placement import has_actors, uses_reverb
 from mava_ext.config.request import Request, read_request
 from mava_ext.config.resolution import changed
@@ -31,6 +30,7 @@ from mava_ext.training import loops
 from mava_ext.training.callbacks import Event
 from mava_ext.training.compilation import COMPILATION_CACHE
 from mava_ext.training.starting import NewRun
+from mava_ext.training.trainer import Trainer
 
 # Few enough lines that writing them costs little, and enough to stop on time.
 _COMPILED_STEPS_IN_A_LINE, _HOST_STEPS_IN_A_LINE = 8_192, 256

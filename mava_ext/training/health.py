@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from mava_ext.assembly.system import System
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.config.settings import AgentConfig
 from mava_ext.play.evaluation.chance import Comparison
 from mava_ext.play.skills.verdict import diversity_advice
 from mava_ext.specs.sides import Sides
+from mava_ext.training.trainer import Trainer
 
 log = logging.getLogger("mava_ext")
 

@@ -13,7 +13,6 @@ import numpy as np
 from mava_ext.assembly.saved import saved_state, saved_system
 from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Timeline, read_timeline, write_timeline
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.config import placement
 from mava_ext.config.files import to_toml, toml_value
 from mava_ext.config.request import (
@@ -33,6 +32,7 @@ from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
 from mava_ext.training import loops
 from mava_ext.training.run import Run, empty_replay, load_data, open_player, probe, replay_capacity
+from mava_ext.training.trainer import Trainer
 from mava_ext.training.waits import check_learns, delays_learning, is_trial, longest_wait
 
 log = logging.getLogger("mava_ext")

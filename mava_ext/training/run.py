@@ -8,7 +8,6 @@ from typing import Protocol
 from mava_ext.assembly import memory
 from mava_ext.assembly.seeds import derive_seeds
 from mava_ext.assembly.system import System
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.config.request import Request, env_source
 from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
@@ -20,6 +19,7 @@ from mava_ext.runs.checkpoints import Counters
 from mava_ext.runs.folder import RunFolder
 from mava_ext.specs.team import TeamSpec
 from mava_ext.training import loops
+from mava_ext.training.trainer import Trainer
 from mava_ext.training.waits import learning_starts
 
 
@@ -120,14 +120,13 @@ def load_data(trainer: Trainer, episode_limit: int | None, fresh: bool) -> list[
     system = trainer.system
     if not system.config.dataset:
         return []
-    from mava_ext.assembly import demonstrations
-    from mava_ext.assembly.demonstrations import dataset_steps, full_replay
+    from mava_ext.training.demonstrations import dataset_steps, full_replay, prepare
 
     if system.offline:
         trainer.replay = full_replay(system, trainer.policy, dataset_steps(system, episode_limit))
         trainer.rows = trainer.replay.capacity
         return []
-    return demonstrations.prepare(trainer, episode_limit, fresh)
+    return prepare(trainer, episode_limit, fresh)
 
 
 def open_player(

@@ -14,7 +14,6 @@ from mava_ext.assembly import memory
 from mava_ext.assembly.describing import check_compiles, with_feature_sizes
 from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.system import System, grouped
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.assembly.updates import Updates, initial_state
 from mava_ext.config.files import to_toml
 from mava_ext.config.fitting import fit_to_spec
@@ -29,6 +28,7 @@ from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
 from mava_ext.runs.wandb_log import import_wandb
 from mava_ext.training import loops
 from mava_ext.training.run import Run, empty_replay, load_data, open_player, probe, replay_capacity
+from mava_ext.training.trainer import Trainer
 from mava_ext.training.waits import check_learns, is_trial, warmup_warnings
 
 log = logging.getLogger("mava_ext")

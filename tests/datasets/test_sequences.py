@@ -4,10 +4,10 @@ import jax
 import numpy as np
 
 import mava_ext
-from mava_ext.assembly.demonstrations import dataset_steps, full_replay
 from mava_ext.assembly.system import System
 from mava_ext.config.resolution import nest, validate
 from mava_ext.config.settings import Config
+from mava_ext.training.demonstrations import dataset_steps, full_replay
 from tests.datasets.reading import COUNTER, counting
 
 

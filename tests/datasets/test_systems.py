@@ -4,11 +4,11 @@ import jax
 import pytest
 
 import mava_ext
-from mava_ext.assembly.demonstrations import dataset_steps
 from mava_ext.assembly.system import System
 from mava_ext.config import placement as settings
 from mava_ext.config.settings import Config
 from mava_ext.specs.team import TeamSpec
+from mava_ext.training.demonstrations import dataset_steps
 from tests.datasets.reading import COUNTER, counting
 
 PAIR = TeamSpec(dict.fromkeys(["pupil_0", "mate_0"], COUNTER.agents["agent_0"]))

@@ -12,7 +12,6 @@ from hypothesis import strategies
 from mava_ext import TrainingError, make_spec
 from mava_ext._remote import capture
 from mava_ext.assembly.system import System
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.config.request import read_request
 from mava_ext.distributed import ray_launcher
 from mava_ext.distributed.learner import LearnerNode, RateLimiter
@@ -22,6 +21,7 @@ from mava_ext.launch import train as training
 from mava_ext.replay.ring import Replay
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
+from mava_ext.training.trainer import Trainer
 from tests.distributed import probes, runs
 from tests.systems.test_as_written import normalised
 

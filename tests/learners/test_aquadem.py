@@ -7,7 +7,6 @@ import pytest
 
 import mava_ext
 from benchmarks import demonstrated as tasks
-from mava_ext.assembly import demonstrations
 from mava_ext.assembly.system import System
 from mava_ext.assembly.updates import TrainState, Updates
 from mava_ext.config.request import read_request
@@ -18,6 +17,7 @@ from mava_ext.learners.moments import Moments
 from mava_ext.learners.wrappers.aquadem import AQuaDem, AQuaDemConfig
 from mava_ext.replay.ring import Replay
 from mava_ext.specs.arrays import Action, Layout
+from mava_ext.training import demonstrations
 from tests.learners.batches import (
     CONTINUOUS,
     assert_gradient,

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.system import System
-from mava_ext.assembly.trainer import initial_state
+from mava_ext.assembly.updates import initial_state
 from mava_ext.config.files import to_toml
 from mava_ext.config.resolution import nest, validate
 from mava_ext.config.settings import Config

@@ -13,7 +13,6 @@ from mava_ext.adders.staging import Staging
 from mava_ext.assembly import memory
 from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Timeline
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.assembly.updates import initial_state
 from mava_ext.config.request import read_request
 from mava_ext.envs.compiled.faults import Fault
@@ -22,6 +21,7 @@ from mava_ext.replay.ring import Replay
 from mava_ext.runs.folder import RunFolder
 from mava_ext.training.loops import compiled as compiled_loop
 from mava_ext.training.loops.rounds import Limits, Rounds
+from mava_ext.training.trainer import Trainer
 from tests.extras import needs
 from tests.systems.cues import CUES, LIMIT, TINY, assert_close, follows_cues, lines, saved_rows
 

@@ -11,13 +11,13 @@ import pytest
 import mava_ext
 from benchmarks import demonstrated as tasks
 from benchmarks.demonstrated import COURIERS, OBSTACLE
-from mava_ext.assembly import demonstrations
 from mava_ext.assembly.system import System
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.cli import main
 from mava_ext.config.request import read_request
 from mava_ext.errors import UsageError
 from mava_ext.runs.metrics import read_metrics
+from mava_ext.training import demonstrations
+from mava_ext.training.trainer import Trainer
 from tests.datasets.reading import read
 from tests.learners.batches import assert_same, differs, row
 

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import mava_ext
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.errors import UsageError
 from mava_ext.networks.builder import Networks
 from mava_ext.networks.config import NetworkConfig
 from mava_ext.replay.ring import Replay
+from mava_ext.training.trainer import Trainer
 from tests.systems.cues import CUES, TINY, assert_close, follows_cues
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mava_ext
-from mava_ext.assembly.trainer import first_state
+from mava_ext.assembly.updates import first_state
 from mava_ext.cli import main
 from mava_ext.play.team import Team
 from mava_ext.reports import write_report

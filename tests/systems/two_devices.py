@@ -9,10 +9,10 @@ import jax
 import pytest
 
 import mava_ext
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.config.fitting import device_width
 from mava_ext.config.request import read_request
 from mava_ext.training.loops import compiled as compiled_loop
+from mava_ext.training.trainer import Trainer
 from tests.systems.cues import CUES, TINY, assert_close, follows_cues, lines, saved_rows
 
 held = {}

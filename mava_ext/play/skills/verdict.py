@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from mava_ext.assembly.system import System
-from mava_ext.assembly.trainer import first_state
+from mava_ext.assembly.updates import first_state
 from mava_ext.config.settings import AgentConfig
 from mava_ext.learners.base import Params, PyTree
 from mava_ext.learners.wrappers.base import unwrap

@@ -12,7 +12,6 @@ import numpy as np
 from mava_ext.assembly.memory import check_data_fits
 from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.system import System
-from mava_ext.assembly.trainer import Trainer
 from mava_ext.datasets import load_rows
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.learners.base import Array, Metrics, Params, Pretraining, PyTree
@@ -21,6 +20,7 @@ from mava_ext.learners.team import TeamDecision, TeamMemory
 from mava_ext.replay.ring import Replay
 from mava_ext.specs.batches import Batch, TeamBatch
 from mava_ext.specs.frames import View
+from mava_ext.training.trainer import Trainer
 
 log = logging.getLogger("mava_ext")
 

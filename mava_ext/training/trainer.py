@@ -1,6 +1,5 @@
 """Holds a run's parameters and replay, and makes the updates of the loops that run in Python."""
 
-import functools
 from collections.abc import Callable
 
 import jax
@@ -8,11 +7,10 @@ import numpy as np
 
 from mava_ext._jax import top_level_jit
 from mava_ext.adders.recorder import take_rows
-from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.sharding import Devices
 from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Timeline
-from mava_ext.assembly.updates import Position, TrainState, Updates, initial_state
+from mava_ext.assembly.updates import Position, TrainState, Updates, first_state
 from mava_ext.envs.base import Statistics
 from mava_ext.learners.base import Params
 from mava_ext.learners.team import TeamMetrics
@@ -22,12 +20,6 @@ from mava_ext.replay.sources import Drawn, Prioritised
 from mava_ext.specs.batches import TeamBatch
 
 _SMALLEST_CHUNK = 64
-
-
-def first_state(system: System) -> TrainState:
-    """The state from which a run of this system starts, as its seed decides."""
-    make = top_level_jit(functools.partial(initial_state, system), "least")
-    return make(derive_key(system.config.seed, "learner"))
 
 
 class Trainer:
