@@ -56,6 +56,8 @@ def migrate(arrays: Arrays, version: int) -> Arrays:
         arrays = _from_format_1(arrays)
     if version < 3:
         arrays = _with_mixer_scale(_with_variance_floor(arrays))
+        # SMERL's return baseline, and its layers, were called `luck`.
+        arrays = {re.sub(r"/luck(?=/|_\d)", "/baseline", name): x for name, x in arrays.items()}
     return arrays
 
 

@@ -11,7 +11,6 @@ from mava_ext.learners.setup import Setup
 from mava_ext.skills.crossfit import CrossFitted
 from mava_ext.specs.batches import Batch
 
-_MODULE = "luck"  # Its name in checkpoints.
 _HIDDEN = (32, 32)
 _LEARNING_RATE = 3e-3
 # How many updates the statistics of returns remember.
@@ -45,7 +44,7 @@ class ReturnBaseline:
 
     def __init__(self, observation_size: int, setup: Setup) -> None:
         self._size = observation_size
-        network = setup.networks.mlp(observation_size, (*_HIDDEN, 1), _MODULE)
+        network = setup.networks.mlp(observation_size, (*_HIDDEN, 1), "baseline")
         self._networks = CrossFitted(network, setup.optimiser(_LEARNING_RATE), least_trust=0.0)
 
     def init(self, key: Key) -> BaselineState:

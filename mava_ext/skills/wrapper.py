@@ -37,7 +37,7 @@ class SkilledState(NamedTuple):
     inner: PyTree
     model: PyTree
     gate: SMERLState | tuple[()]
-    luck: BaselineState | None = None  # The return baseline, by its name in checkpoints.
+    baseline: BaselineState | None = None
 
 
 class Skilled(Wrapper[SkilledState]):
@@ -103,12 +103,14 @@ class Skilled(Wrapper[SkilledState]):
         per_step = self._pay(state.model, key, batch)
         metrics["skill_reward"] = masked_mean(per_step[:, 0], batch.valid & has_skill)
 
-        gate, baseline = state.gate, state.luck
-        if self._baseline and state.luck is not None:
+        gate, baseline = state.gate, state.baseline
+        if self._baseline and state.baseline is not None:
             baseline, baseline_metrics = self._fit(
                 self._baseline.update, baseline, baseline_key, Starts.of(batch)
             )
-            batch, recent = (self._baseline.remove(state.luck, rows) for rows in (batch, recent))
+            batch, recent = (
+                self._baseline.remove(state.baseline, rows) for rows in (batch, recent)
+            )
             metrics |= baseline_metrics
         if self.gate and isinstance(gate, SMERLState):
             first_steps = self._reward_scale * per_step[:, 0]
