@@ -17,6 +17,7 @@ from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
 from mava_ext.play.policy import Policy
 from mava_ext.play.reading import trained_with_masks
+from mava_ext.runs.storage import write_output
 from mava_ext.specs.forms import MASK
 from mava_ext.specs.team import TeamSpec
 from mava_ext.specs.trees import map_leaves
@@ -70,7 +71,7 @@ def export(
         )
     function = jax.jit(jax.vmap(act) if batched else act)
     data = jax.export.export(function, platforms=_PLATFORMS)(observations, **more).serialize()
-    _write(path, bytes(data))
+    write_output(path, bytes(data))
     return path
 
 
@@ -134,16 +135,3 @@ def _plain(nest: Any) -> Any:
     if isinstance(nest, tuple | list):
         return (list if isinstance(nest, list) else tuple)(map(_plain, nest))
     return nest
-
-
-def _write(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(data)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error

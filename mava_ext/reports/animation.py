@@ -18,8 +18,8 @@ from mava_ext.play.evaluation.episodes import Player, check_count
 from mava_ext.play.evaluation.traces import Episode, Segment
 from mava_ext.play.skills.adaptation import skills_to_play
 from mava_ext.play.team import Team, as_team, skill_vectors, system_of
-from mava_ext.reports.files import checked_path, write_file
 from mava_ext.reports.films import SIDE, Camera, Film, draw_paths
+from mava_ext.runs.storage import output_path, write_output
 from mava_ext.specs.arrays import Array
 
 log = logging.getLogger("mava_ext")
@@ -65,7 +65,7 @@ def write_gif(
     Example:
         >>> write_gif("runs/rovers", "rovers.gif", env_args={"rocks": [0, 1]})
     """
-    path = checked_path(out, ".gif")
+    path = output_path(out, ".gif")
     check_count("steps", steps)
     team = as_team(run, trust_code)
     source = team.environment(env, env_args)
@@ -73,7 +73,9 @@ def write_gif(
     episodes, films = _play(team, source, panels, seed, steps, pictures=not paths)
     if not films and not paths:
         log.info("%s gives no pictures, so feature paths are drawn.", source.name)
-    return write_file(path, _gif(panels, episodes, films or draw_paths(system_of(team), episodes)))
+    return write_output(
+        path, _gif(panels, episodes, films or draw_paths(system_of(team), episodes))
+    )
 
 
 def film_of_skills(team: Team, source: EnvSource) -> bytes | None:

@@ -14,11 +14,11 @@ from mava_ext.reports import charts
 from mava_ext.reports.behaviour import behaviour
 from mava_ext.reports.cross_play import cross_play
 from mava_ext.reports.experiments import Experiment, SavedRun, folder_of, gather, read_runs
-from mava_ext.reports.files import checked_path, write_file
 from mava_ext.reports.markup import Markup, join, number, percent, swatch, table, tag
 from mava_ext.reports.paths import colour
 from mava_ext.reports.statistics import bootstrap_interval, combine_curves, interquartile_mean
 from mava_ext.runs.folder import RunFolder
+from mava_ext.runs.storage import output_path, write_output
 
 _CURVES = {
     "eval_return": "Return in evaluation",
@@ -73,7 +73,7 @@ def write_report(
         check_count("episodes", episodes)
     saved = read_runs(given)
     default = Path(folder_of(given[0]) if len(given) == 1 else "", "report.html")
-    path, experiments = checked_path(out or default, ".html", ".htm"), gather(saved)
+    path, experiments = output_path(out or default, ".html", ".htm"), gather(saved)
     # Every experiment is played once before any is played twice.
     turns = itertools.chain(*itertools.zip_longest(*(each.runs for each in experiments)))
     played = [run.name for run in turns if run][:_MOST_PLAYED]
@@ -105,7 +105,7 @@ def write_report(
     style = Markup(Path(__file__).with_name("report.css").read_text(encoding="utf-8"))
     head = tag("head", _HEAD, tag("title", f"{title} · mava-ext"), tag("style", style))
     page = tag("html", head, tag("body", tag("main", body)), lang="en")
-    return write_file(path, f"<!DOCTYPE html>\n{page}\n".encode(errors="replace"))
+    return write_output(path, f"<!DOCTYPE html>\n{page}\n".encode(errors="replace"))
 
 
 def _learning(env: str, experiments: Sequence[Experiment]) -> Markup:

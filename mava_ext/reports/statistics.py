@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 
 _RESAMPLES = 2_000
 _CURVE_POINTS = 200
@@ -12,11 +13,7 @@ _CURVE_POINTS = 200
 
 def interquartile_mean(values: ArrayLike) -> np.ndarray:
     """The mean along the first axis, less the lowest and highest quarter (rounded down)."""
-    ordered = np.sort(np.asarray(values, np.float64), axis=0)
-    if not len(ordered):
-        raise ValueError("There are no values to average.")
-    cut = len(ordered) // 4
-    return ordered[cut : len(ordered) - cut].mean(axis=0)
+    return stats.trim_mean(np.asarray(values, np.float64), 0.25, axis=0)
 
 
 def bootstrap_interval(

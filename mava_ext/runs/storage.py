@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -65,3 +66,28 @@ def writing(path: Path, advice: str = _RESUME_ADVICE) -> Iterator[None]:
         reason = getattr(cause, "strerror", None) or cause
         remedy = "Make room" if getattr(cause, "errno", None) in _NO_ROOM else "Mend that"
         raise WriteFailed(f"Cannot write to {path}: {reason}. {remedy}, then {advice}.") from cause
+
+
+def output_path(out: str | os.PathLike, *suffixes: str) -> Path:
+    """Refuses a wrong name before the slow work, and so never replaces a file of another kind."""
+    path = Path(out).expanduser()
+    if path.is_dir() or path.suffix.lower() not in suffixes:
+        raise UsageError(f"--out should name a {suffixes[0]} file; it is {path}.")
+    return path
+
+
+def write_output(path: Path, data: bytes) -> Path:
+    """Writes the file that `--out` names. A write that fails leaves what was there."""
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(data)
+        sync(partial)
+        partial.replace(target)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    return path

@@ -5,10 +5,12 @@ from scipy import stats
 from mava_ext.reports.statistics import bootstrap_interval, combine_curves, interquartile_mean
 
 
-@pytest.mark.parametrize("runs", range(1, 10))
-def test_the_interquartile_mean_is_scipy_s_trimmed_mean(runs):
-    values = np.random.default_rng(runs).standard_cauchy((runs, 3))
-    assert interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25))
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [([7], 7), ([1, 2, 9], 4), ([90, 1, 3, -50], 2), ([[0, 9], [1, 2], [3, 4], [9, 0]], [2, 3])],
+)
+def test_the_interquartile_mean_drops_a_quarter_from_each_end(values, expected):
+    assert interquartile_mean(values) == pytest.approx(expected)
 
 
 def test_the_interval_of_a_mean_is_about_two_standard_errors():
