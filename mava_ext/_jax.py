@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import jax
+import numpy as np
 
 # XLA hands sums to the YNN library, which is many times slower over the short axes that
 # environments and action heads have. LLVM's expensive passes cost time and gain nothing here.
@@ -13,6 +14,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_llvm_disable_expensive_passes": True,
 }
+_HAS_PHILOX = jax.__version_info__ >= (0, 10, 2)
 
 Effort = Literal["full", "light", "least"]
 """How hard the compiler works. `light` takes half the time, and its programs are up to a quarter
@@ -63,3 +65,16 @@ def on_host() -> Iterator[None]:
     """A context, or a decorator, in which new arrays go to `host_device()`."""
     with jax.default_device(host_device()):
         yield
+
+
+def quick_key(key: jax.Array | np.ndarray) -> jax.Array | np.ndarray:
+    """The same key for the Philox generator on a lone CPU device, and as it is elsewhere.
+
+    On a CPU, the default generator is a loop of small kernels, which takes a sixth of an update
+    of narrow networks. Philox compiles to one kernel, but XLA cannot shard it.
+    """
+    data = jax.random.key_data(key)
+    lone_cpu = jax.default_backend() == "cpu" and jax.local_device_count() == 1
+    if _HAS_PHILOX and lone_cpu and data.shape == (2,):
+        return jax.random.wrap_key_data(data, impl="philox4x32")
+    return key

@@ -20,10 +20,10 @@ class _Console(Console):
 class ProgressBar:
     """Redrawn in place on a terminal or in a notebook; a line now and then in a log file."""
 
-    def __init__(self, done: int, total: int, shown: bool) -> None:
+    def __init__(self, done: int, total: int, visible: bool) -> None:
         console = _Console(stderr=True, width=None if sys.stderr.isatty() else 120)
-        self._live = shown and (console.is_terminal or console.is_jupyter)
-        self._lines, self._printed = shown and not self._live, -float("inf")
+        self._live = visible and (console.is_terminal or console.is_jupyter)
+        self._lines, self._printed = visible and not self._live, -float("inf")
         self._bar = progress.Progress(
             progress.BarColumn(bar_width=24),
             progress.TaskProgressColumn(),

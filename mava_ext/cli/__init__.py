@@ -1,7 +1,7 @@
 """The `mava-ext` command.
 
-Each command is a module with `add_arguments(parser)` and `run(args)`. It imports what is slow
-inside `run`, and returns an `Output`.
+A command is two functions, `NAME_arguments(parser)` and `NAME(args)`. The second has the command's
+help as its docstring, imports what is slow, and returns an `Output`.
 """
 
 import argparse
@@ -26,28 +26,23 @@ if TYPE_CHECKING:
 Output = Union[dict[str, Any], list[str], "RenderableType", None]
 """A command's result: a dict to print as JSON, a line or several, what rich draws, or nothing."""
 
-COMMANDS = (
-    "envs",
-    "inspect",
-    "train",
-    "evaluate",
-    "record",
-    "report",
-    "render",
-    "adapt",
-    "crossplay",
-    "export",
-    "sweep",
-    "bench",
-)
+_PLAYING = ("evaluate", "record", "report", "render", "adapt", "crossplay", "export")
+COMMANDS = {
+    "envs": "envs",
+    "inspect": "envs",
+    "train": "train",
+    **dict.fromkeys(_PLAYING, "playing"),
+    "sweep": "sweep",
+    "bench": "train",
+}
+"""Each command's module, in the order of the help."""
 
 # The statuses with which a run exits after it has saved for SIGHUP or SIGTERM.
 _SIGNALLED = (129, 143)
 _OF_A_RUN = "This runs the code that a run names only if you made the run, or with --trust-code."
 _OF_A_FILE = "This runs the code that FILE.toml names. If it is a stranger's, read that file first."
 _RUNS_CODE = {
-    **dict.fromkeys(("evaluate", "record", "report", "render", "adapt"), _OF_A_RUN),
-    **dict.fromkeys(("crossplay", "export"), _OF_A_RUN),
+    **dict.fromkeys(_PLAYING, _OF_A_RUN),
     **dict.fromkeys(("train", "bench"), f"{_OF_A_FILE} {_OF_A_RUN}"),
     "sweep": f"{_OF_A_FILE} That holds for --dry-run too. {_OF_A_RUN}",
 }
@@ -117,16 +112,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"mava-ext {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in COMMANDS:
-        module = importlib.import_module(f"mava_ext.cli.{name}")
+    for name, home in COMMANDS.items():
+        module = importlib.import_module(f"mava_ext.cli.{home}")
+        run, epilog = getattr(module, name), _RUNS_CODE.get(name)
         command = commands.add_parser(
-            name,
-            help=module.__doc__,
-            description=module.__doc__,
-            epilog=_RUNS_CODE.get(name),
+            name, help=run.__doc__, description=run.__doc__, epilog=epilog
         )
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        getattr(module, f"{name}_arguments")(command)
+        command.set_defaults(run=run)
     return parser
 
 

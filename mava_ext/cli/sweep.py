@@ -1,4 +1,4 @@
-"""Train every setting and seed that a file lists, on Ray Tune, and compare them."""
+"""The command that runs a sweep."""
 
 import argparse
 import logging
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _MOST_SEEDS_IN_A_RANGE = 4
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def sweep_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE.toml", help="settings, with a [sweep] section")
     parser.add_argument(
         "--out", metavar="FOLDER", help="default: sweeps/FILE. An unfinished sweep there goes on"
@@ -29,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_json(parser)
 
 
-def run(args: argparse.Namespace) -> Output:
+def sweep(args: argparse.Namespace) -> Output:
+    """Train every setting and seed that a file lists, on Ray Tune, and compare them."""
     # This process only checks configs, and must leave a GPU's memory to the trials.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from mava_ext.sweeps.results import summarise
@@ -43,15 +44,15 @@ def run(args: argparse.Namespace) -> Output:
     logging.getLogger("mava_ext").info("Saved in %s", out)
 
     summaries = summarise(results)
-    shown = {"summary": [row._asdict() for row in summaries]} if args.json else _table(summaries)
+    summary = {"summary": [row._asdict() for row in summaries]} if args.json else _table(summaries)
     if failed := [result for result in results if result.failed]:
         causes = "".join(f"\n  {result.trial.name}: {result.outcome.error}" for result in failed)
         raise PartlyDone(
             f"{len(failed)} of {len(results)} trials failed. Their logs are in {out / 'trials'}, "
             f"and the same command tries them again.{causes}",
-            shown,
+            summary,
         )
-    return shown
+    return summary
 
 
 def _listing(trials: "list[Trial]", as_json: bool) -> Output:

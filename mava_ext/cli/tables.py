@@ -73,14 +73,14 @@ def scores_table(scores: Mapping[str, Any], greedy: bool = True) -> Group:
 
 
 def sides_table(sides: Mapping[str, Any]) -> Table:
-    def shown(figures: Mapping[str, Any] | None) -> str:
+    def mean_return(figures: Mapping[str, Any] | None) -> str:
         return with_error(figures["return"], figures["stderr"]) if figures else "-"
 
     matches = any("against_fixed" in side for side in sides.values())
     result = table("side", "agents", "return", *["against fixed opponents"] * matches)
     for name, side in sides.items():
-        fixed = [shown(side.get("against_fixed"))] * matches
-        result.add_row(name, ", ".join(side["agents"]), shown(side), *fixed)
+        fixed = [mean_return(side.get("against_fixed"))] * matches
+        result.add_row(name, ", ".join(side["agents"]), mean_return(side), *fixed)
     return result
 
 

@@ -1,4 +1,4 @@
-"""Train a team, or go on with an earlier run."""
+"""The commands that train."""
 
 import argparse
 import logging
@@ -10,9 +10,12 @@ from mava_ext.errors import UsageError
 log = logging.getLogger("mava_ext")
 
 _FLAGS = ("env", "algo", "steps", "seed", "dataset", "launcher", "actors", "address", "init_from")
+_BENCH_FLAGS = ("env", "algo", "steps", "dataset")
+# It needs no extra, and uses the compiled loop, as an accelerator would.
+_BENCH_DEFAULT = {"env": "mava_ext/navigation"}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def train_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", metavar="FILE.toml", help="settings; flags beat them")
     parser.add_argument("--env", help=options.ENV_HELP)
     options.add_env_args(parser)
@@ -54,7 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> Output:
+def train(args: argparse.Namespace) -> Output:
+    """Train a team, or go on with an earlier run."""
     from mava_ext.cli.tables import scores_table
     from mava_ext.config.request import read_request
     from mava_ext.launch.train import launch
@@ -128,3 +132,40 @@ def _explained_config(file: str | None, settings: dict[str, Any], trust_code: bo
 
     lines = toml_lines(discovered.split(config.model_dump())[0])
     return [f"{line:<48} # {origin(name, line)}" for name, line in lines]
+
+
+def bench_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", metavar="FILE.toml", help="settings; flags beat them")
+    parser.add_argument("--env", help=f"{options.ENV_HELP} (the default)")
+    options.add_env_args(parser)
+    parser.add_argument("--algo", help="as for train")
+    parser.add_argument("--steps", type=options.count, help="the run's budget, which sets defaults")
+    parser.add_argument("--dataset", action="append", help="data for crr or aquadem (repeatable)")
+    options.add_settings(parser)
+    parser.add_argument(
+        "--seconds", type=options.count, default=5, help="how long to train for (default: 5)"
+    )
+    options.add_trust(parser)
+    options.add_json(parser)
+
+
+def bench(args: argparse.Namespace) -> Output:
+    """Measure how fast a run trains on this machine, and where its time goes."""
+    from mava_ext.cli.tables import percent, table
+    from mava_ext.launch.bench import bench as measure
+
+    settings = options.settings(args, *_BENCH_FLAGS)
+    if not (args.file or args.dataset):
+        settings = _BENCH_DEFAULT | settings
+    speed = measure(args.file, settings, args.seconds, args.trust_code)
+    if args.json:
+        return speed
+    result = table("", "measured")
+    result.add_row("device", f"{speed['devices']} x {speed['device']}, {speed['cores']} CPU cores")
+    result.add_row("loop", speed["loop"])
+    result.add_row("start-up and warm-up", f"{speed['start_up_seconds']:.1f} s")
+    result.add_row("steps a second", f"{speed['steps_per_second']:,.0f}")
+    result.add_row("updates a second", f"{speed['updates_per_second']:,.1f}")
+    for part, share in speed["shares"].items():
+        result.add_row(f"time in {part}", percent(share))
+    return result

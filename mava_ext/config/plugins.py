@@ -54,7 +54,7 @@ def find_plugins(settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[Plug
             plugin = _find(name, key, origins if isinstance(origins, dict) else {})
             found[plugin.name] = plugin
             inner = f"{plugin.section}.learner"
-            if key == "algo" and _is(plugin, Wrapper) and inner not in paths:
+            if key == "algo" and plugin.is_a(Wrapper) and inner not in paths:
                 paths.append(inner)
     # A descriptor is only named here. Like an environment, it runs when episodes are played.
     for section, key in _places(levels, "skills.descriptor"):
@@ -118,7 +118,7 @@ def _find(name: str, key: str, origins: Mapping[str, str]) -> Plugin:
 def _choices(key: str) -> list[str]:
     plugins = [plugin for plugin in map(registry.find, registry.names()) if _suits(plugin, key)]
     gated = [
-        plugin.name + GATED for plugin in plugins if key == "algo" and _is(plugin, SkillReward)
+        plugin.name + GATED for plugin in plugins if key == "algo" and plugin.is_a(SkillReward)
     ]
     return [*(plugin.name for plugin in plugins), *gated]
 
@@ -131,7 +131,7 @@ def _check(plugin: Plugin, key: str, gated: bool) -> None:
         advice = suggest("", _choices(key)) if plugin.built_in else f"It should be {wanted}."
         raise UsageError(f"{plugin.name!r} is no {kind}. {advice}")
     missing = sorted(getattr(plugin.code, "__abstractmethods__", ()))
-    if _is(plugin, Torso, Encoder) and not any(
+    if key in ("torso", "encoder") and not any(
         "__call__" in vars(c) for c in inspect.getmro(plugin.code)
     ):  # type: ignore[arg-type]
         missing.append("__call__")
@@ -143,8 +143,4 @@ def _suits(plugin: Plugin, key: str) -> bool:
     bases = _KINDS[key][1]
     if not bases:
         return callable(plugin.code) and not inspect.isclass(plugin.code)
-    return _is(plugin, *bases) and not (key == "learner" and _is(plugin, Wrapper))
-
-
-def _is(plugin: Plugin, *bases: type) -> bool:
-    return inspect.isclass(plugin.code) and issubclass(plugin.code, bases)
+    return any(map(plugin.is_a, bases)) and not (key == "learner" and plugin.is_a(Wrapper))

@@ -9,7 +9,7 @@ import haiku as hk
 import jax.numpy as jnp
 import numpy as np
 
-from mava_ext._random import quick_key
+from mava_ext._jax import quick_key
 from mava_ext._settings import Settings
 from mava_ext.networks.config import NetworkConfig
 from mava_ext.networks.distributions import Choices, Gaussian

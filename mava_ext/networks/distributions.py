@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from mava_ext._random import quick_key
+from mava_ext._jax import quick_key
 from mava_ext.specs.arrays import Action, Array, Layout
 
 # Finite, so that 0 * illegal is 0 and an empty mask gives no NaN.

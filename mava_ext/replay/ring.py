@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mava_ext._random import quick_key
+from mava_ext._jax import quick_key
 from mava_ext.specs.arrays import Array
 
 Rows = Any

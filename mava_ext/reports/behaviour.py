@@ -17,7 +17,7 @@ from mava_ext.play.team import Team, as_team, system_of
 from mava_ext.reports import charts, paths
 from mava_ext.reports.animation import film_of_skills
 from mava_ext.reports.experiments import SavedRun
-from mava_ext.reports.markup import Markup, gif, join, number, percent, swatch, table, tag
+from mava_ext.reports.markup import Markup, figure, gif, join, number, percent, swatch, table, tag
 from mava_ext.skills.separation import FEWEST_PATHS_PER_SKILL
 from mava_ext.specs.ids import AgentId
 
@@ -42,20 +42,20 @@ def behaviour(
         return tag("p.note", "This run has no environment, so there are no episodes to show.")
     try:
         team = as_team(run.team or run.path, trust_code)
-        source = team.environment(env, env_args)
-        count = episodes or _affordable(team, run)
-        sides = recorded_sides(system_of(team), team.path)
+        system, source = system_of(team), team.environment(env, env_args)
+        count = episodes or _affordable(system, run)
+        sides = recorded_sides(system, team.path)
         scores, played = measure(
-            system_of(team), team.params, source, count, thresholds=team.thresholds, sides=sides
+            system, team.params, source, count, thresholds=team.thresholds, sides=sides
         )
-        film = film_of_skills(team, source) if system_of(team).has_skills else None
+        film = film_of_skills(team, source) if system.has_skills else None
     except Exception as error:  # A user's environment can fail in any way; the curves still stand.
         log.warning("The report shows no episodes of %s: %s", run.path, error)
         return tag("p.problem", f"No episodes could be played. {type(error).__name__}: {error}")
 
     present = [agent for agent, key in team.spec.keys.items() if scores["agents"][key] is not None]
     # Taking groups in turn shows every kind of agent, however many there are of the first.
-    drawn = sorted(present, key=lambda agent: system_of(team).codec.places[agent][1])[:_MOST_AGENTS]
+    drawn = sorted(present, key=lambda agent: system.codec.places[agent][1])[:_MOST_AGENTS]
     note = f"{len(played)} fresh greedy episodes."
     if env is not None or env_args:
         note += f" They were played on {source.name}{f' with {source.args}' * bool(source.args)}."
@@ -63,19 +63,20 @@ def behaviour(
         note += f" {scores['cut']} had not ended after {LONGEST_EPISODE:,} steps, and were cut."
     if len(drawn) < len(present):
         note += f" The table has every agent; {len(drawn)} of {len(present)} are drawn."
-    figures = [_agent(system_of(team), a, scores, played) for a in present if a in drawn]
+    figures = [_agent(system, a, scores, played) for a in present if a in drawn]
     return join(
         _headlines(scores),
         _verdict(scores),
-        _figure("Each skill, from the same start", gif(film, "The team playing")) if film else None,
+        figure("Each skill, from the same start", gif(film, "The team playing")) if film else None,
         tag("p.note", note, " A dot marks where a path ends."),
         _agents_table(team, scores),
         figures if "skills" in scores else tag("div.charts", figures),
     )
 
 
-def _affordable(team: Team, run: SavedRun) -> int:
-    fewest = FEWEST_PATHS_PER_SKILL * max(plan.skill_size for plan in system_of(team).learner.plans)
+def _affordable(system: System, run: SavedRun) -> int:
+    """How many episodes to play: fewer if they are long, but enough to judge each skill."""
+    fewest = FEWEST_PATHS_PER_SKILL * max(plan.skill_size for plan in system.learner.plans)
     return max(10, fewest, min(100, int(_STEPS / (run.last("episode_length") or 500))))
 
 
@@ -123,7 +124,7 @@ def _verdict(scores: Mapping[str, Any]) -> Markup | None:
         (tag("p.problem", advice) for lines in verdict["advice"].values() for advice in lines),
         table(("", "This team", "Untrained"), rows),
         tag("p.note", note),
-        tag("div.charts", _figure("Return against diversity, by skill", chart)) if chart else None,
+        tag("div.charts", figure("Return against diversity, by skill", chart)) if chart else None,
     )
 
 
@@ -186,11 +187,11 @@ def _agent(
     played = [episode for episode in episodes if episode.moves[g][i] > 0]
     skills = np.array([episode.skills[g][i] for episode in played])
     colours = [paths.skill_colour(space, skill) for skill in skills]
-    shown = _one_of_each_first(skills)[:_MOST_PATHS]
-    plane = paths.flatten([played[e].tracks[g][i] for e in shown], paths.feature_names(system, g))
-    picture = charts.paths(plane, [colours[e] for e in shown])
+    drawn = _one_of_each_first(skills)[:_MOST_PATHS]
+    plane = paths.flatten([played[e].tracks[g][i] for e in drawn], paths.feature_names(system, g))
+    picture = charts.paths(plane, [colours[e] for e in drawn])
     if space is None:
-        alone = _figure(join("Paths of ", tag("code", key)), picture)
+        alone = figure(join("Paths of ", tag("code", key)), picture)
         return tag("div.charts", alone) if "skills" in scores else alone
 
     # The threshold is set against the return that opens the gate.
@@ -203,8 +204,8 @@ def _agent(
         label = "skill" if space.size == 1 else "angle of the skill, in degrees"
     threshold = scores["verdict"]["thresholds"].get(key)
     figures = [
-        _figure("Paths, by skill", picture),
-        _figure(
+        figure("Paths, by skill", picture),
+        figure(
             "The team's mean return, by skill" if of_team else "Return, by skill",
             charts.returns_by_skill(places, returns, colours, threshold, label),
         ),
@@ -212,7 +213,7 @@ def _agent(
     measured = scores["skills"][key]
     if "confusion" in measured:
         matrix = charts.confusion(np.array(measured["confusion"]))
-        figures.append(_figure("Confusion matrix, on held-out episodes", matrix))
+        figures.append(figure("Confusion matrix, on held-out episodes", matrix))
     return join(
         tag("h3", tag("code", key), _legend(space)),
         tag("div.charts", figures),
@@ -230,7 +231,3 @@ def _legend(space: SkillSpace) -> Markup | None:
         return None
     keys = (swatch(paths.colour(k, space.size), k) for k in range(space.size))
     return tag("small.legend", "skill", keys)
-
-
-def _figure(caption: str, chart: Markup) -> Markup:
-    return tag("figure", tag("figcaption", caption), chart)

@@ -36,9 +36,9 @@ def cross_play(
 
     def cell(r: int, c: int) -> Markup:
         error = result["stderr"][r][c]
-        shown = None if error is None else tag("small", f" ± {number(error)}")
+        margin = None if error is None else tag("small", f" ± {number(error)}")
         shade = f"background:rgba(86,180,233,{0.8 * shades[r, c]:.2f})"
-        return tag("td", number(returns[r, c]), shown, style=shade)
+        return tag("td", number(returns[r, c]), margin, style=shade)
 
     numbers = range(len(names))
     head = tag("thead", tag("tr", tag("th", "Run"), (tag("th", c) for c in numbers)))

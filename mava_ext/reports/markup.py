@@ -37,6 +37,10 @@ def table(columns: Sequence[Any], rows: Iterable[Sequence[Any]]) -> Markup:
     return tag("div.scroll", tag("table", head, body))
 
 
+def figure(caption: str, picture: Markup) -> Markup:
+    return tag("figure", tag("figcaption", caption), picture)
+
+
 def gif(data: bytes, description: str) -> Markup:
     source = f"data:image/gif;base64,{base64.b64encode(data).decode()}"
     return Markup(f'<img src="{source}" alt="{html.escape(description)}">')

@@ -14,7 +14,7 @@ from mava_ext.reports import charts
 from mava_ext.reports.behaviour import behaviour
 from mava_ext.reports.cross_play import cross_play
 from mava_ext.reports.experiments import Experiment, SavedRun, folder_of, gather, read_runs
-from mava_ext.reports.markup import Markup, join, number, percent, swatch, table, tag
+from mava_ext.reports.markup import Markup, figure, join, number, percent, swatch, table, tag
 from mava_ext.reports.paths import colour
 from mava_ext.reports.statistics import bootstrap_interval, combine_curves, interquartile_mean
 from mava_ext.runs.folder import RunFolder
@@ -120,7 +120,7 @@ def _learning(env: str, experiments: Sequence[Experiment]) -> Markup:
                 bands.append((combine_curves(curves), ink))
         if bands:
             chart = charts.curves(bands, share=metric in _SHARES)
-            figures.append(tag("figure", tag("figcaption", title), chart))
+            figures.append(figure(title, chart))
     points = [
         charts.Point(accuracy, mean_return, 0.0, ink)
         for experiment, ink in zip(experiments, colours, strict=True)
@@ -130,9 +130,7 @@ def _learning(env: str, experiments: Sequence[Experiment]) -> Markup:
     ]
     if len(points) > 1:
         chart = charts.return_against_diversity(points, "skill accuracy")
-        figures.insert(
-            0, tag("figure", tag("figcaption", "Return against diversity, by run"), chart)
-        )
+        figures.insert(0, figure("Return against diversity, by run", chart))
     note = "Each value is a mean over agents."
     if any(len(each.runs) > 1 for each in experiments):
         note += (
@@ -200,13 +198,13 @@ def _over_seeds(runs: Sequence[SavedRun], metric: str, show: Callable[[float], s
     return join(middle, tag("small", f" [{', '.join(show(float(end)) for end in interval)}]"))
 
 
-def _run(run: SavedRun, experiment: Experiment, shown: Markup, unfolded: bool) -> Markup:
+def _run(run: SavedRun, experiment: Experiment, episodes: Markup, unfolded: bool) -> Markup:
     config = RunFolder(run.path).config_path.read_text(encoding="utf-8-sig", errors="replace")
     about = f"{experiment.label} · seed {run.settings.get('seed', 0)}{' · failed' * run.failed}"
     return tag(
         "details.run",
         tag("summary", tag("b", run.name), " ", tag("small", about)),
-        shown,
+        episodes,
         tag("details", tag("summary", "Config"), tag("pre", config)),
         **({"open": ""} if unfolded else {}),
     )

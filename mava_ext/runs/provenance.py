@@ -1,19 +1,24 @@
 """What `run.json` records about the code that a run names, and the signature over it.
 
-It takes the values of `config.toml` and `discovered.toml` as they are written, so that a signature
-outlives any migration of settings.
+Only this user has the key, so nobody else's folder can claim to be this user's. The signature is
+over values of `config.toml` and `discovered.toml` as they are written, and outlives any migration.
 """
 
+import contextlib
 import hashlib
+import hmac
 import json
 import logging
+import os
 import re
+import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import filelock
+
 from mava_ext._code import relocated, source_file
-from mava_ext.runs import signing
 
 log = logging.getLogger("mava_ext")
 
@@ -24,6 +29,7 @@ Values = Sequence[tuple[Place, Any]]
 # Beside names of code, which all hold a colon: their arguments, values that are decoded from a
 # `$tag`, and where metrics are sent.
 _SIGNED_PLACE = re.compile(r"env_args|\$|wandb\.(project|entity)")
+_KEY_BYTES = 32
 
 
 class ChangedFile(NamedTuple):
@@ -54,7 +60,7 @@ def record(config: Values, signed: bool) -> dict[str, Any]:
         if (checksum := _checksum(file))
     }
     try:
-        return {"code": code, "signature": signing.sign(_message(config, code)) if signed else None}
+        return {"code": code, "signature": _sign(_message(config, code)) if signed else None}
     except OSError as error:
         if code:
             log.warning(
@@ -67,7 +73,7 @@ def record(config: Values, signed: bool) -> dict[str, Any]:
 
 def is_signed(config: Values, header: Mapping[str, Any]) -> bool:
     """Whether this user signed what `config` names."""
-    return signing.verify(_message(config, header.get("code")), header.get("signature"))
+    return _verify(_message(config, header.get("code")), header.get("signature"))
 
 
 def changed_files(
@@ -125,3 +131,41 @@ def _message(config: Values, code: Any) -> bytes:
 
 def _may_be_code(value: Any) -> bool:
     return isinstance(value, str) and ":" in value
+
+
+def _sign(message: bytes) -> str:
+    """Makes this user's key on first use. Raises `OSError` if there is nowhere to keep it."""
+    path = _key_path()
+    if _read_key() is None:
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        # The trials of a sweep start together, and must all end up with the same key.
+        with filelock.FileLock(path.with_suffix(".lock")):
+            if _read_key() is None:
+                path.touch(mode=0o600)
+                path.write_bytes(secrets.token_bytes(_KEY_BYTES))
+    return hmac.new(path.read_bytes(), message, "sha256").hexdigest()
+
+
+def _verify(message: bytes, signature: object) -> bool:
+    key = _read_key()
+    if key is None or not (isinstance(signature, str) and signature.isascii()):
+        return False
+    return hmac.compare_digest(hmac.new(key, message, "sha256").hexdigest(), signature)
+
+
+def _read_key() -> bytes | None:
+    """None if it is missing or cut short: anybody could sign with an empty key."""
+    with contextlib.suppress(OSError):
+        key = _key_path().read_bytes()
+        return key if len(key) == _KEY_BYTES else None
+    return None
+
+
+def _key_path() -> Path:
+    data = Path(os.environ.get("XDG_DATA_HOME", ""))
+    if not data.is_absolute():
+        data = Path(os.path.expanduser("~/.local/share"))  # noqa: PTH111
+    # A relative path would be looked up in the working folder, which may be somebody else's.
+    if not data.is_absolute():
+        raise FileNotFoundError("this user has no home folder")
+    return data / "mava-ext" / "signing.key"

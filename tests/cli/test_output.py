@@ -28,7 +28,7 @@ def test_a_command_that_is_cut_short_does_not_succeed(error, status, message, mo
     def run(args):
         raise error
 
-    monkeypatch.setattr(train, "run", run)
+    monkeypatch.setattr(train, "train", run)
     assert main(["train"]) == status and message in capsys.readouterr().err
 
 
@@ -36,7 +36,7 @@ def test_a_broken_pipe_of_the_users_own_is_not_taken_for_a_closed_output(monkeyp
     def run(args):
         raise BrokenPipeError("the simulator went away")
 
-    monkeypatch.setattr(train, "run", run)
+    monkeypatch.setattr(train, "train", run)
     with pytest.raises(BrokenPipeError, match="went away"):
         main(["train"])
 
@@ -47,7 +47,7 @@ def test_control_characters_are_spelled_out_in_errors_and_tables(tmp_path, monke
 
     shown = table(CLEAR, caption=CLEAR)
     shown.add_row(CLEAR)
-    monkeypatch.setattr(train, "run", lambda args: shown)
+    monkeypatch.setattr(train, "train", lambda args: shown)
     assert main(["train"]) == 0
     out = capsys.readouterr().out
     assert out.count(SPELLED) == 3 and not {"\x1b", "\x9b"} & set(out)

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from mava_ext.sweeps.exports import MARL_EVAL_ENVIRONMENT, marl_eval_data
 from mava_ext.sweeps.folder import Outcome
-from mava_ext.sweeps.marl_eval import ENVIRONMENT, marl_eval_data
 from mava_ext.sweeps.results import Result, summarise
 from mava_ext.sweeps.trials import read_plan
 from tests.sweeps.toy import write_sweep
@@ -76,7 +76,7 @@ def test_a_method_that_fails_more_often_ranks_lower_whatever_its_other_seeds_ear
 
 
 def test_the_export_holds_a_failed_seed_at_the_worst_evaluation_of_its_task(results, caplog):
-    tasks = marl_eval_data(results)[ENVIRONMENT]
+    tasks = marl_eval_data(results)[MARL_EVAL_ENVIRONMENT]
     runs = [own for methods in tasks.values() for own in methods.values()]
     assert [len(own) for own in runs] == [5] * 4 and not caplog.text
     *steps, last = runs[0]["run_4"].values()
@@ -86,7 +86,7 @@ def test_the_export_holds_a_failed_seed_at_the_worst_evaluation_of_its_task(resu
 
 def test_the_export_is_rectangular_and_says_what_it_left_out(results, caplog):
     results = [result for result in results if not result.failed]
-    tasks = marl_eval_data(results)[ENVIRONMENT]
+    tasks = marl_eval_data(results)[MARL_EVAL_ENVIRONMENT]
     runs = [own for methods in tasks.values() for own in methods.values()]
     assert [len(own) for own in runs] == [4] * 4
     assert "leaves out 3 run(s)" in caplog.text
@@ -100,7 +100,7 @@ def test_marl_evals_own_loader_reads_the_export(results):
     if not (python := os.environ.get("MARL_EVAL_PYTHON")):
         pytest.skip("set MARL_EVAL_PYTHON to an interpreter that has id-marl-eval")
     done = subprocess.run(
-        [python, "-c", LOAD, ENVIRONMENT],
+        [python, "-c", LOAD, MARL_EVAL_ENVIRONMENT],
         input=json.dumps(marl_eval_data(results)),
         stdout=subprocess.PIPE,
         text=True,

@@ -59,26 +59,18 @@ def normalised():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "given", "boards", "normalized"),
+    ("shape", "bound", "highest", "given", "boards"),
     [
-        ({"shape": (8, 8, 3), "dtype": "uint8", "bound": 2, "highest": 2}, {}, ("*",), False),
-        ({"shape": (7, 7), "dtype": "uint8", "bound": 255, "highest": 9}, {}, ("*",), False),
-        ({"shape": (8, 8, 3), "dtype": "uint8", "bound": 255, "highest": 255}, {}, (), False),
-        ({"highest": 1e6}, {}, (), True),
-        ({"highest": 1, "bound": 1e5}, {}, (), True),
-        ({"highest": 1}, {}, (), False),
-        ({"highest": 1}, {"algo": "sac"}, (), True),
-        ({"highest": 1e6}, {"algo": "sac", "normalize_observations": False}, (), False),
-        ({"highest": 1e6}, {"algo": "sac", "preset": "reference"}, (), False),
-        ({"highest": 1e6}, {"normalize_observations": False}, (), False),
-        ({"highest": 1e6}, {"preset": "reference"}, (), False),
+        ((8, 8, 3), 2, 2, {}, ("*",)),
+        ((7, 7), 255, 9, {}, ("*",)),
+        ((8, 8, 3), 255, 255, {}, ()),
+        ((8, 8, 3), 2, 2, {"observation.boards": []}, ()),
     ],
 )
-def test_observations_choose_their_scaling_unless_it_is_given(arguments, given, boards, normalized):
-    request = {"env": Shows, "env_args": arguments, "algo": "diayn", **given}
-    config, origins, source, _ = read_request(None, request)
-    config = fit_to_spec(config, origins, source.probe()[0])
-    assert (config.observation.boards, config.normalize_observations) == (boards, normalized)
+def test_observations_choose_the_boards_unless_they_are_given(shape, bound, highest, given, boards):
+    arguments = {"shape": shape, "dtype": "uint8", "bound": bound, "highest": highest}
+    config, origins, source, _ = read_request(None, {"env": Shows, "env_args": arguments, **given})
+    assert fit_to_spec(config, origins, source.probe()[0]).observation.boards == boards
 
 
 def test_a_run_keeps_the_scaling_that_it_chose(tmp_path):

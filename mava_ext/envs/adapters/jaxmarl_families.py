@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
-from mava_ext._random import quick_key
+from mava_ext._jax import quick_key
 from mava_ext.envs.adapters import jaxmarl_pictures
 from mava_ext.envs.adapters.jax_spaces import space_to_spec
 from mava_ext.envs.base import UserEnv
