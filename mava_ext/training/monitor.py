@@ -301,13 +301,15 @@ class Monitor:
         self.write_lines()
 
     def _progress_note(self) -> str:
-        """The newest returns and skill metrics. Opposed sides' returns are not averaged."""
+        """The newest returns and skill metrics. Opponents' returns are not averaged."""
         newest = {name: values[-1] for name, values in self._latest.items()}
         figures = {}
         for side, keys in self._evaluator.likely_sides().items():
             if names := newest.keys() & {f"train_return/{key}" for key in keys}:
                 figures[f"return of {side}"] = float(np.mean([newest[name] for name in names]))
-        labels = {} if figures else {"train_return": "return"}
+        returns = list(self._health.unequal_returns.values())
+        zero_sum = returns and abs(sum(returns)) <= 1e-5 * max(map(abs, returns))
+        labels = {} if figures or zero_sum else {"train_return": "return"}
         labels |= {"skill_accuracy": "accuracy", "gate_open": "gate"}
         figures |= {label: newest[name] for name, label in labels.items() if name in newest}
         return "  ".join(f"{label} {value:.3g}" for label, value in figures.items())

@@ -231,7 +231,7 @@ def test_what_cannot_run_is_refused_before_a_folder_is_made(tmp_path, monkeypatc
     with pytest.raises(UsageError, match="needs an environment written in JAX"):
         mava_ext.train("CartPole-v1", out=tmp_path / "run", loop="compiled")
     monkeypatch.setattr(memory, "_device_bytes", lambda: 1e6)
-    with pytest.raises(UsageError, match=r"unfinished episodes .* Lower replay.size, num_envs"):
+    with pytest.raises(UsageError, match=r"unfinished episodes .* Lower num_envs\."):
         mava_ext.train(CUES, "diayn-smerl", out=tmp_path / "run", **TINY | {"num_envs": 4000})
     assert not (tmp_path / "run").exists()
 

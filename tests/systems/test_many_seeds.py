@@ -11,6 +11,7 @@ from mava_ext.cli import main
 from mava_ext.errors import UsageError
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
+from mava_ext.training import starting
 from tests.systems.cues import CUES, TINY, assert_close, follows_cues, lines, saved_rows
 
 # With no warm-up, the step at which learning starts depends on when a seed's episodes end.
@@ -53,10 +54,13 @@ def test_a_failure_names_its_seed(tmp_path):
         mava_ext.train_seeds(CUES, "random", 400, [5, 6], tmp_path, env_args=args, **TINY)
 
 
-def test_python_environments_take_their_turns(tmp_path, capsys):
+def test_python_environments_take_their_turns(tmp_path, capsys, monkeypatch):
+    assembled, system = [], starting.System
+    monkeypatch.setattr(starting, "System", lambda *x: assembled.append(x[0].seed) or system(*x))
     command = "train --env CartPole-v1 --algo random --steps 100 --seeds 4 7 --out"
     assert main([*command.split(), str(tmp_path), "--set", "evaluation.episodes=0"]) == 0
     assert "seed-7" in capsys.readouterr().out
+    assert assembled == [4, 7]
     first, second = (lines(tmp_path / f"seed-{seed}") for seed in (4, 7))
     assert first[-1]["step"] == second[-1]["step"] == 100
     assert first != second

@@ -90,6 +90,27 @@ class OneSided(Tug):
         return self.signs[agent] * float(self.received[-1]["p0"] + self.received[-1]["p2"]) / 2
 
 
+class Ring(toys.Scripted):
+    """Each of three agents earns its own action, less the next one's."""
+
+    def __init__(self):
+        super().__init__(dict.fromkeys("abc", (0, 4)))
+
+    def reward(self, agent, action):
+        moves = self.received[-1]
+        return float(moves[agent] - moves[dict(a="b", b="c", c="a")[agent]])
+
+
+@pytest.mark.parametrize(("env", "sides"), [(TUG, 2), (f"{__name__}:Ring", 0)])
+def test_the_progress_bar_does_not_average_opponents(env, sides, tmp_path, capsys):
+    settings = {"env_workers": 0, "num_envs": 1, "log_every": 64, "evaluation.episodes": 0}
+    mava_ext.train(env, "random", 96, out=tmp_path, **settings)
+    last = capsys.readouterr().err.splitlines()[-1]
+    returns = [float(x) for x in re.findall(r"return of \S+ (\S+)", last)]
+    assert "96/96" in last and last.count("return") == len(returns) == sides
+    assert all(returns) and sum(returns) == 0
+
+
 def test_a_run_is_judged_by_each_side_against_random_opponents(tmp_path, caplog, capsys):
     settings = {"steps": 1024, "num_envs": 8, "log_every": 128, "discount": 0.5}
     team = tiny_runs.train(

@@ -24,7 +24,9 @@ from mava_ext.cli import main
 code = main(sys.argv[1:])
 # Where urllib3 is installed, tensorboardX imports it, and it tests for IPv6 with a loopback socket.
 bound = [address for address in bound if address != ("::1", 0)]
-heavy = {"tensorflow", "reverb", "launchpad", "ray"} & set(sys.modules)
+heavy = {"tensorflow", "reverb", "launchpad", "ray", "mava_ext.distributed"}
+heavy |= {"mava_ext.training.loops.compiled", "mava_ext.training.resuming"}
+heavy &= set(sys.modules)
 sys.exit(f"bound {bound}, imported {heavy}" if bound or heavy else code)
 """
 
