@@ -17,14 +17,15 @@ from mava_ext.adders.store import (
     checked_priority,
 )
 from mava_ext.errors import UsageError
-from mava_ext.specs.signatures import Step
-from mava_ext.specs.trees import map_leaves
+from mava_ext.specs.arrays import Transition
+from mava_ext.specs.signatures import SingleTransition, Step
+from mava_ext.specs.trees import Nest, map_leaves
 
 PriorityFns = Mapping[str, Callable[[Any], float] | None]
 
 
 class Item(NamedTuple):
-    data: Any
+    data: Nest
     end: int = 0
     """Where a sequence ends among all the steps of its builder; 0 if it shares none of them."""
     steps: Step | None = None
@@ -51,7 +52,7 @@ class Adder(abc.ABC):
 
     _span: int
     """The steps that an item spans."""
-    _sequences = False
+    _item_type: type[Transition | SingleTransition | Step]
 
     def __init__(
         self,
@@ -103,7 +104,7 @@ class Adder(abc.ABC):
                 self._writers.popitem()[1].close()
 
     @abc.abstractmethod
-    def _new_builder(self, signature: Any, table: str, owner: str | None) -> ItemBuilder: ...
+    def _new_builder(self, signature: Nest, table: str, owner: str | None) -> ItemBuilder: ...
 
     def _builder(self, owner: str | None, tables: Sequence[str]) -> ItemBuilder:
         """The builder for agent `owner`, or with None for the team.
@@ -114,8 +115,24 @@ class Adder(abc.ABC):
             signatures = self._store.signatures()
             signed = [table for table in tables if signatures[table] is not None]
             table = signed[0] if signed else ""
+            if signed:
+                self._check_signature(signatures[table], table, owner)
             self._builders[owner] = self._new_builder(signatures.get(table), table, owner)
         return self._builders[owner]
+
+    def _check_signature(self, signature: Nest, table: str, owner: str | None) -> None:
+        if getattr(signature, "_fields", None) != self._item_type._fields:
+            raise UsageError(
+                f"Table {table!r} does not hold the items of a {type(self).__name__}. "
+                f"Its signature needs the fields {', '.join(self._item_type._fields)}."
+            )
+        fields = signature[:4]  # Joint items need every agent in each of these.
+        if owner is None and not all(
+            isinstance(field, Mapping) and field.keys() == fields[0].keys() for field in fields
+        ):
+            raise UsageError(
+                f"Table {table!r} holds one agent's items, not a team's. Pass per_agent=True."
+            )
 
     def _check_first(self, timestep: dm_env.TimeStep) -> None:
         if self._running:
@@ -138,34 +155,14 @@ class Adder(abc.ABC):
             )
 
     def _write(self, item: Item, tables: Sequence[str], channel: str | None = None) -> None:
-        priorities, shown = {}, item.data if item.steps is None else item.steps
+        priorities, ranked = {}, item.data if item.steps is None else item.steps
         for table in tables:
             function = self._priority_fns.get(table)
             # Items share arrays with their neighbours, so a function gets its own copy.
-            priority = function(map_leaves(np.copy, shown)) if function else 1.0
+            priority = function(map_leaves(np.copy, ranked)) if function else 1.0
             priorities[table] = checked_priority(priority, table)
         if channel not in self._writers:
             self._writers[channel] = self._store.writer(
-                self._span, self._sequences, self._in_flight
+                self._span, self._item_type is Step, self._in_flight
             )
         self._writers[channel].write(item.data, priorities, item.end)
-
-
-def check_fields(signature: Any, kind: Any, table: str, adder: object) -> None:
-    if getattr(signature, "_fields", None) != kind._fields:
-        name = type(adder).__name__
-        raise UsageError(
-            f"Table {table!r} does not hold the items of a {name}. "
-            f"Its signature needs the fields {', '.join(kind._fields)}."
-        )
-
-
-def check_sharing(signature: Any, table: str, owner: str | None) -> None:
-    """Joint items need every agent in each of the first four fields."""
-    fields = signature[:4]
-    if owner is None and not all(
-        isinstance(field, Mapping) and field.keys() == fields[0].keys() for field in fields
-    ):
-        raise UsageError(
-            f"Table {table!r} holds one agent's items, not a team's. Pass per_agent=True."
-        )

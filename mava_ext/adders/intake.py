@@ -1,4 +1,4 @@
-"""Checks and copies what a user's loop passes to an adder."""
+"""Copies, casts and checks what a user's loop passes to an adder, against a table's specs."""
 
 from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
@@ -6,30 +6,39 @@ from typing import Any, NamedTuple
 import numpy as np
 from dm_env import specs
 
-from mava_ext.adders.conform import conform, spec_of, zeros
 from mava_ext.errors import UsageError, suggest
-from mava_ext.specs.signatures import Step, folded_specs
+from mava_ext.specs.signatures import ANY_LENGTH, Step, folded_specs
 from mava_ext.specs.team import AgentSpec
-from mava_ext.specs.trees import leaves
+from mava_ext.specs.trees import (
+    Nest,
+    describe,
+    flatten,
+    is_empty,
+    is_nest,
+    map_leaves,
+    rebuild,
+)
+
+_ARRAYS = (np.ndarray, np.generic)
 
 
 class Moment(NamedTuple):
     """What the agents see between two steps."""
 
     observations: dict[str, Any]
-    extras: Any
+    extras: Nest
 
 
 class Move(NamedTuple):
     """An agent's action, and what came of it."""
 
-    actions: Any
-    rewards: Any
-    discounts: Any
+    actions: Nest
+    rewards: Nest
+    discounts: Nest
 
     @property
     def terminal(self) -> bool:
-        return not any(np.any(leaf.spec) for leaf in leaves(self.discounts))
+        return not any(map(np.any, flatten(self.discounts)))
 
 
 class Record(NamedTuple):
@@ -47,7 +56,7 @@ class Intake:
     without, each is a dict by agent.
     """
 
-    def __init__(self, fields: AgentSpec | None, extras: Any, owner: str | None) -> None:
+    def __init__(self, fields: AgentSpec | None, extras: Nest, owner: str | None) -> None:
         self._owner, self._extras = owner, extras
         self.agents: dict[str, AgentSpec] = {}
         if fields is not None and owner is not None:
@@ -55,7 +64,7 @@ class Intake:
         elif fields is not None:
             self.agents = {k: AgentSpec(*(f[k] for f in fields)) for k in fields.observations}
 
-    def moment(self, observations: Mapping[str, Any], extras: Any) -> Moment:
+    def moment(self, observations: Mapping[str, Any], extras: Nest) -> Moment:
         """Entries of `observations` that are not for these agents are left out."""
         if not self.agents:
             found = {key: spec_of(value) for key, value in observations.items()}
@@ -67,7 +76,7 @@ class Intake:
         }
         return Moment(copies, extras)
 
-    def extras(self, extras: Any, optional: Container[Any] = ()) -> Any:
+    def extras(self, extras: Nest, optional: Container[Any] = ()) -> Any:
         spec = spec_of(extras) if self._extras is None else self._extras
         copy = conform(extras, spec, "extras", optional=optional)
         self._extras = spec
@@ -132,3 +141,88 @@ def _fit(move: Move, spec: AgentSpec, key: str) -> Move:
 
 def without_time(spec: specs.Array) -> specs.Array:
     return specs.Array(spec.shape[1:], spec.dtype)
+
+
+def conform(
+    value: Nest, spec: Nest, where: str, *, broadcast: bool = False, optional: Container[Any] = ()
+) -> Any:
+    """A copy of `value` with the structure and dtypes of `spec`.
+
+    `where` names the value in errors. With `broadcast`, a value may be smaller than its spec, in
+    structure or in shape. Dict entries whose names are `optional` are zeros if missing.
+    """
+    if isinstance(spec, specs.Array):
+        if isinstance(value, _ARRAYS) and value.dtype == spec.dtype and value.shape == spec.shape:
+            return np.array(value, order="C")
+        return _conform_array(value, spec, where, broadcast)
+    if not spec and is_empty(value):
+        return rebuild(spec, [])
+
+    def child(part: Nest, step: Any) -> Any:
+        name = spec._fields[step] if hasattr(spec, "_fields") else step
+        inner = f"{where}[{name!r}]"
+        return conform(part, spec[step], inner, broadcast=broadcast, optional=optional)
+
+    steps = spec if isinstance(spec, Mapping) else range(len(spec))
+    if broadcast and not is_nest(value):
+        return rebuild(spec, [child(value, step) for step in steps])
+    if isinstance(spec, Mapping):
+        if (
+            isinstance(value, Mapping)
+            and all(name in spec for name in value)
+            and all(name in value or name in optional for name in spec)
+        ):
+            return {n: child(value[n], n) if n in value else zeros(spec[n]) for n in spec}
+    elif isinstance(value, tuple | list) and len(value) == len(spec):
+        return rebuild(spec, [child(value[step], step) for step in steps])
+    raise _misfit(value, spec, where)
+
+
+def _conform_array(value: Nest, spec: specs.Array, where: str, broadcast: bool) -> np.ndarray:
+    try:
+        given = np.asarray(value)
+        if given.dtype == spec.dtype:
+            array = given.copy()
+        elif given.dtype.kind in "biuf" or spec.dtype.kind not in "biuf":
+            with np.errstate(invalid="ignore"):
+                array = given.astype(spec.dtype)
+        else:
+            raise _misfit(value, spec, where)
+        if broadcast and array.shape != spec.shape:
+            array = np.broadcast_to(array, spec.shape).copy()
+    except ValueError:
+        raise _misfit(value, spec, where) from None
+    if array.shape != spec.shape and not (
+        spec.shape[:1] == (ANY_LENGTH,) and array.ndim and array.shape[1:] == spec.shape[1:]
+    ):
+        raise _misfit(value, spec, where)
+    if given.dtype != spec.dtype and spec.dtype.kind in "biu" and (array != given).any():
+        raise UsageError(f"{where} is {value!r}, which {spec.dtype} cannot hold. Change the spec.")
+    return array
+
+
+def _misfit(value: Nest, spec: Nest, where: str) -> UsageError:
+    found = "None" if value is None else describe(spec_of(value))
+    return UsageError(f"{where} is {found}, but the table holds {describe(spec)}.")
+
+
+def spec_of(value: Nest) -> Any:
+    """The spec that a value implies, for tables without a signature."""
+    return map_leaves(lambda leaf: specs.Array(np.shape(leaf), np.asarray(leaf).dtype), value)
+
+
+def zeros(spec: Nest) -> Any:
+    return map_leaves(lambda leaf: np.zeros(leaf.shape, leaf.dtype), spec)
+
+
+def zip_leaves(function: Callable[..., Any], *nests: Nest) -> Any:
+    """`function` of the matching leaves of nests that have one structure."""
+    first = nests[0]
+    if isinstance(first, np.ndarray) or not is_nest(first):
+        return function(*nests)
+    steps = first if isinstance(first, Mapping) else range(len(first))
+    return rebuild(first, [zip_leaves(function, *(nest[s] for nest in nests)) for s in steps])
+
+
+def stack(nests: Nest) -> Any:
+    return zip_leaves(lambda *arrays: np.stack(arrays), *nests)

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from mava_ext.adders.base import Item, ItemBuilder, PriorityFns, check_fields, check_sharing
-from mava_ext.adders.conform import stack
-from mava_ext.adders.intake import Intake, Moment, Move, Record, without_time
+from mava_ext.adders.base import Item, ItemBuilder, PriorityFns
+from mava_ext.adders.intake import Intake, Moment, Move, Record, stack, without_time
 from mava_ext.adders.parallel import ParallelAdder
-from mava_ext.adders.reverb.backend import DEFAULT_TIMEOUT, tensor_specs
+from mava_ext.adders.reverb.server import DEFAULT_TIMEOUT, tensor_specs
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.signatures import ANY_LENGTH, Step, check_count, sequence_signature
 from mava_ext.specs.team import AgentSpec
-from mava_ext.specs.trees import map_leaves
+from mava_ext.specs.trees import Nest, map_leaves
 
 
 class EndBehavior(enum.Enum):
@@ -56,20 +55,19 @@ class _Sequences:
     def abandon(self) -> None:
         self._steps.clear()
         self._count = 0
-        self._previous: Record | None = None
+        self._first = True
 
     def push(self, record: Record) -> list[Item]:
         extras = (record.before if self._next_extras else record.after).extras
         self._append(self._step(record.before.observations, record.moves, extras))
-        self._previous = record
+        self._latest, self._first = record.after, False
         return self._due()
 
     def finish(self) -> list[Item]:
-        assert self._previous is not None
-        observations, extras = self._previous.after
+        observations, extras = self._latest
         extras = extras if self._next_extras else map_leaves(np.zeros_like, extras)
         self._append(self._step(observations, {}, extras))
-        self._previous = None
+        self._first = True
         if self._end is EndBehavior.CONTINUE:
             return self._due()
 
@@ -89,9 +87,9 @@ class _Sequences:
         return items
 
     def _step(
-        self, observations: Mapping[str, Any], moves: Mapping[str, Move], extras: Any
+        self, observations: Mapping[str, Any], moves: Mapping[str, Move], extras: Nest
     ) -> Step:
-        return self.intake.step(Moment(dict(observations), extras), moves, self._previous is None)
+        return self.intake.step(Moment(dict(observations), extras), moves, self._first)
 
     def _append(self, step: Step) -> None:
         self._steps.append(step)
@@ -124,7 +122,7 @@ class ParallelSequenceAdder(ParallelAdder):
     The other arguments are those of `ParallelNStepTransitionAdder`.
     """
 
-    _sequences = True
+    _item_type = Step
 
     def __init__(
         self,
@@ -162,18 +160,16 @@ class ParallelSequenceAdder(ParallelAdder):
         cls,
         environment_spec: Any,
         sequence_length: int | None = None,
-        extras_spec: Any = None,
+        extras_spec: Nest = None,
         per_agent: bool = False,
     ) -> Any:
         """`sequence_signature` with `tf.TensorSpec` leaves, for `reverb.Table`."""
         plain = sequence_signature(environment_spec, sequence_length, extras_spec, per_agent)
         return tensor_specs(plain)
 
-    def _new_builder(self, signature: Any, table: str, owner: str | None) -> ItemBuilder:
+    def _new_builder(self, signature: Nest, table: str, owner: str | None) -> ItemBuilder:
         intake = Intake(None, None, owner)
         if signature is not None:
-            check_fields(signature, Step, table, self)
-            check_sharing(signature, table, owner)
             self._check_length(signature.start_of_episode.shape[0], table)
             step = map_leaves(without_time, signature)
             intake = Intake(AgentSpec(*step[:4]), step.extras, owner)

@@ -40,7 +40,7 @@ class Staging(NamedTuple):
         count, length = self.steps.outcome.over.shape
         before = jax.tree.map(lambda ring: ring[jnp.arange(count), self.newest], self.steps.origin)
         step = windows.with_origin(step, before, jnp)
-        # The others write too, to a free place, and do not move on to it.
+        # Inactive environments write to a free place too, but do not advance to it.
         place = (self.newest + 1) % length
         steps = jax.tree.map(
             lambda ring, new: ring.at[jnp.arange(count), place].set(new), self.steps, step

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mava_ext.adders.conform import conform, spec_of, stack
+from mava_ext.adders.intake import conform, spec_of, stack
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.signatures import check_count, plain_spec
-from mava_ext.specs.trees import map_leaves
+from mava_ext.specs.trees import Nest, map_leaves
 
 DEFAULT_TABLE = "priority_table"
 """The table of joint items, under the name that Acme and Mava give it."""
@@ -18,7 +18,7 @@ DEFAULT_TABLE = "priority_table"
 class Sample(NamedTuple):
     """A batch of items, drawn with replacement."""
 
-    data: Any
+    data: Nest
     """The items, stacked on a new first axis."""
     keys: np.ndarray
     """uint64: names each item in `update_priorities`."""
@@ -30,7 +30,7 @@ class Sample(NamedTuple):
 class Writer(Protocol):
     """Takes items of one structure, in order."""
 
-    def write(self, item: Any, priorities: Mapping[str, float], end: int = 0) -> None:
+    def write(self, item: Nest, priorities: Mapping[str, float], end: int = 0) -> None:
         """Adds `item` to each table. Sequences overlap where their `end` steps say so."""
 
     def flush(self, timeout: float | None = None) -> None:
@@ -47,7 +47,7 @@ class Store(Protocol):
         """For items that span `reach` steps, and whose arrays never change."""
 
 
-def by_table(signature: Any) -> dict[str, Any]:
+def by_table(signature: Nest) -> dict[str, Any]:
     """Per-agent signatures name their tables; a joint one goes to the default table."""
     return dict(signature) if isinstance(signature, Mapping) else {DEFAULT_TABLE: signature}
 
@@ -82,7 +82,7 @@ def priority_updates(keys: Any, priorities: Any, table: str) -> dict[int, float]
 class _Table:
     """A ring of items. An item's key is the number of items written before it."""
 
-    def __init__(self, signature: Any) -> None:
+    def __init__(self, signature: Nest) -> None:
         self.signature = None if signature is None else map_leaves(plain_spec, signature)
         self.items: list[Any] = []
         self.priorities: list[float] = []
@@ -108,7 +108,7 @@ class InProcessStore:
 
     def __init__(
         self,
-        signature: Any = None,
+        signature: Nest = None,
         *,
         max_size: int = 1_000_000,
         priority_exponent: float = 0.0,
@@ -129,7 +129,7 @@ class InProcessStore:
     def writer(self, reach: int, sequences: bool, max_in_flight_items: int) -> Writer:
         return self
 
-    def write(self, item: Any, priorities: Mapping[str, float], end: int = 0) -> None:
+    def write(self, item: Nest, priorities: Mapping[str, float], end: int = 0) -> None:
         """Adds a copy of `item` to each table in `priorities`."""
         for name, priority in priorities.items():
             table, priority = self._table(name), checked_priority(priority, name)

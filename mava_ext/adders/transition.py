@@ -8,12 +8,11 @@ from typing import Any, Literal, get_args
 import dm_env
 import numpy as np
 
-from mava_ext.adders.base import Adder, Item, ItemBuilder, PriorityFns, check_fields, check_sharing
-from mava_ext.adders.conform import conform, stack, zeros, zip_leaves
-from mava_ext.adders.intake import Intake, Moment, Move, Record
+from mava_ext.adders.base import Adder, Item, ItemBuilder, PriorityFns
+from mava_ext.adders.intake import Intake, Moment, Move, Record, conform, stack, zeros, zip_leaves
 from mava_ext.adders.nstep import fold
 from mava_ext.adders.parallel import ParallelAdder
-from mava_ext.adders.reverb.backend import DEFAULT_TIMEOUT, tensor_specs
+from mava_ext.adders.reverb.server import DEFAULT_TIMEOUT, tensor_specs
 from mava_ext.adders.store import DEFAULT_TABLE
 from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Transition
@@ -23,15 +22,14 @@ from mava_ext.specs.signatures import (
     SingleTransition,
     Step,
     check_count,
-    is_empty,
     single_signature,
     transition_signature,
     with_return,
 )
 from mava_ext.specs.team import AgentSpec
-from mava_ext.specs.trees import leaves, map_leaves
+from mava_ext.specs.trees import Nest, flatten, is_empty, map_leaves
 
-_LONE = "agent"
+_SINGLE = "agent"
 
 PriorityInput = Literal["item", "steps"]
 
@@ -41,7 +39,7 @@ class _Settings:
     """The checked arguments of an n-step adder."""
 
     n_step: int
-    discount: Any
+    discount: Nest
     one_per_step: bool
     episode_return: bool
     priority_input: PriorityInput
@@ -50,14 +48,14 @@ class _Settings:
         if self.priority_input not in get_args(PriorityInput):
             raise UsageError(f"priority_input is 'item' or 'steps', not {self.priority_input!r}.")
         check_count("n_step", self.n_step)
-        for leaf in leaves(self.discount):
-            g = np.asarray(leaf.spec)
-            if g.dtype.kind not in "iuf" or not ((g >= 0) & (g <= 1)).all():
-                raise UsageError(f"discount must lie between 0 and 1, not {leaf.spec!r}.")
+        for value in flatten(self.discount):
+            gamma = np.asarray(value)
+            if gamma.dtype.kind not in "iuf" or not ((gamma >= 0) & (gamma <= 1)).all():
+                raise UsageError(f"discount must lie between 0 and 1, not {value!r}.")
         # A float32, as in Acme, so that it never widens an environment's rewards.
         object.__setattr__(self, "discount", map_leaves(np.float32, self.discount))
 
-    def intake(self, signature: Any, table: str, owner: str | None) -> Intake:
+    def intake(self, signature: Nest, table: str, owner: str | None) -> Intake:
         if signature is None:
             return Intake(None, None, owner)
         extras = signature.extras
@@ -77,26 +75,28 @@ class _WindowBatch:
     def __init__(self) -> None:
         self._alike: dict[Any, list[Any]] = {}
 
-    def enqueue(self, moves: Sequence[Move], g: Any) -> tuple[Any, Any]:
+    def enqueue(self, moves: Sequence[Move], gamma: Nest) -> tuple[Any, Any]:
         """Returns the window's reward and discount, as empty arrays that `run` later fills."""
-        outputs = [zip_leaves(np.empty_like, nest) for nest in (moves[0].rewards, g)]
-        zip_leaves(self._enlist, *outputs, g, *(part for move in moves for part in move[1:]))
+        outputs = [zip_leaves(np.empty_like, nest) for nest in (moves[0].rewards, gamma)]
+        zip_leaves(self._enlist, *outputs, gamma, *(part for move in moves for part in move[1:]))
         return outputs[0], outputs[1]
 
-    def _enlist(self, reward: np.ndarray, total: np.ndarray, g: np.ndarray, *steps: Any) -> None:
-        kind = len(steps), reward.shape, reward.dtype, g.shape, g.dtype
-        self._alike.setdefault(kind, []).append((reward, total, g, steps[0::2], steps[1::2]))
+    def _enlist(
+        self, reward: np.ndarray, total: np.ndarray, gamma: np.ndarray, *steps: Any
+    ) -> None:
+        kind = len(steps), reward.shape, reward.dtype, gamma.shape, gamma.dtype
+        self._alike.setdefault(kind, []).append((reward, total, gamma, steps[0::2], steps[1::2]))
 
     def run(self) -> None:
         for windows in self._alike.values():
             reward_outputs, total_outputs, *inputs = zip(*windows, strict=True)
-            g, rewards, discounts = map(np.array, inputs)
+            gamma, rewards, discounts = map(np.array, inputs)
             # Time and window come first, so the other axes are lined up by hand.
-            shape = (len(g), *(1,) * (rewards.ndim - discounts.ndim), *g.shape[1:])
+            shape = (len(gamma), *(1,) * (rewards.ndim - discounts.ndim), *gamma.shape[1:])
             discounts = discounts.swapaxes(0, 1).reshape(rewards.shape[1], *shape)
             inside = np.ones(discounts.shape, bool)
-            result = fold(rewards.swapaxes(0, 1), discounts, inside, g.reshape(shape))  # type: ignore[arg-type]
-            totals = result.discount.reshape(g.shape)
+            result = fold(rewards.swapaxes(0, 1), discounts, inside, gamma.reshape(shape))
+            totals = result.discount.reshape(gamma.shape)
             for i, (reward, total) in enumerate(zip(reward_outputs, total_outputs, strict=True)):
                 reward[...], total[...] = result.reward[i], totals[i]
 
@@ -108,7 +108,7 @@ class _Windows:
         self, intake: Intake, settings: _Settings, discounts: Mapping[str, Any] | None
     ) -> None:
         self.intake, self._settings, self._discounts = intake, settings, discounts
-        self._g: dict[str, Any] = {}
+        self._gammas: dict[str, Any] = {}
         self._window: collections.deque[Record] = collections.deque(maxlen=settings.n_step)
         self._held: list[Item] = []
         self._first: Record | None = None
@@ -190,12 +190,12 @@ class _Windows:
         )
 
     def _discount_of(self, key: str) -> Any:
-        if key not in self._g:
-            g = self._settings.discount if self._discounts is None else self._discounts.get(key)
+        if key not in self._gammas:
+            gamma = self._settings.discount if self._discounts is None else self._discounts.get(key)
             spec = self.intake.agents[key].discounts
             where = f"The adder's discount for {key!r}"
-            self._g[key] = conform(g, spec, where, broadcast=True)
-        return self._g[key]
+            self._gammas[key] = conform(gamma, spec, where, broadcast=True)
+        return self._gammas[key]
 
 
 class ParallelNStepTransitionAdder(ParallelAdder):
@@ -223,11 +223,13 @@ class ParallelNStepTransitionAdder(ParallelAdder):
         >>> adder.add(actions, dm_env.transition(rewards, next_observations))
     """
 
+    _item_type = Transition
+
     def __init__(
         self,
         client: Any,
         n_step: int,
-        discount: Any,
+        discount: Nest,
         net_ids_to_keys: Sequence[str] | None = None,
         table_network_config: Mapping[str, Sequence[str]] | None = None,
         *,
@@ -255,7 +257,7 @@ class ParallelNStepTransitionAdder(ParallelAdder):
     def signature(
         cls,
         environment_spec: Any,
-        extras_spec: Any = None,
+        extras_spec: Nest = None,
         per_agent: bool = False,
         *,
         episode_return: bool = False,
@@ -266,13 +268,10 @@ class ParallelNStepTransitionAdder(ParallelAdder):
         )
         return tensor_specs(plain)
 
-    def _new_builder(self, signature: Any, table: str, owner: str | None) -> ItemBuilder:
-        if signature is not None:
-            check_fields(signature, Transition, table, self)
-            check_sharing(signature, table, owner)
-        g, by_key = self._settings.discount, None
-        if isinstance(g, Mapping):
-            by_key = {key: g[agent] for agent, key in distinct_keys(g).items()}
+    def _new_builder(self, signature: Nest, table: str, owner: str | None) -> ItemBuilder:
+        given, by_key = self._settings.discount, None
+        if isinstance(given, Mapping):
+            by_key = {key: given[agent] for agent, key in distinct_keys(given).items()}
         return _Windows(self._settings.intake(signature, table, owner), self._settings, by_key)
 
 
@@ -283,11 +282,13 @@ class NStepTransitionAdder(Adder):
     that broadcasts to the environment's discount.
     """
 
+    _item_type = SingleTransition
+
     def __init__(
         self,
         client: Any,
         n_step: int,
-        discount: Any,
+        discount: Nest,
         *,
         priority_fns: PriorityFns | None = None,
         priority_input: PriorityInput = "item",
@@ -305,7 +306,7 @@ class NStepTransitionAdder(Adder):
 
     @classmethod
     def signature(
-        cls, environment_spec: Any, extras_spec: Any = (), *, episode_return: bool = False
+        cls, environment_spec: Any, extras_spec: Nest = (), *, episode_return: bool = False
     ) -> Any:
         """`single_signature` with `tf.TensorSpec` leaves, for `reverb.Table`."""
         plain = single_signature(environment_spec, extras_spec, episode_return=episode_return)
@@ -314,19 +315,19 @@ class NStepTransitionAdder(Adder):
     def add_first(self, timestep: dm_env.TimeStep) -> None:
         """Starts an episode."""
         self._check_first(timestep)
-        intake = self._builder(_LONE, list(self._priority_fns)).intake
-        self._moment = intake.moment({_LONE: timestep.observation}, ())
+        intake = self._builder(_SINGLE, list(self._priority_fns)).intake
+        self._moment = intake.moment({_SINGLE: timestep.observation}, ())
         self._running = True
 
-    def add(self, action: Any, next_timestep: dm_env.TimeStep, extras: Any = ()) -> None:
+    def add(self, action: Nest, next_timestep: dm_env.TimeStep, extras: Nest = ()) -> None:
         """Records an action with its `extras`, and the timestep that followed."""
         self._check_next(next_timestep)
-        builder = self._builders[_LONE]
+        builder = self._builders[_SINGLE]
         move = Move(action, next_timestep.reward, next_timestep.discount)
         record = Record(
             self._moment._replace(extras=builder.intake.extras(() if extras is None else extras)),
-            builder.intake.moves({_LONE: move}, self._moment),
-            builder.intake.moment({_LONE: next_timestep.observation}, ()),
+            builder.intake.moves({_SINGLE: move}, self._moment),
+            builder.intake.moment({_SINGLE: next_timestep.observation}, ()),
         )
         self._moment, self._running = record.after, not next_timestep.last()
         items = builder.push(record) + ([] if self._running else builder.finish())
@@ -336,7 +337,5 @@ class NStepTransitionAdder(Adder):
         if not self._running:
             self.flush()
 
-    def _new_builder(self, signature: Any, table: str, owner: str | None) -> ItemBuilder:
-        if signature is not None:
-            check_fields(signature, SingleTransition, table, self)
+    def _new_builder(self, signature: Nest, table: str, owner: str | None) -> ItemBuilder:
         return _Windows(self._settings.intake(signature, table, owner), self._settings, None)

@@ -5,6 +5,7 @@ Written for both NumPy and JAX, so every loop makes its rows here.
 
 import dataclasses
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, Literal
 
 import jax
@@ -13,9 +14,11 @@ import numpy as np
 from mava_ext.adders.nstep import fold
 from mava_ext.specs.arrays import Array, select
 from mava_ext.specs.batches import Batch, Origin, TeamBatch, TeamStep
-from mava_ext.specs.descriptors import fill_unknown
-from mava_ext.specs.features import Features
+from mava_ext.specs.features import Features, fill_unknown
 from mava_ext.specs.frames import Frame
+from mava_ext.specs.trees import Nest
+
+_Totals = tuple[list[Array], list[Array], Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +64,7 @@ class Windows:
         """Otherwise, how many later steps a row needs."""
         return max(rule.n_step for rule in self.groups) - 1
 
-    def with_origin(self, step: TeamStep, before: Origin | None, xp: Any = np) -> TeamStep:
+    def with_origin(self, step: TeamStep, before: Origin | None, xp: ModuleType = np) -> TeamStep:
         """One step with its `origin`, if rows need one. `before` is that of the step before."""
         if not any(rule.starts or rule.halves for rule in self.groups):
             return step
@@ -79,7 +82,7 @@ class Windows:
         begins = ~xp.concatenate([view.moves for view in views], axis=-1).any(axis=-1)
         return step._replace(origin=Origin(starts, before.half ^ begins))
 
-    def __call__(self, steps: TeamStep, count: int, xp: Any = np) -> TeamBatch:
+    def __call__(self, steps: TeamStep, count: int, xp: ModuleType = np) -> TeamBatch:
         """The rows that start at the first `count` of `steps`, whose leaves are [T, ...].
 
         The steps may span episodes, unless the game is turn-based.
@@ -121,7 +124,7 @@ class Windows:
         )
 
     def _group(
-        self, steps: TeamStep, g: int, cut: Array, totals: Any, count: int, xp: Any
+        self, steps: TeamStep, g: int, cut: Array, totals: _Totals, count: int, xp: ModuleType
     ) -> tuple[Batch, Array]:
         """One group's transitions [count, N, ...], and the step at which each one ends."""
         rule, before, after = self.groups[g], steps.frame.groups[g], steps.outcome.groups[g]
@@ -176,7 +179,7 @@ class Windows:
         return batch, end
 
 
-def _episode_totals(outcome: Frame, count: int, xp: Any) -> tuple[list[Array], list[Array], Array]:
+def _episode_totals(outcome: Frame, count: int, xp: ModuleType) -> _Totals:
     """Each group's returns and lengths, and the team's mean return, at each step's episode end."""
     times = np.arange(len(outcome.over))
     endings = xp.sort(xp.where(outcome.over, times, times[-1]))
@@ -192,7 +195,7 @@ def _episode_totals(outcome: Frame, count: int, xp: Any) -> tuple[list[Array], l
 def _own_moves(steps: TeamStep) -> TeamStep:
     """Rearranges a turn-based episode so that step k is each agent's k-th move and its result."""
 
-    def gather(rows: Any, chosen: Array) -> Any:
+    def gather(rows: Nest, chosen: Array) -> Any:
         order = np.argsort(~chosen, axis=0, kind="stable")
         return jax.tree.map(lambda x: x[order, np.arange(chosen.shape[1])], rows)
 

@@ -10,7 +10,7 @@ from mava_ext.config.settings import Config
 from mava_ext.envs.jax_batch import JaxBatch
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.skills.features import load_descriptor, measure_sizes, sources
-from mava_ext.specs.descriptors import Source
+from mava_ext.specs.features import Source
 from mava_ext.specs.observations import ObservationCodec
 from mava_ext.specs.team import TeamSpec
 

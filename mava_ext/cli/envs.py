@@ -20,7 +20,7 @@ def envs(args: argparse.Namespace) -> Output:
     from rich.console import Group
 
     from mava_ext.cli.tables import table
-    from mava_ext.envs.sources.listing import list_families
+    from mava_ext.envs.sources.lookup import list_families
 
     families = list_families(args.family)
     if args.json:

@@ -10,7 +10,7 @@ from typing import Any
 from mava_ext.config.request import read_request
 from mava_ext.config.settings import Config
 from mava_ext.datasets import save_dataset
-from mava_ext.datasets.iterators import as_episodes
+from mava_ext.datasets.saving import as_episodes
 
 _PREFIX = "mava-ext-episodes-"
 

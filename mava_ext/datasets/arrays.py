@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from mava_ext.datasets.endings import LastRewards
 from mava_ext.datasets.records import STATE, Columns, RecordLayout
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.observations import MASK_KEYS
@@ -16,6 +15,8 @@ _REQUIRED = ("observations", "actions", "rewards")
 _BY_AGENT = (*_REQUIRED, "terminations", "truncations", "discounts", "action_masks", "steps")
 _ROUNDING = 1e-6
 """How far outside its space an action may lie, as a share of half the range."""
+_UNUSUAL = 4
+"""A final payment changes the reward this many times more than the other steps do."""
 
 
 class _Trajectory(NamedTuple):
@@ -132,7 +133,7 @@ def _check_actions(
 ) -> None:
     """Refuses an action that no policy could take, since it could only be changed or left out."""
     for name, leaf in columns.action.items():
-        label = f"actions.{leaf.name}" if leaf.name else "actions"
+        label = leaf.label("actions")
         values = actions[name].reshape(len(actions[name]), leaf.size)
         low, high = np.array(leaf.bounds(), np.float64)
         continuous = leaf.spec.dtype.kind == "f"
@@ -227,7 +228,7 @@ def _with_rows(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _leaf(leaf: Leaf, nest: Nest, field: str, *lengths: int) -> np.ndarray:
-    label = f"{field}.{leaf.name}" if leaf.name else field
+    label = leaf.label(field)
     try:
         # A list has one nest for each step, as an environment gives them.
         values = [leaf.pick(x) for x in nest] if isinstance(nest, list) else leaf.pick(nest)
@@ -264,3 +265,29 @@ def _numbers(values: ArrayLike, label: str) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise UsageError(f"{label} is not an array of numbers.")
     return array
+
+
+class LastRewards:
+    """Finds out whether episodes pay a final reward, by comparing last steps with the others.
+
+    A last step with no next observation is bootstrapped from its own, as if it could be repeated.
+    That suits an ordinary reward, but would count a final payment over and over.
+    """
+
+    def __init__(self) -> None:
+        self._last_change = self._other_change = 0.0
+        self._last_steps = self._other_steps = 0
+
+    def add(self, rewards: np.ndarray) -> None:
+        """Takes one agent's rewards [T] in one episode."""
+        # The shortest episodes have no earlier change to compare with, but that from 0.
+        changes = np.abs(np.diff(np.append([0.0] * (len(rewards) < 3), rewards)))
+        self._last_change += changes[-1:].sum()
+        self._last_steps += len(changes[-1:])
+        self._other_change += changes[:-1].sum()
+        self._other_steps += len(changes[:-1])
+
+    @property
+    def are_final_payments(self) -> bool:
+        usual = self._other_change / max(self._other_steps, 1)
+        return bool(self._last_change / max(self._last_steps, 1) > _UNUSUAL * usual)

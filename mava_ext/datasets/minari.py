@@ -9,18 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-import numpy as np
-
 from mava_ext._extras import require
 from mava_ext.datasets.arrays import convert
 from mava_ext.datasets.records import Dataset, RecordLayout
 from mava_ext.envs.adapters.single import AGENT
 from mava_ext.errors import UsageError
 from mava_ext.specs.ids import AgentId
-from mava_ext.specs.spaces import space_to_spec
+from mava_ext.specs.spaces import space_to_spec, spec_to_space
 from mava_ext.specs.team import AgentSpec, Masked, TeamSpec
-from mava_ext.specs.trees import Leaf, Nest
+from mava_ext.specs.trees import Nest
 
 _FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
 
@@ -38,7 +35,7 @@ def open_minari(path: Path, like: TeamSpec | None) -> Dataset:
         )
     elif like is not None:
         agent_spec = next(iter(like.agents.values()))
-        spaces = [_outline(agent_spec.observations), _outline(agent_spec.actions)]
+        spaces = [spec_to_space(agent_spec.observations), spec_to_space(agent_spec.actions)]
     else:
         raise UsageError(
             f"The Minari dataset {path} does not state its spaces, and the environment that it "
@@ -75,13 +72,3 @@ def _as_recorded(spec: Nest, stated: Any) -> Nest:
     if isinstance(spec, dict):
         return {key: _as_recorded(spec[key], part) for key, part in parts.items()}
     return tuple(map(_as_recorded, spec, parts)) if isinstance(spec, tuple) else spec
-
-
-def _outline(spec: Nest) -> Nest:
-    """A space with the nesting and shapes of `spec`, which is all that Minari's decoding reads."""
-    if isinstance(spec, dict):
-        return gymnasium.spaces.Dict({key: _outline(part) for key, part in spec.items()})
-    if isinstance(spec, tuple):
-        return gymnasium.spaces.Tuple(map(_outline, spec))
-    low, high = (np.reshape(side, spec.shape) for side in Leaf((), "", spec).bounds())
-    return gymnasium.spaces.Box(low, high, dtype=spec.dtype)

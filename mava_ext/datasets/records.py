@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mava_ext.specs.actions import mask_size
 from mava_ext.specs.codec import state_codec
 from mava_ext.specs.team import AgentSpec, TeamSpec
 from mava_ext.specs.trees import Leaf, leaves
@@ -42,22 +43,15 @@ class Columns(NamedTuple):
     @property
     def mask_size(self) -> int:
         """The options of every discrete choice, end to end."""
-        return sum(map(_option_count, self.action.values()))
+        return mask_size([leaf.spec for leaf in self.action.values()])
 
     def mask_positions(self, wanted: Sequence[Leaf]) -> np.ndarray:
         """Where the mask keeps the options of `wanted`: the action's leaves, in any order."""
         spans, end = {}, 0
         for leaf in self.action.values():
-            start, end = end, end + _option_count(leaf)
+            start, end = end, end + mask_size(leaf.spec)
             spans[leaf.path] = range(start, end)
         return np.array([place for leaf in wanted for place in spans[leaf.path]], np.intp)
-
-
-def _option_count(leaf: Leaf) -> int:
-    if leaf.spec.dtype.kind == "f":
-        return 0
-    low, high = leaf.bounds()
-    return int((high.astype(np.int64) - low + 1).sum())
 
 
 class RecordLayout:

@@ -21,7 +21,7 @@ from mava_ext.specs.trees import Leaf, Nest
 
 _log = logging.getLogger(__name__)
 
-# Marks a move that is left out, through the windows' rearranging of steps.
+# The discrete action of a move to skip. It stays with the move when windows rearrange steps.
 _NO_CHOICE = -1
 _LARGEST = np.finfo(np.float32).max
 
@@ -116,11 +116,9 @@ class _Reader:
             scores = np.concatenate([view.score[ends] for view in frame.groups], axis=-1)
             present = np.concatenate([view.moves[ends] for view in frame.groups], axis=-1) > 0
             total += float(((scores * present).sum(axis=-1) / present.sum(axis=-1)).sum())
-            episodes, played, steps = (
-                episodes + over.sum(),
-                played + ends.sum(),
-                steps + (~over).sum(),
-            )
+            episodes += over.sum()
+            played += ends.sum()
+            steps += (~over).sum()
         if not steps:
             raise UsageError(f"The dataset {name} holds no finished episode.")
         self._clipped.warn(name, "{} actions outside the action space, which are clipped")
@@ -205,7 +203,7 @@ class _Reader:
     def _action(
         self, group: GroupCodec, values: list[np.ndarray], acting: np.ndarray, mask: Array
     ) -> Action:
-        """`convert` lets no action through that is clipped or skipped here, but version 0.1 did."""
+        """Clips or skips actions outside the space, which datasets of release 0.1 may hold."""
         action, outside = group.actions.encode(values, acting.shape)
         # A clipped choice would be another action altogether.
         illegal = ~np.take_along_axis(

@@ -1,11 +1,15 @@
-"""Datasets from a user's own arrays."""
+"""Datasets from a user's own episodes or transitions."""
 
 import dataclasses
 import itertools
+import logging
+import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from mava_ext.datasets.arrays import convert
 from mava_ext.datasets.native import DatasetWriter
@@ -13,7 +17,19 @@ from mava_ext.datasets.records import STATE
 from mava_ext.envs.sources.source import make_spec
 from mava_ext.errors import UsageError
 from mava_ext.specs.ids import AgentId
-from mava_ext.specs.team import Masked, TeamSpec
+from mava_ext.specs.team import TeamSpec, how_masked
+from mava_ext.specs.trees import Nest, map_leaves
+
+log = logging.getLogger("mava_ext")
+
+Episode = Mapping[str, Any]
+"""A dict of arrays, as `save_dataset` takes it."""
+
+# The fields of a transition, under id-mava's names and under Acme's.
+_TRANSITIONS = (
+    ("observations", "actions", "rewards", "discounts", "next_observations"),
+    ("observation", "action", "reward", "discount", "next_observation"),
+)
 
 
 def save_dataset(path: str | os.PathLike, episodes: Iterable[Mapping[str, Any]], env: Any) -> Path:
@@ -63,12 +79,7 @@ def save_dataset(path: str | os.PathLike, episodes: Iterable[Mapping[str, Any]],
         with writer:
             for records in convert(str(path), writer.layout, watched()):
                 writer.add(records.tobytes())
-            found: dict[AgentId, Masked] = {
-                agent: "always" if all(had) else "sometimes"
-                for agent, had in had_masks.items()
-                if any(had)
-            }
-            writer.note_masks({**found, **spec.masked})
+            writer.note_masks({**how_masked(had_masks), **spec.masked})
     except UsageError:
         writer.discard()
         raise
@@ -82,3 +93,71 @@ def _mask_given(spec: TeamSpec, episode: Mapping[str, Any]) -> dict[AgentId, boo
         return dict.fromkeys(spec.agents, masks is not None)
     given = {spec.find(agent) for agent, mask in (masks or {}).items() if mask is not None}
     return {agent: agent in given for agent in map(spec.find, episode["rewards"])}
+
+
+def as_episodes(items: Iterable[object], spec: TeamSpec, most_steps: int) -> Iterator[Episode]:
+    """The items as episodes. Of an iterator that may never end, `most_steps` steps are read.
+
+    An item is an episode, a transition or a batch of transitions. Each transition becomes an
+    episode of one step, with its own discount.
+    """
+    steps, finite = 0, operator.length_hint(items) > 0
+    for item in items:
+        for episode in [item] if isinstance(item, Mapping) else _one_step_episodes(item, spec):
+            if steps >= most_steps and not finite:
+                log.warning(
+                    "Only the iterator's first %s steps are read (replay.size), since it may never "
+                    "end. To use all of it, give a list or save it with mava_ext.save_dataset.",
+                    f"{steps:,}",
+                )
+                return
+            yield episode
+            rewards = _by_agent(episode["rewards"], spec).values()
+            steps += max([1, *map(np.size, rewards)])
+
+
+def _one_step_episodes(item: object, spec: TeamSpec) -> Iterator[Episode]:
+    names = next((names for names in _TRANSITIONS if all(hasattr(item, x) for x in names)), None)
+    if names is None:
+        raise UsageError(
+            f"The dataset gave a {type(item).__name__}. It should give episodes, as save_dataset "
+            f"takes them, or transitions with the fields {', '.join(_TRANSITIONS[0])}."
+        )
+    fields = [_by_agent(getattr(item, name), spec) for name in names]
+    if not fields[1] or any(field.keys() != fields[1].keys() for field in fields):
+        raise UsageError("Each field of a transition must hold the same agents.")
+    first_reward = next(iter(fields[2].values()))
+    if np.ndim(first_reward) == 0:
+        yield _episode(fields, spec)
+        return
+    for row in range(len(first_reward)):
+        rows = [{agent: _row(batch, row) for agent, batch in field.items()} for field in fields]
+        yield _episode(rows, spec)
+
+
+def _row(batch: Nest, row: int) -> Nest:
+    """A batch is a nest of arrays, or a list with one nest for each row."""
+    return batch[row] if isinstance(batch, list) else map_leaves(operator.itemgetter(row), batch)
+
+
+def _episode(fields: Sequence[Mapping[AgentId, Nest]], spec: TeamSpec) -> Episode:
+    observations, actions, rewards, discounts, next_observations = fields
+    episode: dict[str, Mapping[AgentId, Nest]] = {
+        "observations": {a: [observations[a], next_observations[a]] for a in actions},
+        "actions": {a: [actions[a]] for a in actions},
+        "rewards": {a: [rewards[a]] for a in actions},
+        "discounts": {a: np.ravel(discounts[a]) for a in actions},
+    }
+    return (
+        {name: values[None] for name, values in episode.items()}
+        if spec.container == "bare"
+        else episode
+    )
+
+
+def _by_agent(values: Nest, spec: TeamSpec) -> Mapping[AgentId, Nest]:
+    if spec.container == "bare":
+        return {None: values}
+    if not isinstance(values, Mapping):
+        raise UsageError("For a team, each field of a transition must be a dict by agent.")
+    return values

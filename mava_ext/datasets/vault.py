@@ -17,8 +17,7 @@ from dm_env import specs
 
 from mava_ext._extras import require
 from mava_ext._jax import on_host
-from mava_ext.datasets.arrays import convert
-from mava_ext.datasets.endings import LastRewards
+from mava_ext.datasets.arrays import LastRewards, convert
 from mava_ext.datasets.records import STATE, Dataset, RecordLayout
 from mava_ext.envs.quiet import stdout_to_stderr
 from mava_ext.errors import UsageError

@@ -20,6 +20,11 @@ Statistics = dict[str, np.ndarray]
 _Batch = TypeVar("_Batch", bound="EnvBatch")
 
 
+def package_of(cls: type) -> str:
+    """The top-level package in which a class is defined."""
+    return cls.__module__.partition(".")[0]
+
+
 class TimeStep(NamedTuple):
     """What an environment says after a reset or a step, unchecked and in its own types.
 

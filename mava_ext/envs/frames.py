@@ -1,14 +1,14 @@
 """The boundary: what environments say is checked, cast and copied here, once."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from mava_ext.envs.base import TeamEnv, TimeStep
-from mava_ext.envs.divergence import has_diverged
-from mava_ext.envs.infos import SHAPING_KEY, measures_in, shaping_in, stack_measures
+from mava_ext.envs.infos import SHAPING_KEY, measures_in, shaping_in
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.specs.actions import action_at
 from mava_ext.specs.arrays import Action, Array, Observation
@@ -17,8 +17,10 @@ from mava_ext.specs.frames import Frame, View
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import read_leaf
 from mava_ext.specs.team import TeamSpec
+from mava_ext.specs.trees import Nest, flatten
 
 _LARGEST = float(np.finfo(np.float32).max)
+Rewards = Mapping[AgentId, Any]
 
 
 class _Group:
@@ -50,12 +52,7 @@ class FrameBuilder:
 
     def __init__(self, codec: TeamCodec, spec: TeamSpec, count: int) -> None:
         """`spec` is the environment's own, whose ids a codec loaded from a file may not share."""
-        if differences := codec.spec.differences(spec):
-            raise UsageError(f"The environment does not fit the team: {'; '.join(differences)}.")
-        if codec.state and spec.state is None:
-            raise UsageError(
-                "The team's critics read a global state, which this environment lacks."
-            )
+        codec.check_fits(spec)
         by_key = {key: codec.places[agent] for agent, key in codec.spec.keys.items()}
         self._places = {agent: by_key[key] for agent, key in spec.keys.items()}
         self._groups = [_Group(group, count) for group in codec.groups]
@@ -138,15 +135,15 @@ class FrameBuilder:
                 raise TrainingError(
                     f"At step {self.steps[e]}, the global state is NaN or infinite."
                 )
-        ended = {
-            e: {name: sum(values) / len(values) for name, values in self._measures[e].items()}
-            for e in np.flatnonzero(self._over).tolist()
-        }
+        measures: dict[str, Any] = defaultdict(lambda: np.full(len(self._over), np.nan, np.float32))
+        for e in np.flatnonzero(self._over).tolist():
+            for name, reported in self._measures[e].items():
+                measures[name][e] = sum(reported) / len(reported)
         return Frame(
             tuple(map(self._view, self._groups)),
             state,
             self._over.copy(),
-            stack_measures(ended, len(self._over)) or None,
+            dict(measures) or None,
             tuple(group.shaping.copy() for group in self._groups) if self._shaped else None,
             images,
         )
@@ -159,7 +156,7 @@ class FrameBuilder:
             if needed:
                 raise
             return  # Multiwalker has no state once it has fallen, and no target needs one.
-        if not needed and has_diverged(state):
+        if not needed and _has_diverged(state):
             return
         for leaf, room in self._state:
             try:
@@ -249,8 +246,8 @@ class FrameBuilder:
             return
         e, i = next(_rows(~np.isfinite(observation.vector).all(-1)))
         found = zip(group.codec.observations.leaves, group.values, strict=False)
-        name = next(leaf.name for leaf, room in found if not (abs(room[e, i]) <= _LARGEST).all())
-        field = f"observation.{name}" if name else "observation"
+        leaf = next(leaf for leaf, values in found if not (abs(values[e, i]) <= _LARGEST).all())
+        field = leaf.label("observation")
         raise TrainingError(f"{self._at(group, e, i)}: {field} is NaN or infinite.")
 
     def _mend_masks(self, group: _Group, mask: np.ndarray) -> None:
@@ -283,3 +280,36 @@ def _number(value: Any, field: str) -> float:
     if not abs(value) <= _LARGEST:
         raise TrainingError(f"{field} is {'NaN' if math.isnan(value) else 'infinite'}")
     return float(value)
+
+
+def _has_diverged(values: Nest) -> bool:
+    """Whether any float in `values` is NaN or infinite."""
+    floats = (
+        x
+        for x in flatten(values)
+        if isinstance(x, float | np.floating) or (isinstance(x, np.ndarray) and x.dtype.kind == "f")
+    )
+    return not all(np.isfinite(array).all() for array in floats)
+
+
+def without_divergence(timestep: TimeStep, raw: Rewards | None) -> tuple[TimeStep, Rewards | None]:
+    """The timestep and its raw rewards, less the NaNs of agents that terminated with them.
+
+    A simulator that diverges in this way only ends an episode, since no target reads the
+    observation that follows a termination.
+    """
+    diverged = {
+        agent
+        for agent in timestep.finished
+        if np.array_equal(timestep.discounts.get(agent, 1), 0)
+        and _has_diverged(timestep.observations.get(agent))
+    }
+    if not diverged:
+        return timestep, raw
+
+    def finite(rewards: Rewards) -> Rewards:
+        return {a: 0.0 if a in diverged and _has_diverged(x) else x for a, x in rewards.items()}
+
+    seen = {agent: value for agent, value in timestep.observations.items() if agent not in diverged}
+    timestep = timestep._replace(observations=seen, rewards=finite(timestep.rewards))
+    return timestep, raw and finite(raw)

@@ -12,10 +12,9 @@ import numpy as np
 from mava_ext._memory import free_bytes, held_bytes
 from mava_ext.envs.adapters.wrapped import WrappedEnv
 from mava_ext.envs.base import EnvBatch, Statistics, TeamEnv, TimeStep, TimestepLog
-from mava_ext.envs.divergence import without_divergence
 from mava_ext.envs.faults import Guard
-from mava_ext.envs.frames import FrameBuilder
-from mava_ext.envs.masks import mask_statistics
+from mava_ext.envs.frames import FrameBuilder, without_divergence
+from mava_ext.envs.infos import mask_statistics
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.specs.arrays import Action
@@ -126,7 +125,7 @@ class InProcessBatch(EnvBatch):
             return self.envs[e].reset(episode_seed(self._seeds[e], self._episodes[e]))
 
     def _first_reset(self, e: int) -> TimeStep:
-        """Some simulators start only at a reset, and refuse then to share their process."""
+        """A simulator may refuse a second copy only at its first reset. That copy is isolated."""
         try:
             return self._reset_one(e)
         except (UsageError, TrainingError):

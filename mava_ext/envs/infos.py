@@ -1,16 +1,21 @@
-"""What is read from an environment's `info`: its own measures, and its reward shaping."""
+"""What is read from an environment's `info`: its measures, its shaping, and who has masks."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from mava_ext.envs.base import Statistics
 from mava_ext.specs.arrays import Array
+from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import MASK_KEYS
+from mava_ext.specs.team import Masked, TeamSpec
 
 SHAPING_KEY = "shaped_reward"
 MOST_MEASURES = 100
 _DEEPEST = 3
+_GIVEN, _MISSING = "action_mask/", "no_action_mask/"
 
 
 def is_number(value: object) -> bool:
@@ -23,7 +28,7 @@ def is_number(value: object) -> bool:
 
 def measures_in(info: Mapping[Any, Any]) -> dict[str, Array]:
     """The first `MOST_MEASURES` numbers in one agent's info. Nested names are joined with dots."""
-    return dict(pair for _, pair in zip(range(MOST_MEASURES), _numbers(info, "", 1), strict=False))
+    return dict(itertools.islice(_numbers(info, "", 1), MOST_MEASURES))
 
 
 def shaping_in(info: Mapping[Any, Any], agent: object) -> Array | None:
@@ -34,15 +39,6 @@ def shaping_in(info: Mapping[Any, Any], agent: object) -> Array | None:
     return value if is_number(value) else None
 
 
-def stack_measures(episodes: Mapping[int, Mapping[str, float]], count: int) -> dict[str, Array]:
-    """float32 [count] by name, from some environments' measures. The rest are NaN."""
-    stacked: dict[str, Array] = {}
-    for e, measures in episodes.items():
-        for name, value in measures.items():
-            stacked.setdefault(name, np.full(count, np.nan, np.float32))[e] = value
-    return stacked
-
-
 def _numbers(info: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tuple[str, Array]]:
     for key, value in info.items():
         if key == SHAPING_KEY or key in MASK_KEYS:
@@ -51,3 +47,25 @@ def _numbers(info: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tuple
             yield f"{prefix}{key}", value
         elif isinstance(value, Mapping) and depth < _DEEPEST:
             yield from _numbers(value, f"{prefix}{key}.", depth + 1)
+
+
+def mask_statistics(spec: TeamSpec, given: Iterable[str], missing: Iterable[str]) -> Statistics:
+    """What `spec` does not say, from the keys of agents that acted with a mask and without one.
+
+    A spec knows only the first moves. Later findings go in the batch's statistics, which every
+    loop saves with each checkpoint.
+    """
+    known = {spec.keys[agent]: how for agent, how in spec.masked.items()}
+    names = [_GIVEN + key for key in given if key not in known]
+    names += [_MISSING + key for key in missing if known.get(key) == "always"]
+    return {name: np.array(1, np.int8) for name in names}
+
+
+def masked_agents(spec: TeamSpec, statistics: Statistics) -> dict[AgentId, Masked]:
+    """`spec.masked`, with what the run's `statistics` add to it."""
+    later: dict[AgentId, Masked] = {
+        agent: "sometimes"
+        for agent, key in spec.keys.items()
+        if _GIVEN + key in statistics or _MISSING + key in statistics
+    }
+    return {**spec.masked, **later}

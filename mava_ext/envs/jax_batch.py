@@ -8,20 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_ext.envs.compiled.arrays import stack
-from mava_ext.envs.compiled.episode import (
-    EpisodeState,
-    JaxEpisode,
-    Signals,
-    check_count,
-    finite_where,
-    nest_like,
-)
+from mava_ext.envs.compiled.episode import EpisodeState, JaxEpisode, Signals, finite_where
 from mava_ext.envs.jax_env import JaxEnv, Stacked
 from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Action, Array, Observation, select
 from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.frames import Frame, View
-from mava_ext.specs.trees import Leaf, Nest, leaves
+from mava_ext.specs.signatures import check_count
+from mava_ext.specs.trees import flatten, unflatten
 
 
 class BatchState(NamedTuple):
@@ -44,16 +38,11 @@ class JaxBatch:
     ) -> None:
         """`episode_limit` can shorten the environment's own episodes, not lengthen them."""
         JaxEpisode(env)  # Refuses an environment that has no spec to compare.
-        if differences := codec.spec.differences(env.spec):
-            raise UsageError(f"The environment does not fit the team: {'; '.join(differences)}.")
-        if codec.state and env.spec.state is None:
-            raise UsageError(
-                "The team's critics read a global state, which this environment lacks."
-            )
+        codec.check_fits(env.spec)
         groups = [group.keys for group in codec.groups]
         self._episode = JaxEpisode(env, episode_limit, codec.state is not None, groups)
         self.env, self.codec = env, codec
-        self.count = check_count(count, "The number of environments")
+        self.count = check_count("The number of environments", count)
         self.episode_limit = self._episode.limit
 
     @property
@@ -101,7 +90,7 @@ class JaxBatch:
         self, key: Array, state: BatchState, actions: Sequence[Action]
     ) -> tuple[BatchState, Frame]:
         decoded = [
-            [leaf.spec for leaf in leaves(group.actions.decode(action, jnp))]
+            flatten(group.actions.decode(action, jnp))
             for group, action in zip(self.codec.groups, actions, strict=True)
         ]
         episode, signals = self._episode.step(key, state.episode, decoded)
@@ -125,10 +114,11 @@ class JaxBatch:
         vector: Array = jnp.zeros(0, np.float32)
         images: tuple[Array, ...] = ()
         if self.codec.state:
-            values = _pick(self.codec.state.leaves, self.env.spec.state, signals.state)
+            nest = unflatten(self.env.spec.state, signals.state)
+            values = [leaf.pick(nest) for leaf in self.codec.state.leaves]
             vector, images = self.codec.state.encode(values, (), jnp)
         measures: dict[str, Array] = {
-            name: _finite_mean(values) for name, values in state.measures.items()
+            name: jnp.mean(x, where=jnp.isfinite(x)) for name, x in state.measures.items()
         }
         shaping = None
         if (bonuses := self._episode.shaping(state.episode.inner)) is not None:
@@ -138,14 +128,14 @@ class JaxBatch:
 
     def _observe(self, g: int, signals: Signals, acting: Array, done: Array) -> Observation:
         group, members = self.codec.groups[g], self._episode.groups[g]
-        nest = nest_like(members.spec.observations, signals.observations[g], lambda x, _: x)
+        nest = unflatten(members.spec.observations, signals.observations[g])
         flags, size = signals.masks[g], group.actions.mask_size
         if size and (path := group.observations.mask_path):
             flags = members.flat_masks(nest[path[0]], f"observation.{path[0]}")
         if flags is None:
             flags = jnp.ones((len(acting), size), bool)
         seen = [leaf.pick(nest) for leaf in group.observations.leaves]
-        # What is said of the dead may be anything, NaN included.
+        # An agent that finished earlier may be given any observation, even NaN.
         seen = [select(acting | done, value, jnp.zeros_like(value), jnp) for value in seen]
         return group.encode([*seen, flags | ~acting[:, None]], jnp)
 
@@ -155,9 +145,8 @@ class JaxBatch:
             return view
 
         def describe(values: Sequence[Array], info: Any, member: int = 0) -> Array:
-            observation = nest_like(members.spec.observations, values, lambda value, _: value)
             try:
-                return describer(observation, info, jnp)
+                return describer(unflatten(members.spec.observations, values), info, jnp)
             except UsageError as error:
                 raise UsageError(f"{members.label(str(error), member)}.") from error
 
@@ -174,12 +163,3 @@ class JaxBatch:
             )
         described = finite_where(members.take(signals.diverged), described)
         return view._replace(described=select(view.acting | view.done, described, 0, jnp))
-
-
-def _pick(wanted: Sequence[Leaf], spec: Nest, values: Sequence[Array]) -> list[Array]:
-    nest = nest_like(spec, values, lambda value, _: value)
-    return [leaf.pick(nest) for leaf in wanted]
-
-
-def _finite_mean(values: Array) -> Array:
-    return jnp.mean(values, where=jnp.isfinite(values))

@@ -13,18 +13,17 @@ import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
-from dm_env import specs
 
 from mava_ext._jax import host_device
 from mava_ext.envs.base import TeamEnv, TimeStep
-from mava_ext.envs.compiled.episode import EpisodeState, JaxEpisode, Signals, nest_like
+from mava_ext.envs.compiled.episode import EpisodeState, JaxEpisode, Signals
 from mava_ext.envs.jax_env import JaxEnv, Stacked
 from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import read_leaf
 from mava_ext.specs.team import Masked, TeamSpec
-from mava_ext.specs.trees import Nest, leaves
+from mava_ext.specs.trees import Nest, leaves, map_leaves
 
 _KEPT_PROGRAMS = 32
 
@@ -74,7 +73,7 @@ class HostedJaxEnv(TeamEnv):
         return dataclasses.replace(self.spec, masked=masked, mask_source="info")
 
     def state(self) -> Nest:
-        return nest_like(self.spec.state, self._state, _as_specified) if self._state else None
+        return _as_specified(self.spec.state, self._state) if self._state else None
 
     def render(self) -> np.ndarray | None:
         if self._carry is None:
@@ -107,7 +106,7 @@ class HostedJaxEnv(TeamEnv):
                 continue
             g, member = self._places[agent]
             seen = [values[member] for values in signals.observations[g]]
-            observations[agent] = nest_like(agent_spec.observations, seen, _as_specified)
+            observations[agent] = _as_specified(agent_spec.observations, seen)
             rewards[agent] = float(signals.rewards[i])
             discounts[agent] = 0.0 if signals.terminated[i] else 1.0
             infos[agent] = agent_infos[i]
@@ -116,16 +115,19 @@ class HostedJaxEnv(TeamEnv):
         return TimeStep(acting, finished, observations, rewards, discounts, infos)
 
 
-def _as_specified(value: np.ndarray, spec: specs.Array) -> np.ndarray:
-    return np.array(value, spec.dtype)
+def _as_specified(spec: Nest, values: Sequence[np.ndarray]) -> Nest:
+    """Copies of `values`, in the nest and the dtypes of `spec`."""
+    remaining = iter(values)
+    return map_leaves(lambda leaf: np.array(next(remaining), leaf.dtype), spec)
 
 
-@jax.tree_util.register_pytree_node_class
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["data"], meta_fields=["layout"])
+@dataclasses.dataclass
 class _PackedTree:
     """A pytree as one array of bytes: each array that leaves a compiled call has its own cost."""
 
-    def __init__(self, data: Array, layout: Any) -> None:
-        self._data, self._layout = data, layout
+    data: Array
+    layout: tuple[Any, np.dtype]  # the tree's structure, and a record with a field for each leaf
 
     @classmethod
     def pack(cls, tree: Any) -> "_PackedTree":
@@ -136,15 +138,8 @@ class _PackedTree:
         return cls(jnp.concatenate(parts), (structure, record))
 
     def unpack(self) -> Any:
-        structure, record = self._layout
-        return structure.unflatten(np.array(self._data).view(record)[0])
-
-    def tree_flatten(self) -> tuple[tuple[Array], Any]:
-        return (self._data,), self._layout
-
-    @classmethod
-    def tree_unflatten(cls, layout: Any, children: tuple[Array]) -> "_PackedTree":
-        return cls(children[0], layout)
+        structure, record = self.layout
+        return structure.unflatten(np.array(self.data).view(record)[0])
 
 
 class _Program:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from dm_env import specs
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
@@ -13,7 +12,8 @@ from mava_ext.envs.jax_env import JaxEnv
 from mava_ext.envs.jax_host import HostedJaxEnv
 from mava_ext.errors import UsageError
 from mava_ext.specs.ids import AgentId
-from mava_ext.specs.trees import CategoricalArray, Leaf, Nest
+from mava_ext.specs.spaces import spec_to_space
+from mava_ext.specs.trees import Nest
 
 
 class JaxParallelEnv(ParallelEnv):
@@ -29,12 +29,10 @@ class JaxParallelEnv(ParallelEnv):
         self.possible_agents = list(env.spec.agents)
         self.agents: list[AgentId] = []
         members = env.spec.agents.items()
-        self.observation_spaces = {
-            agent: _space(agent_spec.observations) for agent, agent_spec in members
-        }
-        self.action_spaces = {agent: _space(agent_spec.actions) for agent, agent_spec in members}
+        self.observation_spaces = {a: spec_to_space(spec.observations) for a, spec in members}
+        self.action_spaces = {a: spec_to_space(spec.actions) for a, spec in members}
         if env.spec.state is not None:
-            self.state_space = _space(env.spec.state)
+            self.state_space = spec_to_space(env.spec.state)
 
     def observation_space(self, agent: AgentId) -> spaces.Space:
         return self.observation_spaces[agent]
@@ -91,21 +89,3 @@ def _nested(space: spaces.Space, flags: Iterator[int]) -> Any:
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.integer):
         return choices(space.high.astype(np.int64) - space.low + 1)
     return None
-
-
-def _space(spec: Nest) -> spaces.Space:
-    if isinstance(spec, Mapping):
-        # Given a dict, Gymnasium would sort the keys.
-        return spaces.Dict([(key, _space(part)) for key, part in spec.items()])
-    if isinstance(spec, tuple | list):
-        return spaces.Tuple(map(_space, spec))
-    low, high = (side.reshape(spec.shape) for side in Leaf((), "", spec).bounds())
-    if isinstance(spec, specs.DiscreteArray | CategoricalArray):
-        if spec.shape:
-            return spaces.MultiDiscrete(high - low + 1, spec.dtype, start=low)
-        return spaces.Discrete(int(high) - int(low) + 1, start=int(low))
-    if not isinstance(spec, specs.BoundedArray) and spec.dtype.kind != "f":
-        limits = None if spec.dtype == bool else np.iinfo(spec.dtype)
-        ends = (0, 1) if limits is None else (limits.min, limits.max)
-        low, high = (np.full(spec.shape, end, spec.dtype) for end in ends)
-    return spaces.Box(low.astype(spec.dtype), high.astype(spec.dtype), spec.shape, spec.dtype)

@@ -12,7 +12,7 @@ from dm_env import specs
 from mava_ext._settings import Count, NonNegative, Number, Positive, Settings, Whole
 from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep, Stacked
 from mava_ext.envs.jax_parallel import JaxParallelEnv
-from mava_ext.envs.sketch import Sketch
+from mava_ext.envs.pictures import AGENT_COLOURS, Sketch
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.team import AgentSpec, TeamSpec, check_team_size
@@ -40,7 +40,6 @@ _BOX_SLOTS = 4  # obstacles are padded to a multiple of this, so that layouts sh
 _COMPASS = np.array(
     [(0, 0), (1, 0), (1, 1), (0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1)], np.float32
 )
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 
 class NavigationConfig(Settings):
@@ -160,7 +159,7 @@ class Navigation(JaxEnv):
         for box in self.obstacles:
             sketch.box(box, "#555555")
         for i, (position, goal) in enumerate(zip(state.position, state.goal, strict=True)):
-            colour = _COLOURS[i % len(_COLOURS)]
+            colour = AGENT_COLOURS[i % len(AGENT_COLOURS)]
             if self._config.goals:
                 sketch.circle(goal, self._config.goal_radius, colour, filled=False)
             sketch.circle(position, 0.04 * self.size, colour)

@@ -10,9 +10,9 @@ import jax.export
 import numpy as np
 
 from mava_ext.assembly.system import System
-from mava_ext.envs.adapters.statistics import observation_scaling
+from mava_ext.envs.adapters.normalisers import observation_scaling
 from mava_ext.envs.base import Statistics
-from mava_ext.envs.compiled.episode import jax_dtype
+from mava_ext.envs.compiled.arrays import jax_dtype
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
 from mava_ext.play.policy import Policy

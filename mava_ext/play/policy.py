@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_ext.assembly.system import System
-from mava_ext.envs.compiled.episode import flat_mask, jax_dtype
+from mava_ext.envs.compiled.arrays import flat_mask, jax_dtype
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Key, Params
 from mava_ext.learners.team import TeamMemory

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mava_ext.envs.base import Statistics
-from mava_ext.envs.masks import masked_agents
+from mava_ext.envs.infos import masked_agents
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.actions import action_at
 from mava_ext.specs.arrays import Action, Observation

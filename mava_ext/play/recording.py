@@ -20,7 +20,7 @@ from mava_ext.config.settings import Config
 from mava_ext.datasets.native import DatasetWriter
 from mava_ext.datasets.records import STATE, RecordLayout
 from mava_ext.envs.base import TimeStep
-from mava_ext.envs.masks import masked_agents
+from mava_ext.envs.infos import masked_agents
 from mava_ext.envs.sources.source import EnvSource, make_spec
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params

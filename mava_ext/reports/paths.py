@@ -9,7 +9,7 @@ import numpy as np
 from mava_ext.assembly.system import System
 from mava_ext.learners.skill_space import SkillSpace
 from mava_ext.play.evaluation.traces import agent_features
-from mava_ext.specs.descriptors import INFO, InfoEntry
+from mava_ext.specs.features import INFO, InfoEntry
 
 # Okabe and Ito's palette, which suits most colour-blind readers, and three darker colours.
 _PALETTE = (

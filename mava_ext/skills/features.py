@@ -13,17 +13,17 @@ from mava_ext.learners import registry
 from mava_ext.learners.checked import blaming
 from mava_ext.skills.base import SkillsConfig
 from mava_ext.specs.codec import GroupCodec
-from mava_ext.specs.descriptors import (
+from mava_ext.specs.features import (
     INFO,
     Describer,
     Descriptor,
+    Features,
     InfoEntry,
     NotInInfo,
     Source,
     changed_size,
     read_source,
 )
-from mava_ext.specs.features import Features
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import ObservationCodec
 

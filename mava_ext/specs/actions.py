@@ -11,7 +11,7 @@ import pydantic
 from mava_ext._settings import Number, Settings
 from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Action, Array
-from mava_ext.specs.trees import CATEGORICAL, Leaf, Nest, leaves, map_leaves
+from mava_ext.specs.trees import CATEGORICAL, Leaf, Nest, flat_bounds, flatten, leaves, map_leaves
 
 # Choices share a head, which values each combination exactly, until it grows past this.
 _JOINT_HEAD = 64
@@ -155,7 +155,7 @@ class ActionCodec:
                 raise UsageError(f"action_mask has no part {leaf.name!r}") from error
             if part is None:
                 part = np.ones(mask_size(leaf.spec))
-            flags = np.concatenate([np.ravel(piece.spec) for piece in leaves(part)])
+            flags = np.concatenate([np.ravel(piece) for piece in flatten(part)])
             one_each = _is_switches(leaf) and flags.size == leaf.size
             parts.append(_switch_flags(flags) if one_each else flags)
         return np.concatenate(parts)
@@ -199,7 +199,7 @@ def idle_action(spec: Nest) -> Nest:
     """The action nearest to zero, for an agent whose action does not matter."""
 
     def nearest_zero(part: Any) -> np.ndarray:
-        low, high = Leaf((), "", part).bounds()
+        low, high = flat_bounds(part)
         return np.clip(0, low, high).astype(part.dtype).reshape(1, *part.shape)
 
     return action_at(map_leaves(nearest_zero, spec), 0)

@@ -9,7 +9,7 @@ import numpy as np
 from mava_ext.errors import UsageError
 from mava_ext.specs.actions import ActionCodec, ActionConfig
 from mava_ext.specs.arrays import Array, ImageShapes, Layout, Observation
-from mava_ext.specs.descriptors import Describer
+from mava_ext.specs.features import Describer
 from mava_ext.specs.frames import Frame, View
 from mava_ext.specs.observations import (
     ObservationCodec,
@@ -48,7 +48,7 @@ class GroupCodec:
         return np.zeros((*lead, self.describer.size), np.float32) if self.describer else None
 
     def blank_values(self, *lead: int) -> list[np.ndarray]:
-        """Room for what `read` finds: each observation leaf, then the flags of the mask."""
+        """Arrays for `read` to fill: each observation leaf, then the flags of the mask."""
         values = [
             np.zeros((*lead, *leaf.spec.shape), leaf.spec.dtype)
             for leaf in self.observations.leaves
@@ -125,6 +125,15 @@ class TeamCodec:
         }
         """Each agent's group, and its index there."""
         self.state = state_codec(spec.state, state_images) if with_state else None
+
+    def check_fits(self, spec: TeamSpec) -> None:
+        """Refuses the spec of an environment whose values this codec cannot read."""
+        if differences := self.spec.differences(spec):
+            raise UsageError(f"The environment does not fit the team: {'; '.join(differences)}.")
+        if self.state and spec.state is None:
+            raise UsageError(
+                "The team's critics read a global state, which this environment lacks."
+            )
 
     @property
     def state_size(self) -> int:

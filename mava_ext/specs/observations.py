@@ -236,7 +236,7 @@ def _one_hot_table(leaf: Leaf, owner: str) -> tuple[np.ndarray, np.ndarray]:
 
 def read_leaf(leaf: Leaf, nest: Nest, field: str) -> np.ndarray:
     """One leaf of what an environment returned, checked against its spec."""
-    label = f"{field}.{leaf.name}" if leaf.name else field
+    label = leaf.label(field)
     try:
         value = np.asarray(leaf.pick(nest))
     except (KeyError, IndexError, TypeError, ValueError) as error:

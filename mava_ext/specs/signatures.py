@@ -10,7 +10,7 @@ from dm_env import specs
 from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Transition
 from mava_ext.specs.team import AgentSpec, TeamSpec
-from mava_ext.specs.trees import Nest, describe, leaves, map_leaves
+from mava_ext.specs.trees import Nest, describe, is_empty, is_nest, leaves, map_leaves, rebuild
 
 ANY_LENGTH = -1
 """The time axis of a sequence signature that fixes no length."""
@@ -169,9 +169,10 @@ def _as_team(spec: Any) -> TeamSpec:
     return TeamSpec.from_mava(spec)
 
 
-def check_count(name: str, value: Any) -> None:
+def check_count(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
         raise UsageError(f"{name} must be a whole number, at least 1, not {value!r}.")
+    return int(value)
 
 
 def plain_spec(leaf: Any) -> specs.Array:
@@ -182,14 +183,6 @@ def plain_spec(leaf: Any) -> specs.Array:
         raise UsageError(f"{leaf!r} is not a spec. Use dm_env.specs.Array(shape, dtype).")
     shape = [ANY_LENGTH if size is None else size for size in leaf.shape]
     return specs.Array(shape, getattr(leaf.dtype, "as_numpy_dtype", leaf.dtype))
-
-
-def is_nest(value: object) -> bool:
-    return isinstance(value, Mapping | tuple | list)
-
-
-def is_empty(extras: Nest) -> bool:
-    return extras is None or (is_nest(extras) and not extras)
 
 
 def broadcast_nests(first: Nest, second: Nest) -> tuple[Nest, Nest]:
@@ -206,13 +199,6 @@ def broadcast_nests(first: Nest, second: Nest) -> tuple[Nest, Nest]:
         )
     pairs = [broadcast_nests(first[step], second[step]) for step in steps]
     return rebuild(first, [one for one, _ in pairs]), rebuild(first, [two for _, two in pairs])
-
-
-def rebuild(nest: Nest, children: list[Any]) -> Nest:
-    """A container like `nest` around other children."""
-    if isinstance(nest, Mapping):
-        return dict(zip(nest, children, strict=True))
-    return type(nest)(*children) if hasattr(nest, "_fields") else type(nest)(children)
 
 
 def folded_specs(rewards: Nest, discounts: Nest) -> tuple[Nest, Nest]:

@@ -103,7 +103,7 @@ class TeamSpec:
         return dataclasses.replace(self, groups=chosen)
 
     def read_like(self, other: "TeamSpec") -> "TeamSpec":
-        """The same team, with what trial moves showed of `other`, a copy of its environment."""
+        """The same team, with what trial moves found about `other`, a copy of its environment."""
         masked = {other.keys[agent]: how for agent, how in other.masked.items()}
         spec = copy.copy(self)  # `replace` would work the groups out again.
         vars(spec).update(
@@ -116,6 +116,7 @@ class TeamSpec:
         return spec
 
     def get_agent_ids(self) -> list[AgentId]:
+        """As in id-mava, like the other getters. Its agent types are the `groups`."""
         return list(self.agents)
 
     def get_agent_specs(self) -> dict[AgentId, AgentSpec]:
@@ -171,7 +172,7 @@ class TeamSpec:
         return {
             "agents": [
                 {"id": id_to_json(agent), "key": self.keys[agent], "group": group_of[agent]}
-                | _agent_to_json(spec)
+                | dict(zip(_JSON_FIELDS, map(tree_to_json, spec), strict=True))
                 | ({"masked": self.masked[agent]} if agent in self.masked else {})
                 for agent, spec in self.agents.items()
             ],
@@ -232,8 +233,9 @@ def check_team_size(count: int) -> None:
         raise UsageError(f"A team has a limit of {MOST_AGENTS:,} agents; this one has {count:,}.")
 
 
-def _agent_to_json(spec: AgentSpec) -> dict[str, Any]:
-    return dict(zip(_JSON_FIELDS, map(tree_to_json, spec), strict=True))
+def how_masked(had_masks: Mapping[AgentId, Iterable[bool]]) -> dict[AgentId, Masked]:
+    """`TeamSpec.masked`, from whether each agent had a mask each time that it acted."""
+    return {a: "always" if all(had) else "sometimes" for a, had in had_masks.items() if any(had)}
 
 
 def _prefix(agent: AgentId) -> str:

@@ -1,8 +1,8 @@
-"""Nests of `dm_env` specs: their leaves, and their JSON form."""
+"""Nests of arrays or of `dm_env` specs: their leaves, their JSON form and their description."""
 
 import collections
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,16 +39,37 @@ class Leaf(NamedTuple):
             value = value[step]
         return value
 
+    def label(self, field: str) -> str:
+        """Its name in a message about `field`, such as `observation.goal`."""
+        return f"{field}.{self.name}" if self.name else field
+
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The flat minimum and maximum."""
-        low = getattr(self.spec, "minimum", -np.inf)
-        high = getattr(self.spec, "maximum", np.inf)
-        shape = self.spec.shape
-        return np.broadcast_to(low, shape).ravel(), np.broadcast_to(high, shape).ravel()
+        return flat_bounds(self.spec)
 
     @property
     def size(self) -> int:
         return int(math.prod(self.spec.shape))
+
+
+def flat_bounds(spec: specs.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The minimum and maximum of each element, flattened. Infinite where the spec has none."""
+    low, high = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
+    return np.broadcast_to(low, spec.shape).ravel(), np.broadcast_to(high, spec.shape).ravel()
+
+
+def is_nest(value: object) -> bool:
+    return isinstance(value, Mapping | tuple | list)
+
+
+def is_empty(nest: Nest) -> bool:
+    return nest is None or (is_nest(nest) and not nest)
+
+
+def rebuild(nest: Nest, children: list[Any]) -> Nest:
+    """A container like `nest` around other children."""
+    if isinstance(nest, Mapping):
+        return dict(zip(nest, children, strict=True))
+    return type(nest)(*children) if hasattr(nest, "_fields") else type(nest)(children)
 
 
 def leaves(nest: Nest, path: tuple[Any, ...] = (), name: str = "") -> Iterator[Leaf]:
@@ -70,9 +91,19 @@ def map_leaves(function: Callable[[Any], Any], nest: Nest) -> Nest:
     if isinstance(nest, Mapping):
         return {key: map_leaves(function, child) for key, child in nest.items()}
     if isinstance(nest, tuple | list):
-        children = [map_leaves(function, child) for child in nest]
-        return type(nest)(*children) if hasattr(nest, "_fields") else type(nest)(children)
+        return rebuild(nest, [map_leaves(function, child) for child in nest])
     return function(nest)
+
+
+def flatten(nest: Nest) -> list[Any]:
+    """What stands at the leaves, in the order of `leaves`."""
+    return [leaf.spec for leaf in leaves(nest)]
+
+
+def unflatten(nest: Nest, values: Iterable[Any]) -> Nest:
+    """The same nest with `values` at its leaves."""
+    remaining = iter(values)
+    return map_leaves(lambda _: next(remaining), nest)
 
 
 def _is_uniform(bound: np.ndarray) -> bool:
@@ -109,7 +140,7 @@ def tree_to_json(nest: Nest) -> dict[str, Any]:
     if isinstance(nest, specs.DiscreteArray):
         return {**data, "type": "discrete", "count": int(nest.num_values)}
     if isinstance(nest, specs.BoundedArray):
-        low, high = Leaf((), "", nest).bounds()
+        low, high = flat_bounds(nest)
         data["type"] = "categorical" if isinstance(nest, CategoricalArray) else "bounded"
         data |= {"minimum": _bound_to_json(low), "maximum": _bound_to_json(high)}
     return data
@@ -146,7 +177,7 @@ def describe(nest: Nest) -> str:
     if isinstance(nest, specs.DiscreteArray):
         return f"Discrete({nest.num_values})"
     text = f"{np.dtype(nest.dtype).name}[{', '.join(map(str, nest.shape))}]"
-    low, high = Leaf((), "", nest).bounds()
+    low, high = flat_bounds(nest)
     if np.isinf(low).all() and np.isinf(high).all():
         return text
     return f"{text} in [{_describe_bound(low)}, {_describe_bound(high)}]"

@@ -2,7 +2,8 @@
 
 import tree
 
-from mava_ext.adders.reverb import backend, start_server
+from mava_ext.adders.reverb import server as reverb_server
+from mava_ext.adders.reverb import start_server
 from tests.netns import is_private
 
 
@@ -13,7 +14,7 @@ def serve(tables):
 
 def queues(signatures):
     """Tables that give each item back once, in order, from a dict of `tf.TensorSpec` nests."""
-    make = backend.reverb().Table.queue
+    make = reverb_server.reverb().Table.queue
     return [make(name, 10_000, signature=own) for name, own in signatures.items()]
 
 

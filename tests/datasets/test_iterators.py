@@ -8,7 +8,7 @@ import pytest
 
 import mava_ext
 from mava_ext import UsageError
-from mava_ext.datasets.iterators import as_episodes
+from mava_ext.datasets.saving import as_episodes
 from mava_ext.runs.metrics import read_metrics
 from mava_ext.specs.arrays import Transition
 from mava_ext.specs.signatures import SingleTransition

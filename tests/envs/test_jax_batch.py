@@ -5,7 +5,7 @@ import pytest
 from dm_env import specs
 from numpy.testing import assert_array_equal
 
-from mava_ext.envs.compiled.episode import flat_mask
+from mava_ext.envs.compiled.arrays import flat_mask
 from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.jax_batch import JaxBatch
 from mava_ext.envs.sources.source import EnvSource

@@ -6,7 +6,7 @@ import mava_ext
 from mava_ext.envs.adapters import playground
 from mava_ext.envs.adapters.single import AGENT
 from mava_ext.envs.jax_host import HostedJaxEnv
-from mava_ext.envs.sources.listing import list_families
+from mava_ext.envs.sources.lookup import list_families
 from mava_ext.errors import UsageError
 from tests.extras import needs
 

@@ -8,8 +8,8 @@ import pytest
 from gymnasium import spaces
 
 from mava_ext import make_spec
+from mava_ext.envs.infos import masked_agents
 from mava_ext.envs.jax_batch import JaxBatch
-from mava_ext.envs.masks import masked_agents
 from mava_ext.runs.folder import RunFolder
 from mava_ext.specs import TeamSpec
 from mava_ext.specs.codec import TeamCodec

@@ -7,7 +7,7 @@ from gymnasium import spaces, wrappers
 from pettingzoo.utils import BaseParallelWrapper
 
 from mava_ext import UsageError
-from mava_ext.envs.adapters.statistics import observation_scaling
+from mava_ext.envs.adapters.normalisers import observation_scaling
 from mava_ext.envs.base import TimestepLog
 from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mava_ext import UsageError, make_spec
-from mava_ext.envs.adapters.gridworlds import draw
+from mava_ext.envs.pictures import gridworld
 from mava_ext.envs.ports import foraging, warehouse
 from mava_ext.envs.sources.source import EnvSource
 from tests.envs.driving import play
@@ -64,7 +64,7 @@ def test_foraging_follows_the_original(name, args):
         assert ours.terminated == (not core.field.any())
         meals += max(rewards) > 0
     assert meals >= 5
-    assert (port.render(foraging_state(core)) == draw(core)).all()
+    assert (port.render(foraging_state(core)) == gridworld(core)).all()
 
 
 def test_foraging_starts_as_the_original_does():

@@ -21,24 +21,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from dm_env import specs
 
-from mava_ext.adders.reverb.backend import (
+from mava_ext.adders.reverb.sampler import Sampler
+from mava_ext.adders.reverb.server import (
     DEFAULT_TIMEOUT,
     Counters,
     check_timeout,
     counters,
+    make_tables,
     plain_signatures,
 )
-from mava_ext.adders.reverb.sampler import Sampler
-from mava_ext.adders.reverb.server import make_tables
 from mava_ext.adders.reverb.writers import ItemWriter
 from mava_ext.adders.store import DEFAULT_TABLE, Sample, check_table, checked_priority
 from mava_ext.errors import UsageError
 from mava_ext.specs.signatures import check_count
-from mava_ext.specs.trees import Leaf, describe, leaves, map_leaves
+from mava_ext.specs.trees import Leaf, Nest, describe, leaves, map_leaves
 
 
 class PackedItem(NamedTuple):
-    rows: Any  # uint8 [rows per item, bytes per row]
+    rows: Nest  # uint8 [rows per item, bytes per row]
 
 
 class RowPacker:
@@ -48,7 +48,7 @@ class RowPacker:
     will do. Leaves may be empty or None.
     """
 
-    def __init__(self, example: Any, rows_per_item: int = 16) -> None:
+    def __init__(self, example: Nest, rows_per_item: int = 16) -> None:
         check_count("rows_per_item", rows_per_item)
         self.rows_per_item = rows_per_item
         self._spec = map_leaves(_row_spec, example)
@@ -61,7 +61,7 @@ class RowPacker:
     def signature(self) -> PackedItem:
         return PackedItem(specs.Array((self.rows_per_item, self.row_bytes), np.uint8))
 
-    def pack(self, rows: Any) -> np.ndarray:
+    def pack(self, rows: Nest) -> np.ndarray:
         """From leaves of [B, ...] to uint8 [B, row_bytes]. Floats and integers may narrow."""
         arrays = [_pick(leaf, rows) for leaf in self._leaves]
         count, parts = len(arrays[0]), []
@@ -105,7 +105,7 @@ def _width(spec: specs.Array) -> int:
     return math.prod(spec.shape) * spec.dtype.itemsize
 
 
-def _pick(leaf: Leaf, rows: Any) -> np.ndarray:
+def _pick(leaf: Leaf, rows: Nest) -> np.ndarray:
     try:
         array = np.asarray(leaf.pick(rows))
     except (LookupError, TypeError):
@@ -189,13 +189,13 @@ class RowWriter:
         """The rows not yet sent. After `write` they are too few to fill an item."""
         return len(self._bytes)
 
-    def write(self, rows: Any, priorities: Any = 1.0) -> None:
+    def write(self, rows: Nest, priorities: Any = 1.0) -> None:
         """Copies and sends `rows`. With one priority a row, an item takes its rows' highest."""
         self.offer(rows, priorities)
         while self.rows_held >= self._packer.rows_per_item:
             self._writer.write(*self._next_item())
 
-    def offer(self, rows: Any, priorities: Any = 1.0) -> None:
+    def offer(self, rows: Nest, priorities: Any = 1.0) -> None:
         """Copies `rows` for `drain` to send. It never waits, so `drain` before offering more."""
         packed = self._packer.pack(rows)
         if np.shape(priorities) not in ((), (len(packed),)):

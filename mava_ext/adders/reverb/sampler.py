@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import tree
 
-from mava_ext.adders.reverb.backend import (
+from mava_ext.adders.reverb.server import (
     DEFAULT_TIMEOUT,
     Counters,
     check_timeout,

@@ -7,8 +7,9 @@ from typing import Any
 
 import tree
 
-from mava_ext.adders.reverb.backend import check_timeout, plain_signatures, reverb, stall
+from mava_ext.adders.reverb.server import check_timeout, plain_signatures, reverb, stall
 from mava_ext.errors import UsageError
+from mava_ext.specs.trees import Nest
 
 # Reverb compresses and sends a column's cells in chunks. Long chunks are cheap to write, but a
 # sample must unpack every chunk that it touches.
@@ -52,11 +53,11 @@ class ItemWriter:
         self._writer: Any = None
         self._core: Any = None
 
-    def write(self, item: Any, priorities: Mapping[str, float], end: int = 0) -> None:
+    def write(self, item: Nest, priorities: Mapping[str, float], end: int = 0) -> None:
         self.send(item, priorities, end)
         self._wait_or_raise(self._in_flight, self._timeout)
 
-    def send(self, item: Any, priorities: Mapping[str, float], end: int = 0) -> None:
+    def send(self, item: Nest, priorities: Mapping[str, float], end: int = 0) -> None:
         """Writes without waiting: the caller must `wait` to keep the backlog bounded."""
         arrays = tree.flatten(item)
         if self._writer is None:

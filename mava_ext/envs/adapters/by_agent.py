@@ -1,12 +1,15 @@
-"""Environments whose `reset` and `step` serve a whole team, brought to one form: dicts by agent."""
+"""Environments whose `reset` and `step` serve a whole team, and the ways in which it may move."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from mava_ext.envs.adapters.gym_api import EVERYONE, GymApi, mask_method, needs_argument
+from mava_ext.envs.adapters.wrapped import WrappedEnv, limit_flagged_as_termination, stated_limit
 from mava_ext.envs.adapters.zoo_specs import state_spec, zoo_spec
-from mava_ext.envs.base import UserEnv
+from mava_ext.envs.base import TimeStep, UserEnv
+from mava_ext.envs.faults import raised_in
 from mava_ext.errors import UsageError
 from mava_ext.specs import forms
 from mava_ext.specs.ids import AgentId
@@ -148,3 +151,130 @@ class PackedEnv(DictEnv):
         observations = forms.observations_by_agent(self.spec, observations)
         infos = forms.infos_by_agent(self.spec, infos)
         return super()._unpack(observations, rewards, terminated, truncated, infos)
+
+
+class ParallelTeam(WrappedEnv):
+    """All live agents act at once. Lives are tracked here: flags and `env.agents` can disagree."""
+
+    def __init__(self, team: DictEnv) -> None:
+        super().__init__(team.env)
+        self._team, self.spec, self.episode_limit = team, team.spec, stated_limit(team.env)
+        self._limit_as_termination = limit_flagged_as_termination(team.env)
+        self._acting: list[AgentId] = []
+        self._finished_but_listed: set[AgentId] = set()
+        self._steps = 0
+
+    def reset(self, seed: int) -> TimeStep:
+        start = self._team.reset(seed)
+        self._acting, self._finished_but_listed, self._steps = (
+            self._team.listed(start.observations),
+            set(),
+            0,
+        )
+        return TimeStep(self._acting, (), start.observations, {}, {}, start.infos)
+
+    def step(self, actions: Mapping[AgentId, Nest]) -> TimeStep:
+        outcome = self._team.step(actions)
+        self._steps += 1
+        listed = self._team.listed(outcome.observations)
+        present, discounts = set(listed), {}
+        for agent in self._acting:
+            discount = outcome.discount(agent)
+            if discount is not None:
+                discounts[agent] = 1.0 if self._steps == self._limit_as_termination else discount
+            elif agent not in present:
+                discounts[agent] = 0.0
+
+        # Some environments go on listing a finished agent. It is ignored unless its flags say that
+        # it is alive again: then it counts as acting, and the batch raises an error for that.
+        self._finished_but_listed = self._finished_but_listed.union(discounts) & present
+        self._acting = [
+            agent
+            for agent in listed
+            if outcome.discount(agent) is None
+            and (
+                agent not in self._finished_but_listed
+                or agent in outcome.terminated
+                or agent in outcome.truncated
+            )
+        ]
+        observations, rewards, infos = outcome.observations, outcome.rewards, outcome.infos
+        return TimeStep(self._acting, list(discounts), observations, rewards, discounts, infos)
+
+
+class CycleTeam(ParallelTeam):
+    """An AEC environment that says it is parallel. One step is a whole cycle of moves."""
+
+    def __init__(self, env: UserEnv) -> None:
+        from pettingzoo.utils.conversions import aec_to_parallel
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*render_mode")
+            super().__init__(DictEnv(aec_to_parallel(env)))
+
+    def step(self, actions: Mapping[AgentId, Nest]) -> TimeStep:
+        try:
+            return super().step(actions)
+        except (AssertionError, ValueError) as error:
+            if not raised_in(error, "pettingzoo.utils"):
+                raise
+            raise UsageError(
+                "The environment's metadata says is_parallelizable, but it cannot be played in "
+                f"whole cycles: {error} To play it turn by turn, set env_kind=turn_based."
+            ) from error
+
+
+class MoverTeam(WrappedEnv):
+    """Takes turns as in RLlib: whoever is observed moves next, and the others wait.
+
+    Rewards for a waiting agent are kept until its next turn, or the end of its life.
+    """
+
+    def __init__(self, team: DictEnv) -> None:
+        super().__init__(team.env)
+        self._team, self.episode_limit = team, stated_limit(team.env)
+        self.spec = dataclasses.replace(team.spec, turn_based=True)
+        self._owed: dict[AgentId, Any] = {}
+        """For each live agent, its reward since it last had the turn."""
+        self._finished: set[AgentId] = set()
+
+    def reset(self, seed: int) -> TimeStep:
+        self._owed, self._finished = {}, set()
+        return self._next_turn(self._team.reset(seed))
+
+    def step(self, actions: Mapping[AgentId, Nest]) -> TimeStep:
+        return self._next_turn(self._team.step(actions))
+
+    def truncate(self, timestep: TimeStep) -> TimeStep:
+        waiting = {
+            agent: owed for agent, owed in self._owed.items() if agent not in timestep.acting
+        }
+        timestep = timestep._replace(
+            finished=(*timestep.finished, *waiting), rewards={**timestep.rewards, **waiting}
+        )
+        return super().truncate(timestep)
+
+    def _next_turn(self, outcome: StepResult) -> TimeStep:
+        listed = self._team.listed(outcome.observations)
+        observed = [agent for agent in listed if agent in outcome.observations]
+        rewarded = [agent for agent in outcome.rewards if agent in self.spec.agents]
+        for agent in dict.fromkeys((*observed, *rewarded)):
+            if agent not in self._finished:
+                self._owed[agent] = self._owed.get(agent, 0.0) + outcome.rewards.get(agent, 0.0)
+
+        flagged = {agent: outcome.discount(agent) for agent in self._owed}
+        discounts = {agent: value for agent, value in flagged.items() if value is not None}
+        acting = [agent for agent in observed if agent in self._owed and agent not in discounts]
+        if not acting:
+            if EVERYONE in outcome.terminated and len(discounts) < len(self._owed):
+                raise UsageError(
+                    "The environment observes no live agent, so nobody can move, but it has not "
+                    f"ended the episode with {EVERYONE!r}."
+                )
+            discounts = dict.fromkeys(self._owed, 0.0) | discounts
+        rewards = {agent: self._owed.pop(agent) for agent in (*acting, *discounts)}
+        self._owed |= dict.fromkeys(acting, 0.0)
+        self._finished.update(discounts)
+        return TimeStep(
+            acting, list(discounts), outcome.observations, rewards, discounts, outcome.infos
+        )

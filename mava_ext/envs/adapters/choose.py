@@ -1,25 +1,27 @@
 """Chooses the adapter for an environment by what it offers, whatever it inherits from."""
 
+import contextlib
 import importlib
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import gymnasium
 
-from mava_ext.envs.adapters import packed, trials
-from mava_ext.envs.adapters.by_agent import DictEnv
-from mava_ext.envs.adapters.cycles import CycleTeam
+from mava_ext.envs.adapters import trials
+from mava_ext.envs.adapters.by_agent import CycleTeam, DictEnv, MoverTeam, PackedEnv, ParallelTeam
+from mava_ext.envs.adapters.gym_api import GymApi
 from mava_ext.envs.adapters.mava_style import MavaTeam
-from mava_ext.envs.adapters.movers import MoverTeam
-from mava_ext.envs.adapters.parallel import ParallelTeam
 from mava_ext.envs.adapters.single import GymnasiumTeam
-from mava_ext.envs.adapters.time_limits import library_of
 from mava_ext.envs.adapters.turn_based import TurnBasedTeam
-from mava_ext.envs.adapters.wrapped import inherits_from
+from mava_ext.envs.adapters.wrapped import inherits_from, library_of
+from mava_ext.envs.adapters.zoo_specs import spec_from_spaces
 from mava_ext.envs.base import TeamEnv, UserEnv
 from mava_ext.errors import UsageError
-from mava_ext.specs.team import Kind
+from mava_ext.specs.ids import AgentId
+from mava_ext.specs.team import Kind, check_team_size
 
 KindOrAuto = Kind | Literal["auto"]
+_BY_POSITION = (gymnasium.spaces.Tuple, tuple, list)
 
 
 def as_jax_env(env: UserEnv) -> Any:
@@ -50,7 +52,7 @@ def as_team(env: UserEnv, kind: KindOrAuto = "auto") -> TeamEnv:
             return _from_aec(env, kind)
         if _names_its_agents(env):
             return _from_dicts(DictEnv(env), kind)
-        if all(space is not None for space in packed.declared_spaces(env)):
+        if all(space is not None for space in _declared_spaces(env)):
             return _from_gymnasium(env, kind)
     raise UsageError(
         f"An object of type {type(env).__name__} is not an environment. It needs reset(), step() "
@@ -65,7 +67,7 @@ def _offers(env: UserEnv, *methods: str) -> bool:
 def _names_its_agents(env: UserEnv) -> bool:
     if _offers(env, "observation_space"):
         return True
-    if isinstance(packed.declared_spaces(env)[1], tuple | list):
+    if isinstance(_declared_spaces(env)[1], tuple | list):
         return False
     signs = (getattr(env, name, None) for name in ("possible_agents", "observation_spaces"))
     return any(sign is not None and len(sign) for sign in signs)
@@ -76,8 +78,8 @@ def _from_aec(env: UserEnv, kind: KindOrAuto) -> TeamEnv:
     if kind == "turn_based" or not says_parallel:
         return TurnBasedTeam(env)
     # The flag is often copied from a tutorial, along with the rest of the metadata.
-    believed = kind != "auto" or library_of(env) in ("pettingzoo", "mpe2")
-    if not (believed or trials.moves_in_cycles(TurnBasedTeam(env))):
+    trusted = kind != "auto" or library_of(env) in ("pettingzoo", "mpe2")
+    if not (trusted or trials.moves_in_cycles(TurnBasedTeam(env))):
         return TurnBasedTeam(env)
     return CycleTeam(env)
 
@@ -89,9 +91,9 @@ def _from_dicts(team: DictEnv, kind: KindOrAuto) -> TeamEnv:
 
 
 def _from_gymnasium(env: UserEnv, kind: KindOrAuto) -> TeamEnv:
-    could_be_one = all(isinstance(space, gymnasium.Space) for space in packed.declared_spaces(env))
+    could_be_one = all(isinstance(space, gymnasium.Space) for space in _declared_spaces(env))
     try:
-        team = packed.split_by_spaces(env)
+        team = _split_by_spaces(env)
     except UsageError:
         if not could_be_one:
             raise
@@ -100,5 +102,49 @@ def _from_gymnasium(env: UserEnv, kind: KindOrAuto) -> TeamEnv:
         if kind == "single" or (kind == "auto" and not trials.rewards_each_agent(team)):
             return GymnasiumTeam(env, parts=len(team.spec.agents))
     elif not team and kind != "single":
-        team = packed.split_by_observations(env)
+        team = _split_by_observations(env)
     return _from_dicts(team, kind) if team else GymnasiumTeam(env)
+
+
+def _declared_spaces(env: UserEnv) -> tuple[Any, Any]:
+    """The observation and action spaces, under either of their usual names."""
+    observation, action = (
+        getattr(env, f"{field}_space", getattr(env, f"{field}_spaces", None))
+        for field in ("observation", "action")
+    )
+    return observation, action
+
+
+def _split_by_spaces(env: UserEnv) -> PackedEnv | None:
+    """The team, if observations and actions have matching parts: one for each agent."""
+    observation, action = _declared_spaces(env)
+    if isinstance(observation, _BY_POSITION) and isinstance(action, _BY_POSITION):
+        if len(observation) != len(action) or not len(action):
+            return None
+        check_team_size(len(action))
+        pairs = {f"agent_{i}": (observation[i], action[i]) for i in range(len(action))}
+        container = "list" if isinstance(action, list) else "tuple"
+        return PackedEnv(env, spec_from_spaces(pairs, container=container))
+    if not (isinstance(observation, Mapping) and isinstance(action, Mapping)):
+        return None
+    if not len(action) or set(observation) != set(action):
+        return None
+    return PackedEnv(env, spec_from_spaces({a: (observation[a], action[a]) for a in action}))
+
+
+def _split_by_observations(env: UserEnv) -> PackedEnv | None:
+    """The team, if the spaces are those of one agent and `reset` gives a dict by agent."""
+    pair, first = _declared_spaces(env), None
+    with contextlib.suppress(Exception, SystemExit):  # The real run reports it.
+        first = GymApi(env).reset(0)[0]
+    if not (isinstance(first, Mapping) and first):
+        return None
+    if isinstance(pair[0], Mapping) and set(first) & set(pair[0]):
+        return None
+
+    def team_of(agents: Iterable[AgentId]) -> PackedEnv:
+        return PackedEnv(env, spec_from_spaces(dict.fromkeys(agents, pair)))
+
+    # RLlib keeps its ids in a set, whose order changes from one process to the next.
+    announced = sorted(getattr(env, "_agent_ids", None) or (), key=str)
+    return team_of([*(trials.watch_turns(team_of(first))[0] or first), *announced])

@@ -30,12 +30,7 @@ class GymApi:
 
     def reset(self, seed: int) -> tuple[Any, Any]:
         """The observation and the info."""
-        if self._takes_seed:
-            result = self._env.reset(seed=seed)
-        else:
-            if callable(getattr(self._env, "seed", None)):
-                self._env.seed(seed)
-            result = self._env.reset()
+        result = seeded_reset(self._env, seed, self._takes_seed)
         return (result[0], result[1]) if self._has_info(result) else (result, {})
 
     def step(self, action: Nest) -> tuple[Any, Any, Any, Any, Any]:
@@ -62,6 +57,15 @@ class GymApi:
                 isinstance(first, tuple | list) or (self._takes_seed and is_sequence(first))
             )
         return _is_info(second)
+
+
+def seeded_reset(env: UserEnv, seed: int, as_argument: bool) -> Any:
+    """Resets `env`. Unless `reset` takes the seed, any `seed` method gets it first."""
+    if as_argument:
+        return env.reset(seed=seed)
+    if callable(getattr(env, "seed", None)):
+        env.seed(seed)
+    return env.reset()
 
 
 def mask_method(env: UserEnv) -> Callable[..., Any] | None:

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 
 from mava_ext._extras import require
-from mava_ext.envs.adapters.jax_spaces import space_to_spec
 from mava_ext.envs.adapters.single import AGENT
 from mava_ext.envs.base import UserEnv
 from mava_ext.envs.jax_env import ByAgent, EnvState, JaxEnv, JaxStep
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.arrays import Array
+from mava_ext.specs.spaces import jax_space_to_spec
 from mava_ext.specs.team import AgentSpec, TeamSpec
 
 
@@ -40,8 +40,8 @@ class _Adapter(JaxEnv):
         self.episode_limit = int(params.max_steps_in_episode)
         seen = jax.eval_shape(lambda: jnp.asarray(self.reset(jax.random.key(0))[1][AGENT]))
         agent_spec = AgentSpec(
-            space_to_spec(env.observation_space(params), "The observation", seen),
-            space_to_spec(env.action_space(params), "The action"),
+            jax_space_to_spec(env.observation_space(params), "The observation", seen),
+            jax_space_to_spec(env.action_space(params), "The action"),
         )
         self.spec = TeamSpec({AGENT: agent_spec}, container="bare")
 

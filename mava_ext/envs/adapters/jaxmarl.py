@@ -38,11 +38,11 @@ def make(name: str, **args: Any) -> JaxEnv:
     if name not in library.registered_envs:
         hint = suggest(name, library.registered_envs)
         raise UsageError(f"JaxMARL has no environment {name!r}. {hint}")
-    if name.startswith("MPE_"):
-        args = _from_mpe2(name, args)
+    if not name.startswith("MPE_"):
+        return wrap(_build(name, name, args))
+    args = _from_mpe2(name, args)
     env = _build(name, name, args)
-    if name.startswith("MPE_"):
-        _check_mpe_arguments(name, env, args)
+    _check_mpe_arguments(name, env, args)
     return wrap(env)
 
 

@@ -13,14 +13,14 @@ import numpy as np
 from dm_env import specs
 
 from mava_ext._jax import quick_key
-from mava_ext.envs.adapters import jaxmarl_pictures
-from mava_ext.envs.adapters.jax_spaces import space_to_spec
+from mava_ext.envs import pictures
 from mava_ext.envs.base import UserEnv
 from mava_ext.envs.compiled.arrays import stack
 from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep, Stacked
 from mava_ext.specs.actions import mask_size
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.forms import MASK
+from mava_ext.specs.spaces import jax_space_to_spec
 from mava_ext.specs.team import AgentSpec, TeamSpec, check_team_size
 from mava_ext.specs.trees import map_leaves
 
@@ -45,12 +45,12 @@ class Adapter(JaxEnv):
         seen, state = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
         agents = {
             agent: AgentSpec(
-                space_to_spec(
+                jax_space_to_spec(
                     env.observation_space(agent),
                     f"{agent}'s observation",
                     jax.tree.map(_bytes_as_floats, seen[agent]),
                 ),
-                space_to_spec(env.action_space(agent), f"{agent}'s action"),
+                jax_space_to_spec(env.action_space(agent), f"{agent}'s action"),
             )
             for agent in env.agents
         }
@@ -137,7 +137,7 @@ class TimedAdapter(Adapter):
 
 class MpeAdapter(Adapter):
     def render(self, state: State) -> np.ndarray:
-        return jaxmarl_pictures.particles(self._env, state.inner)
+        return pictures.particles(self._env, state.inner)
 
 
 class SmaxAdapter(Adapter):
@@ -148,7 +148,7 @@ class SmaxAdapter(Adapter):
         return super().step(quick_key(key), state, actions)
 
     def render(self, state: State) -> np.ndarray:
-        return jaxmarl_pictures.battle(self._env, self._units(state))
+        return pictures.battle(self._env, self._units(state))
 
     def infos(self, state: State) -> ByAgent:
         alive, allies = self._units(state).unit_alive, self._env.num_allies
@@ -185,7 +185,7 @@ class OvercookedAdapter(Adapter):
         return step._replace(terminated=False)
 
     def render(self, state: State) -> np.ndarray:
-        return jaxmarl_pictures.kitchen(np.asarray(self._env.get_obs(state.inner)["agent_0"]))
+        return pictures.kitchen(np.asarray(self._env.get_obs(state.inner)["agent_0"]))
 
     def _first_infos(self, key: Array, inner: Any) -> ByAgent:
         return self._by_agent({"shaped_reward": jnp.zeros(()), "deliveries": jnp.zeros(())})

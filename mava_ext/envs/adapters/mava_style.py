@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from mava_ext.envs.adapters.time_limits import limit_inside_mava
-from mava_ext.envs.adapters.wrapped import WrappedEnv
+from mava_ext.envs.adapters.gym_api import seeded_reset
+from mava_ext.envs.adapters.wrapped import WrappedEnv, limit_inside_mava
 from mava_ext.envs.base import TimeStep, UserEnv
 from mava_ext.errors import UsageError
 from mava_ext.specs.ids import AgentId
@@ -43,12 +43,7 @@ class MavaTeam(WrappedEnv):
         self._steps = 0
 
     def reset(self, seed: int) -> TimeStep:
-        if self._reset_takes_seed:
-            timestep = self._timestep(self.env.reset(seed=seed))
-        else:
-            if callable(getattr(self.env, "seed", None)):
-                self.env.seed(seed)
-            timestep = self._timestep(self.env.reset())
+        timestep = self._timestep(seeded_reset(self.env, seed, self._reset_takes_seed))
         self._acting, self._steps = self._listed(), 0
         return TimeStep(self._acting, (), timestep.observation, {}, {}, {})
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mava_ext.envs.adapters.gym_api import EVERYONE, GymApi, mask_method
-from mava_ext.envs.adapters.time_limits import limit_flagged_as_termination, stated_limit
-from mava_ext.envs.adapters.wrapped import WrappedEnv
+from mava_ext.envs.adapters.wrapped import WrappedEnv, limit_flagged_as_termination, stated_limit
 from mava_ext.envs.adapters.zoo_specs import spec_from_spaces
 from mava_ext.envs.base import TimeStep, UserEnv
 from mava_ext.specs.forms import MASK, is_sequence
@@ -16,7 +15,7 @@ AGENT = "agent_0"
 
 
 class GymnasiumTeam(WrappedEnv):
-    """If the spaces could be those of `parts` agents, this one earns the sum of their rewards."""
+    """One agent. If its spaces split into `parts`, each with a reward, it earns their sum."""
 
     def __init__(self, env: UserEnv, parts: int = 0) -> None:
         super().__init__(env)
@@ -24,7 +23,7 @@ class GymnasiumTeam(WrappedEnv):
             {AGENT: (env.observation_space, env.action_space)}, container="bare"
         )
         self.episode_limit = stated_limit(env)
-        self._false_ending, self._steps = limit_flagged_as_termination(env), 0
+        self._limit_as_termination, self._steps = limit_flagged_as_termination(env), 0
         self._api, self._masks, self._parts = GymApi(env), mask_method(env), parts
 
     def reset(self, seed: int) -> TimeStep:
@@ -47,7 +46,7 @@ class GymnasiumTeam(WrappedEnv):
             finished=(AGENT,) if over else (),
             observations={AGENT: observation},
             rewards={AGENT: reward},
-            discounts={AGENT: float(not terminated or self._steps == self._false_ending)},
+            discounts={AGENT: float(not terminated or self._steps == self._limit_as_termination)},
             infos={AGENT: info if terminated else self._with_mask(info)},
         )
 

@@ -1,19 +1,19 @@
 """A few random moves on a spare copy, which show what an environment's spaces cannot.
 
-A trial that fails has only shown less. The real run meets the same fault, and reports it.
+Errors in a trial are suppressed. The real run meets the same fault, and reports it.
 """
 
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from dm_env import specs
 
-from mava_ext.envs.adapters.by_agent import DictEnv
+from mava_ext.envs.adapters.by_agent import DictEnv, StepResult
 from mava_ext.envs.adapters.gym_api import GymApi, mask_method
 from mava_ext.envs.adapters.turn_based import TurnBasedTeam
 from mava_ext.envs.adapters.wrapped import WrappedEnv, inherits_from
@@ -23,8 +23,8 @@ from mava_ext.specs.actions import ActionCodec, ActionConfig, action_at, idle_ac
 from mava_ext.specs.arrays import Action
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import LARGEST_FLAT_BOARD, MASK_KEYS, has_image_shape
-from mava_ext.specs.team import Masked, TeamSpec
-from mava_ext.specs.trees import Nest, leaves, map_leaves
+from mava_ext.specs.team import TeamSpec, how_masked
+from mava_ext.specs.trees import Nest, flatten, leaves, map_leaves
 
 _MOVES = 64
 _FAULTS = (Exception, SystemExit)
@@ -38,7 +38,10 @@ class _RandomPlayer:
         self._groups = {agent: name for name, agents in spec.groups.items() for agent in agents}
         self._codecs: dict[str, ActionCodec] = {}
 
-    def act(self, agent: AgentId, observation: Nest, info: Any) -> Any:
+    def act(self, agents: Iterable[AgentId], seen: TimeStep | StepResult) -> dict[AgentId, Nest]:
+        return {a: self._action(a, seen.observations[a], seen.infos.get(a)) for a in agents}
+
+    def _action(self, agent: AgentId, observation: Nest, info: Any) -> Nest:
         # An agent that the spec lacks is in a team that shares its spaces.
         spec = self._spec.agents.get(agent) or next(iter(self._spec.agents.values()))
         if (group := self._groups.get(agent, "")) not in self._codecs:
@@ -71,19 +74,14 @@ def random_timesteps(team: TeamEnv) -> Iterator[TimeStep]:
     for seed in itertools.count():
         yield (timestep := team.reset(seed))
         while timestep.acting:
-            seen, infos = timestep.observations, timestep.infos
-            actions = {a: player.act(a, seen[a], infos.get(a)) for a in timestep.acting}
-            yield (timestep := team.step(actions))
+            yield (timestep := team.step(player.act(timestep.acting, timestep)))
 
 
 def rewards_each_agent(team: DictEnv) -> bool:
     """Whether a Gymnasium environment that could hold `team` gives a reward for each agent."""
     with contextlib.suppress(*_FAULTS):
-        start, player = team.reset(0), _RandomPlayer(team.spec)
-        actions = {
-            agent: player.act(agent, start.observations[agent], start.infos.get(agent))
-            for agent in team.listed(start.observations)
-        }
+        start = team.reset(0)
+        actions = _RandomPlayer(team.spec).act(team.listed(start.observations), start)
         reward = GymApi(team.env).step(forms.actions_in_env_form(team.spec, actions))[1]
         if forms.is_sequence(reward):
             return len(reward) == len(team.spec.agents) > 1
@@ -98,7 +96,7 @@ def takes_turns(team: DictEnv) -> bool:
     if inherits_from(team.env, "pettingzoo"):
         with contextlib.suppress(*_FAULTS):
             if team.spec.agents.keys() <= team.reset(0).observations.keys():
-                return False  # It keeps to PettingZoo's rules, so it is spared the moves.
+                return False  # It follows PettingZoo's parallel API, so no moves are needed.
     return watch_turns(team)[1]
 
 
@@ -116,12 +114,7 @@ def watch_turns(team: DictEnv) -> tuple[list[AgentId], bool]:
             seen |= dict.fromkeys(observed)
             finished |= {a for a in (*seen, *listed) if outcome.discount(a) is not None}
             waiting = {*seen, *listed} - {*observed, *finished}
-            actions = {
-                agent: player.act(agent, outcome.observations[agent], outcome.infos.get(agent))
-                for agent in observed
-                if agent not in finished
-            }
-            if not actions:
+            if not (actions := player.act((a for a in observed if a not in finished), outcome)):
                 break
             outcome = team.step(actions)
     return list(seen), takes_turns
@@ -148,8 +141,7 @@ def moves_in_cycles(game: TurnBasedTeam) -> bool:
 
 
 def _same(first: Any, second: Any) -> bool:
-    pairs = zip(leaves(first), leaves(second), strict=True)
-    return all(np.array_equal(one.spec, other.spec) for one, other in pairs)
+    return all(np.array_equal(*pair) for pair in zip(flatten(first), flatten(second), strict=True))
 
 
 def sampled_spec(team: WrappedEnv) -> TeamSpec:
@@ -176,23 +168,16 @@ def sampled_spec(team: WrappedEnv) -> TeamSpec:
                 turns_shown.append(_masks_show_turn(team, timestep))
             if not (sizing or (spec.turn_based and len(had_mask) < len(spec.agents))):
                 break
-    masked: dict[AgentId, Masked] = {
-        agent: "always" if all(had) else "sometimes"
-        for agent, had in had_mask.items()
-        if any(had) and agent in spec.agents and mask_size(spec.agents[agent].actions)
-    }
-    spec = dataclasses.replace(
+    choosers = (a for a in had_mask if a in spec.agents and mask_size(spec.agents[a].actions))
+    masked = how_masked({agent: had_mask[agent] for agent in choosers})
+    return dataclasses.replace(
         spec,
         largest=largest,
         masked=masked,
+        mask_source=None if not masked else "action_masks()" if mask_method(team.env) else "info",
         masks_show_turn=bool(turns_shown) and all(turns_shown),
         joins_late=joins_late,
     )
-    if not masked:
-        return spec
-    if mask_method(team.env):
-        return dataclasses.replace(spec, mask_source="action_masks()")
-    return dataclasses.replace(spec, mask_source="info")
 
 
 def _note_sizes(
@@ -217,7 +202,7 @@ def _masks_show_turn(game: TurnBasedTeam, timestep: TimeStep) -> bool:
         for agent in game.env.agents:
             if agent not in timestep.acting:
                 mask = _mask_in(game.env.observe(agent), infos.get(agent))
-                if mask is None or any(np.any(part.spec) for part in leaves(mask)):
+                if mask is None or any(map(np.any, flatten(mask))):
                     return False
         return True
     return False

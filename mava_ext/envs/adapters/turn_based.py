@@ -50,9 +50,6 @@ class TurnBasedTeam(WrappedEnv):
         }
         return super().truncate(_with_endings(timestep, waiting))
 
-    def state(self) -> Nest:
-        return self.env.state()
-
     def _first_agents(self) -> list[AgentId]:
         self._api.reset(0)
         return list(self.env.agents)

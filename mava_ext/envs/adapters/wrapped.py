@@ -1,17 +1,30 @@
-"""What the adapters of other libraries' environments have in common."""
+"""What every adapter needs to know of an environment: its wrappers, library and time limit."""
 
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from mava_ext.envs.adapters.gridworlds import draw
-from mava_ext.envs.adapters.raw_rewards import RawRewards, normalises_rewards
-from mava_ext.envs.adapters.statistics import WrapperStatistics
-from mava_ext.envs.base import Statistics, TeamEnv, UserEnv
+from mava_ext.envs.adapters.normalisers import RawRewards, WrapperStatistics, normalises_rewards
+from mava_ext.envs.base import Statistics, TeamEnv, UserEnv, package_of
+from mava_ext.envs.pictures import gridworld
 from mava_ext.specs.ids import AgentId
+from mava_ext.specs.trees import Nest
+
+# These report their time limit as a termination, which would teach that time runs out.
+_LIMIT_AS_TERMINATION = ("multiwalker_v9", "lbforaging", "rware")
+# What PettingZoo, SMAC, Flatland, Gym and others call their limit.
+_LIMIT_FIELDS = (
+    "max_cycles",
+    "episode_limit",
+    "_max_episode_steps",
+    "max_episode_steps",
+    "max_steps",
+)
+_DEEPEST = 32
 
 
 class WrappedEnv(TeamEnv):
@@ -37,8 +50,11 @@ class WrappedEnv(TeamEnv):
     def set_statistics(self, statistics: Statistics, frozen: bool) -> None:
         self._statistics.write(statistics, frozen)
 
+    def state(self) -> Nest:
+        return self.env.state()
+
     def render(self) -> np.ndarray | None:
-        if (picture := draw(getattr(self.env, "unwrapped", self.env))) is not None:
+        if (picture := gridworld(unwrapped(self.env))) is not None:
             return picture
         try:
             picture = self.env.render() if hasattr(self.env, "render") else None
@@ -77,4 +93,54 @@ def wrappers(env: UserEnv) -> list[Any]:
 
 def inherits_from(env: UserEnv, library: str) -> bool:
     """Whether any class of `env` is defined in the package called `library`."""
-    return any(base.__module__.partition(".")[0] == library for base in type(env).__mro__)
+    return any(package_of(base) == library for base in type(env).__mro__)
+
+
+def stated_limit(env: UserEnv) -> int | None:
+    """The most steps in an episode, from the registry or from a field of a known library."""
+    registered = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    return min(filter(None, (registered, _built_in_limit(env))), default=None)
+
+
+def limit_flagged_as_termination(env: UserEnv) -> int | None:
+    """The step at which `env` sets `terminated` though only time has run out, if there is one."""
+    name = (getattr(env, "metadata", None) or {}).get("name")
+    known = name in _LIMIT_AS_TERMINATION or library_of(env) in _LIMIT_AS_TERMINATION
+    return _built_in_limit(env) if known else None
+
+
+def limit_inside_mava(env: UserEnv) -> int | None:
+    """The first time limit to run out, of an id-mava wrapper and the environments inside it."""
+    limits = []
+    for _ in range(_DEEPEST):
+        if not hasattr(env, "step"):
+            break
+        limits += [getattr(env, name, None) for name in _LIMIT_FIELDS]
+        fields = getattr(env, "__dict__", {})
+        inner = (fields.get(name) for name in ("_environment", "environment", "env", "aec_env"))
+        env = next((x for x in inner if x is not None), None)
+    return min((int(x) for x in limits if isinstance(x, Integral) and int(x) > 0), default=None)
+
+
+def unwrapped(env: UserEnv) -> UserEnv:
+    return getattr(env, "unwrapped", env)
+
+
+def library_of(env: UserEnv) -> str:
+    """The package that defines the class of the environment inside all wrappers."""
+    return package_of(type(unwrapped(env)))
+
+
+def _built_in_limit(env: UserEnv) -> int | None:
+    core, library = unwrapped(env), library_of(env)
+    if library == "gymnasium_robotics" and hasattr(core, "single_agent_env"):
+        return getattr(core.single_agent_env.spec, "max_episode_steps", None)
+    if library == "lbforaging":
+        return int(core._max_episode_steps)
+    if library == "rware":
+        return core.max_steps
+    if library in ("pettingzoo", "mpe2"):
+        for holder in (core, getattr(core, "env", core)):
+            if hasattr(holder, "max_cycles"):
+                return int(holder.max_cycles)
+    return None

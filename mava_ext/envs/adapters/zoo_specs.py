@@ -12,7 +12,7 @@ from gymnasium import spaces
 from mava_ext.envs.base import UserEnv
 from mava_ext.errors import UsageError
 from mava_ext.specs.ids import AgentId
-from mava_ext.specs.spaces import observation_to_spec, space_to_spec
+from mava_ext.specs.spaces import space_to_spec
 from mava_ext.specs.team import AgentSpec, TeamSpec, check_team_size
 from mava_ext.specs.trees import map_leaves
 
@@ -24,7 +24,8 @@ def spec_from_spaces(pairs: Mapping[Any, tuple[Any, Any]], **fields: Any) -> Tea
     for agent, (observation, action) in pairs.items():
         if (identity := (id(observation), id(action))) not in converted:
             whose = "" if fields.get("container") == "bare" else f" of agent {agent!r}"
-            seen, left_out = observation_to_spec(observation, f"The observation space{whose}")
+            left_out: dict[str, str] = {}
+            seen = space_to_spec(observation, f"The observation space{whose}", left_out)
             acts = space_to_spec(action, f"The action space{whose}")
             converted[identity] = AgentSpec(seen, acts), left_out
         agents[agent], unsupported[agent] = converted[identity]

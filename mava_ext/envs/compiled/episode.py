@@ -1,21 +1,17 @@
-"""One copy of a `JaxEnv`, checked and cast, with the lives of its agents and its time limit.
-
-Agents lie along an axis: A for the team, in the spec's order, or N for one group.
-"""
+"""One copy of a `JaxEnv`, checked and cast, with the lives of its agents and its time limit."""
 
 import itertools
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from dm_env import specs
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import ArrayLike
 
-from mava_ext.envs.compiled.arrays import checked, flat_mask, jax_dtype, read, stack
+from mava_ext.envs.compiled.arrays import Members, jax_dtype, read, stack
 from mava_ext.envs.infos import SHAPING_KEY, measures_in, shaping_in
 from mava_ext.envs.jax_env import ByAgent, EnvState, JaxEnv, JaxStep, Stacked
 from mava_ext.errors import UsageError
@@ -23,8 +19,9 @@ from mava_ext.specs.actions import mask_size
 from mava_ext.specs.arrays import Array, select
 from mava_ext.specs.forms import MASK
 from mava_ext.specs.ids import AgentId
+from mava_ext.specs.signatures import check_count
 from mava_ext.specs.team import TeamSpec
-from mava_ext.specs.trees import Nest, describe, leaves, map_leaves
+from mava_ext.specs.trees import describe, flatten, leaves, unflatten
 
 
 class EpisodeState(NamedTuple):
@@ -46,99 +43,6 @@ class Signals(NamedTuple):
     diverged: jax.Array  # bool [A]: and its observation was NaN or infinite
 
 
-class Members:
-    """Some of a team's agents. Observations and masks can be read only if their specs are equal.
-
-    Every operation on one agent's values is compiled apart, so values are stacked before anything
-    is done with them. Those that come as `Stacked` need no work for each agent at all.
-    """
-
-    def __init__(self, spec: TeamSpec, places: Sequence[int]) -> None:
-        """`places` are their positions in the team."""
-        self._team, self._keys, self.places = tuple(spec.agents), spec.keys, list(places)
-        self.agents = [self._team[place] for place in places]
-        self.spec = spec.agents[self.agents[0]]
-
-    def take(self, values: Any) -> Any:
-        """From [A, ...] to [N, ...]. A group is usually a run, and a slice is cheaper to take."""
-        first, last = self.places[0], self.places[-1]
-        if self.places == list(range(first, last + 1)):
-            return values[first : last + 1]
-        return values[np.array(self.places)]
-
-    def rows(self, values: Stacked, field: str) -> Nest:
-        """These agents' rows of every array."""
-        if values.agents != self._team:
-            raise UsageError(f"A Stacked {field} must list every agent, in the spec's order.")
-
-        def taken(array: Any) -> jax.Array:
-            if jnp.shape(array)[:1] != (len(self._team),):
-                raise UsageError(
-                    f"A Stacked {field} needs a row for each of the {len(self._team)} agents, but "
-                    f"holds an array of shape {jnp.shape(array)}."
-                )
-            return self.take(jnp.asarray(array))
-
-        return map_leaves(lambda array: None if array is None else taken(array), values.rows)
-
-    def read(self, values: object, spec: Nest, field: str) -> list[jax.Array]:
-        """[N, ...] for each leaf of `spec`."""
-        if isinstance(values, Stacked):
-            return read(spec, self.rows(values, field), self.label(field), (len(self.agents),))
-        each = [checked(spec, *self._entry(values, i, field)) for i in range(len(self.agents))]
-        return [
-            jax.lax.convert_element_type(stack(column), jax_dtype(leaf.spec))
-            for leaf, column in zip(leaves(spec), zip(*each, strict=True), strict=True)
-        ]
-
-    def scalars(self, values: object, field: str, dtype: DTypeLike) -> jax.Array:
-        """[N], from a dict by agent or from one value for everyone."""
-        spec = specs.Array((), dtype)
-        if isinstance(values, Mapping):
-            return self.read(values, spec, field)[0]
-        return jnp.broadcast_to(read(spec, values, f"The team's {field}")[0], len(self.agents))
-
-    def masks(self, masks: ByAgent, field: str = "action_mask") -> jax.Array | None:
-        """Flat flags [N, size], or None if none of these agents has a mask."""
-        if isinstance(masks, Stacked):
-            return self.flat_masks(self.rows(masks, field), field)
-        given = [masks.get(agent) for agent in self.agents]
-        if all(mask is None for mask in given):
-            return None
-        shapes = {getattr(mask, "shape", None) for mask in given}
-        if len(shapes) == 1 and None not in shapes:
-            return self.flat_masks(stack(given), field)
-        size = mask_size(self.spec.actions)
-        return stack(
-            [
-                np.ones(size, bool)
-                if mask is None
-                else flat_mask(mask, self.spec.actions, self.label(field, i))
-                for i, mask in enumerate(given)
-            ]
-        )
-
-    def flat_masks(self, masks: Nest, field: str) -> jax.Array:
-        """Flat flags [N, size], from a mask whose arrays have a row for each agent."""
-
-        def flatten(parts: list[Any]) -> jax.Array:
-            remaining = iter(parts)
-            mask = map_leaves(lambda _: next(remaining), masks)
-            return flat_mask(mask, self.spec.actions, self.label(field))
-
-        return jax.vmap(flatten, axis_size=len(self.agents))([x.spec for x in leaves(masks)])
-
-    def label(self, field: str, member: int = 0) -> str:
-        """The name of one member's field in an error message."""
-        return f"Agent {self._keys[self.agents[member]]!r}: {field}"
-
-    def _entry(self, values: object, member: int, field: str) -> tuple[Any, str]:
-        agent, label = self.agents[member], self.label(field, member)
-        if not isinstance(values, Mapping) or agent not in values:
-            raise UsageError(f"{label} is missing. Return a dict with every agent, alive or not.")
-        return values[agent], label
-
-
 class JaxEpisode:
     """Pure `reset` and `step` whose outputs have the spec's shapes and dtypes, or a UsageError."""
 
@@ -157,8 +61,8 @@ class JaxEpisode:
             raise UsageError(f"{name}.spec must be a mava_ext.specs.TeamSpec.")
         if env.spec.turn_based:
             raise UsageError(f"{name} is turn-based, but a JaxEnv moves all its agents at once.")
-        longest = check_count(getattr(env, "episode_limit", None), f"{name}.episode_limit")
-        self.limit = min(longest, longest if limit is None else check_count(limit, "episode_limit"))
+        longest = check_count(f"{name}.episode_limit", getattr(env, "episode_limit", None))
+        self.limit = longest if limit is None else min(longest, check_count("episode_limit", limit))
         self.env, self.spec = env, env.spec
         self._with_state = with_state and env.spec.state is not None
         keys = env.spec.keys
@@ -268,17 +172,17 @@ class JaxEpisode:
 
     def _by_agent(self, actions: Sequence[Sequence[ArrayLike]]) -> ByAgent:
         stacks = [
-            nest_like(group.spec.actions, values, lambda x, spec: jnp.asarray(x, jax_dtype(spec)))
+            list(map(jnp.asarray, values, map(jax_dtype, flatten(group.spec.actions))))
             for group, values in zip(self.groups, actions, strict=True)
         ]
         if self.env.stacked_actions:
             order = np.argsort([place for group in self.groups for place in group.places])
-            columns = zip(*([leaf.spec for leaf in leaves(nest)] for nest in stacks), strict=True)
+            columns = zip(*stacks, strict=True)
             joined = [x[0] if len(x) == 1 else jnp.concatenate(x)[order] for x in columns]
-            return Stacked(self.spec.agents, nest_like(stacks[0], joined, lambda x, _: x))
+            return Stacked(self.spec.agents, unflatten(self._team.spec.actions, joined))
         found: dict[AgentId, Any] = {}
         for group, rows in zip(self.groups, stacks, strict=True):
-            found.update(Stacked(group.agents, rows))
+            found.update(Stacked(group.agents, unflatten(group.spec.actions, rows)))
         return {agent: found[agent] for agent in self.spec.agents}
 
     @cached_property
@@ -317,12 +221,12 @@ class JaxEpisode:
         return Signals(seen, flags, masked, state, nobody.astype(np.float32), *[nobody] * 3)
 
     def _without_divergence(self, signals: Signals, alive: jax.Array) -> Signals:
-        """A termination with a NaN observation ends a life, and no target needs what it gave."""
+        """Zeroes the NaNs of an agent that terminated with them. No target reads those values."""
         diverged, seen = jnp.zeros_like(alive), []
         for group, arrays in zip(self.groups, signals.observations, strict=True):
-            lost = group.take(signals.terminated) & _not_finite(arrays, len(group.agents))
-            seen.append([finite_where(lost, array) for array in arrays])
-            diverged = diverged.at[np.array(group.places)].set(lost)
+            broken = group.take(signals.terminated) & _not_finite(arrays, len(group.agents))
+            seen.append([finite_where(broken, array) for array in arrays])
+            diverged = diverged.at[np.array(group.places)].set(broken)
         no_future = (signals.terminated == alive).all()
         return signals._replace(
             observations=tuple(seen),
@@ -347,20 +251,6 @@ class JaxEpisode:
         if isinstance(masks, Stacked):
             return np.ones(len(masks), bool)
         return np.array([masks.get(agent) is not None for agent in self.spec.agents])
-
-
-def check_count(value: object, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise UsageError(f"{name} must be a whole number, at least 1, not {value!r}.")
-    return int(value)
-
-
-def nest_like(
-    spec: Nest, values: Sequence[ArrayLike], convert: Callable[[Any, specs.Array], Any]
-) -> Any:
-    """The nest of `spec`, with `convert(value, leaf spec)` at its leaves."""
-    remaining = iter(values)
-    return map_leaves(lambda leaf: convert(next(remaining), leaf), spec)
 
 
 def _as_numbers(numbers: Sequence[ArrayLike]) -> jax.Array:

@@ -41,9 +41,11 @@ class Fault(NamedTuple):
     @classmethod
     def find(cls, step: TeamStep, active: Array) -> "Fault":
         """The first fault in one step of the `active` environments."""
-        lost = _joined([jnp.isnan(action.continuous).any(-1) for action in step.actions])
-        lost &= _joined([view.acting for view in step.frame.groups])
-        flags = jnp.stack([*_flags(step.frame), lost, *_flags(step.outcome)]) & active[:, None]
+        bad_action = _joined([jnp.isnan(action.continuous).any(-1) for action in step.actions])
+        bad_action &= _joined([view.acting for view in step.frame.groups])
+        flags = (
+            jnp.stack([*_flags(step.frame), bad_action, *_flags(step.outcome)]) & active[:, None]
+        )
         kind, env, agent = (
             x.astype(np.int32) for x in jnp.unravel_index(flags.argmax(), flags.shape)
         )
@@ -63,12 +65,12 @@ class Fault(NamedTuple):
 def _flags(frame: Frame) -> list[Array]:
     """[E, A] for each of `_IN_A_FRAME`."""
     views = frame.groups
-    blind = _joined([~jnp.isfinite(view.observation.vector).all(-1) for view in views])
+    bad_observation = _joined([~jnp.isfinite(view.observation.vector).all(-1) for view in views])
     return [
-        blind,
+        bad_observation,
         _joined([~jnp.isfinite(view.reward) for view in views]),
         _joined([_badly_described(view) for view in views]),
-        jnp.broadcast_to(~jnp.isfinite(frame.state).all(-1, keepdims=True), blind.shape),
+        jnp.broadcast_to(~jnp.isfinite(frame.state).all(-1, keepdims=True), bad_observation.shape),
         _joined([view.acting & ~view.observation.mask.any(-1).all(-1) for view in views]),
     ]
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mava_ext.envs.adapters import gridworlds
+from mava_ext.envs import pictures
 from mava_ext.envs.base import UserEnv
 from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep
 from mava_ext.errors import UsageError
@@ -100,7 +100,7 @@ class Foraging(JaxEnv):
 
     def render(self, state: State) -> np.ndarray:
         food = [pair for pair in zip(state.food, state.food_levels, strict=True) if pair[1]]
-        return gridworlds.foraging(self._shape, food, zip(state.players, state.levels, strict=True))
+        return pictures.foraging(self._shape, food, zip(state.players, state.levels, strict=True))
 
 
 def _draw_levels(key: Array, lowest: Array, highest: Array) -> jax.Array:

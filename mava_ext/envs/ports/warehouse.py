@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mava_ext.envs.adapters import gridworlds
+from mava_ext.envs import pictures
 from mava_ext.envs.base import UserEnv
 from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep
 from mava_ext.errors import UsageError
@@ -109,7 +109,7 @@ class Warehouse(JaxEnv):
     def render(self, state: State) -> np.ndarray:
         shelves = zip(state.shelves, state.requested, strict=True)
         robots = zip(state.robots, _AHEAD[state.facing], state.loaded, strict=True)
-        return gridworlds.warehouse(self._highways.T.shape, self._goals, shelves, robots)
+        return pictures.warehouse(self._highways.T.shape, self._goals, shelves, robots)
 
     def _in_order(self, actions: ByAgent) -> jax.Array:
         return jnp.stack([actions[agent] for agent in self.spec.agents])

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import TypedDict
 
 import gymnasium
 
@@ -22,6 +23,7 @@ _LONGEST_NAME = 4096
 
 _Catalogue = dict[str, dict[int | None, Recipe]]
 """Recipes by name without a version, then by version."""
+_GYMNASIUM = "gymnasium"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +37,8 @@ class Family:
     """What to give `pip install` to get it."""
     members: Callable[[], Iterable[str]]
     """Lists the members. It may import the family's package."""
-    recipe: Callable[[str, str], Recipe] | None = None
-    """Takes the whole name and the member. None for the families of PettingZoo."""
+    recipe: Callable[[str, str], Recipe]
+    """Takes the whole name and the member."""
     package: str = ""
     """For a family of PettingZoo, the package that has a module for each member."""
 
@@ -50,7 +52,7 @@ def _zoo_family(about: str, package: str, needs: str) -> Family:
         return list(dict.fromkeys(_split_version(name)[0] for name in _zoo_modules_in(package)))
 
     install = re.sub(r"\.(\w+)", r"[\1]", package)
-    return Family(about, needs, install, members, package=package)
+    return Family(about, needs, install, members, lambda name, _: _published(name), package)
 
 
 def _jax_family(about: str, library: str, make: str, members: str | None = None) -> Family:
@@ -95,7 +97,6 @@ def _port_family(original: Family, module: str, cls: str) -> Family:
     """The members of `original`, compiled. Its name is the original's with `-jax`."""
 
     def recipe(name: str, member: str) -> Recipe:
-        assert original.recipe is not None
         found = original.recipe(name, member)
         return recipes.FromPort(found.name.replace("/", "-jax/", 1), found, module, cls)
 
@@ -169,9 +170,7 @@ def look_up(name: str) -> Recipe:
         raise UsageError(f"Name the class or function in the file too, such as {name}:MyEnv.")
     prefix, _, member = name.partition("/")
     family = FAMILIES.get(prefix)
-    if member and family and family.recipe:
-        return family.recipe(name, member)
-    return _published(name)
+    return family.recipe(name, member) if member and family else _published(name)
 
 
 def _in_code(name: str) -> Recipe:
@@ -286,3 +285,39 @@ def _robotics_ids() -> _Catalogue:
     with contextlib.suppress(ImportError):
         importlib.import_module("gymnasium_robotics")
     return _gymnasium_ids()
+
+
+class Listing(TypedDict):
+    """What `mava-ext envs` reports of a family."""
+
+    about: str
+    installed: bool
+    install: str
+    """What to give `pip install`."""
+    envs: list[str]
+    """ENV strings; none unless the family is installed."""
+
+
+def list_families(only: str | None = None) -> dict[str, Listing]:
+    """Every family by name, or `only` that one, which must be installed."""
+    names = [*FAMILIES, _GYMNASIUM]
+    if only is None:
+        return {name: _listing(name) for name in names}
+    if only not in names:
+        raise UsageError(f"There is no family {only!r}. {suggest(only, names)}")
+    listing = _listing(only)
+    if not listing["installed"]:
+        raise UsageError(f"{only} is not installed. Run: pip install '{listing['install']}'")
+    return {only: listing}
+
+
+def _listing(name: str) -> Listing:
+    if name == _GYMNASIUM:
+        entries = gymnasium.registry.values()
+        ids = [entry.id for entry in entries if str(entry.entry_point).startswith("gymnasium.")]
+        return Listing(about="Single agents, by bare id", installed=True, install=name, envs=ids)
+    family = FAMILIES[name]
+    envs = [f"{name}/{member}" for member in family.members()] if family.installed else []
+    return Listing(
+        about=family.about, installed=family.installed, install=family.install, envs=envs
+    )

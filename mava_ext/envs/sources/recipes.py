@@ -6,17 +6,19 @@ import dataclasses
 import functools
 import importlib
 from collections.abc import Callable
+from copy import deepcopy
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
+from gymnasium.utils import EzPickle
 
 from mava_ext._code import load_object
 from mava_ext._extras import require
-from mava_ext.envs.adapters import gridworlds
-from mava_ext.envs.adapters.choose import as_team
+from mava_ext.envs import pictures
+from mava_ext.envs.adapters.choose import as_jax_env, as_team
+from mava_ext.envs.adapters.wrapped import layers
 from mava_ext.envs.base import UserEnv
-from mava_ext.envs.sources.instances import Instance, is_instance
 from mava_ext.errors import UsageError, suggest
 
 Factory = Callable[..., UserEnv]
@@ -30,6 +32,7 @@ MAMUJOCO_SPLITS = (
 """MaMuJoCo has no list of its own. The ManySegment scenarios take other sizes too."""
 _OWN_LIMITS = {"lbforaging": "max_episode_steps", "rware": "max_steps"}
 """The argument that sets the time limit of a library whose environments count their own steps."""
+_DEEPEST = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +115,7 @@ class FromRegistry(Recipe):
 
     @property
     def takes_render_mode(self) -> bool:
-        return str(self.entry.entry_point).partition(".")[0] not in gridworlds.LIBRARIES
+        return str(self.entry.entry_point).partition(".")[0] not in pictures.GRIDWORLDS
 
     @property
     def needs_mujoco(self) -> bool:
@@ -171,10 +174,7 @@ class FromJax(Recipe):
     module: str
     function: str
     leading: tuple[str, ...] = ()
-
-    @property
-    def takes_render_mode(self) -> bool:
-        return False
+    takes_render_mode = False
 
     def factory(self) -> Factory:
         module = importlib.import_module(f"mava_ext.envs.{self.module}")
@@ -188,10 +188,7 @@ class FromPort(Recipe):
     original: Recipe
     module: str
     cls: str
-
-    @property
-    def takes_render_mode(self) -> bool:
-        return False
+    takes_render_mode = False
 
     def factory(self) -> Factory:
         port = load_object(f"mava_ext.envs.ports.{self.module}", self.cls)
@@ -224,3 +221,68 @@ def _factory_for(target: Any) -> Factory:
     if isinstance(target, Instance):
         return target.copy
     return Instance(target).copy if is_instance(target) else target
+
+
+class Instance:
+    """Holds a built environment. Pickled or copied, it gives one with the same edits.
+
+    Gymnasium's `EzPickle`, which MuJoCo's and PettingZoo's environments use, copies one by calling
+    its constructor again. So its attributes travel beside it, and are put back on the copy.
+    """
+
+    def __init__(self, env: UserEnv, edits: "list[tuple[Any, _Attributes]] | None" = None) -> None:
+        self.env = env
+        for layer, attributes in edits or ():
+            attributes.put_on(layer)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        env = as_jax_env(self.env)
+        nested = list(layers(env))
+        edits = [
+            (layer, _attributes(layer, nested[: index + 1]))
+            for index, layer in enumerate(nested)
+            if isinstance(layer, EzPickle)
+        ]
+        return Instance, (env, edits)
+
+    def copy(self) -> UserEnv:
+        try:
+            return deepcopy(self).env
+        except Exception as error:
+            raise UsageError(
+                f"This {type(self.env).__name__} cannot be copied ({error}), and several are "
+                "needed. Pass a function that builds it instead."
+            ) from error
+
+
+def is_instance(env: UserEnv) -> bool:
+    """Whether `env` is an object that is already built, as opposed to a name or a factory."""
+    if isinstance(env, str | type):
+        return False
+    return hasattr(env, "step") or not callable(env)
+
+
+class _Attributes(NamedTuple):
+    whole: dict[str, Any]
+    """Those that can be copied."""
+    partial: "dict[str, _Attributes]"
+    """What can be copied of the others, such as an object that holds a physics engine."""
+
+    def put_on(self, target: Any) -> None:
+        vars(target).update(self.whole)
+        for name, attributes in self.partial.items():
+            if hasattr(vars(target).get(name), "__dict__"):
+                attributes.put_on(vars(target)[name])
+
+
+def _attributes(holder: Any, envs: list[Any], depth: int = 1) -> _Attributes:
+    """An attribute may point back at `envs`, which are copied anyway."""
+    found = _Attributes({}, {})
+    for name, value in vars(holder).items():
+        try:
+            deepcopy(value, {id(env): env for env in envs})
+            found.whole[name] = value
+        except Exception:
+            if hasattr(value, "__dict__") and depth < _DEEPEST:
+                found.partial[name] = _attributes(value, envs, depth + 1)
+    return found

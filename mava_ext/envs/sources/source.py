@@ -16,17 +16,15 @@ import gymnasium
 from mava_ext.envs.adapters.choose import KindOrAuto, as_jax_env, as_team
 from mava_ext.envs.adapters.gym_api import takes_seed
 from mava_ext.envs.adapters.mava_style import MavaTeam
-from mava_ext.envs.adapters.statistics import WrapperStatistics
+from mava_ext.envs.adapters.normalisers import WrapperStatistics
 from mava_ext.envs.adapters.trials import sampled_spec
 from mava_ext.envs.adapters.wrapped import WrappedEnv, close_if_able, wrappers
 from mava_ext.envs.base import Statistics, TeamEnv, UserEnv
 from mava_ext.envs.faults import DEFAULT_TIMEOUT, Guard
 from mava_ext.envs.quiet import stdout_to_stderr
-from mava_ext.envs.sources.instances import Instance, is_instance
 from mava_ext.envs.sources.lookup import FAMILIES, look_up
-from mava_ext.envs.sources.recipes import FromObject, Recipe
-from mava_ext.envs.workers.isolated import IsolatedEnv
-from mava_ext.envs.workers.process import SECONDS_TO_START
+from mava_ext.envs.sources.recipes import FromObject, Instance, Recipe, is_instance
+from mava_ext.envs.workers.process import SECONDS_TO_START, IsolatedEnv
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.team import TeamSpec, check_team_size
 

@@ -1,4 +1,4 @@
-"""A child process that holds one object, and calls its methods when its parent asks."""
+"""A child process that holds an environment or a batch, and calls its methods for its parent."""
 
 import contextlib
 import json
@@ -10,13 +10,18 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from mava_ext._remote import NO_ACCELERATOR, Reply, Server, capture
+from mava_ext.envs.base import Statistics, TeamEnv, TimeStep
 from mava_ext.errors import TrainingError, UsageError
+from mava_ext.specs.ids import AgentId
+from mava_ext.specs.trees import Nest
 
 # `multiprocessing` would fork JAX's threads, or run the user's script again.
 _PROGRAM = (
@@ -128,3 +133,52 @@ def pickled_for_worker(factory: object, name: str) -> bytes:
             f"{name} cannot be sent to worker processes ({error}). "
             "Name it as module:factory or file.py:factory, or set env_workers=0."
         ) from error
+
+
+class IsolatedEnv(TeamEnv):
+    """One environment in a process of its own, for simulators that allow one copy in a process."""
+
+    def __init__(self, factory: Callable[[], TeamEnv], name: str) -> None:
+        pickled = pickled_for_worker(factory, name)
+        self._worker, self._may_normalise = Worker(), True
+        try:
+            self._worker.open(pickled)
+            self._worker.receive()
+            self.spec, self.episode_limit = self._call("spec"), self._call("episode_limit")
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self, seed: int) -> TimeStep:
+        return self._call("reset", seed)
+
+    def step(self, actions: Mapping[AgentId, Nest]) -> TimeStep:
+        return self._call("step", actions)
+
+    def raw_rewards(self, agents: Sequence[AgentId]) -> Mapping[AgentId, float] | None:
+        raw = self._call("raw_rewards", agents) if self._may_normalise else None
+        self._may_normalise = raw is not None
+        return raw
+
+    def truncate(self, timestep: TimeStep) -> TimeStep:
+        return self._call("truncate", timestep)
+
+    def state(self) -> Nest:
+        return self._call("state")
+
+    def render(self) -> np.ndarray | None:
+        return self._call("render")
+
+    def statistics(self) -> Statistics:
+        return self._call("statistics")
+
+    def set_statistics(self, statistics: Statistics, frozen: bool) -> None:
+        self._call("set_statistics", statistics, frozen)
+
+    def close(self) -> None:
+        self._worker.hang_up()
+        self._worker.end(time.monotonic() + SECONDS_TO_CLOSE)
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        self._worker.send(method, *arguments)
+        return self._worker.receive()

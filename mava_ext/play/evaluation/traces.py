@@ -11,8 +11,7 @@ from mava_ext.assembly.system import System
 from mava_ext.errors import UsageError
 from mava_ext.skills.features import positions
 from mava_ext.specs.arrays import Array
-from mava_ext.specs.descriptors import fill_unknown
-from mava_ext.specs.features import Features
+from mava_ext.specs.features import Features, fill_unknown
 from mava_ext.specs.frames import Frame
 
 

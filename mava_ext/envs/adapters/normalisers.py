@@ -1,15 +1,18 @@
-"""The running statistics of an environment's wrappers, such as `NormalizeObservation`."""
+"""Wrappers that normalise: their running statistics, and the rewards before they are scaled."""
 
+import collections
 import numbers
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from mava_ext.envs.base import Statistics, UserEnv
+from mava_ext.envs.base import Statistics, UserEnv, package_of
 from mava_ext.errors import UsageError
+from mava_ext.specs.ids import AgentId
+from mava_ext.specs.team import TeamSpec
 
 _DEEPEST = 3
 _GYMNASIUM_KEEPERS = ("NormalizeObservation", "NormalizeReward")
@@ -21,6 +24,7 @@ _KEEP_OBSERVATIONS = (
     *(gymnasium.wrappers.PassiveEnvChecker, gymnasium.wrappers.RecordEpisodeStatistics),
     *(gymnasium.wrappers.NormalizeReward, gymnasium.RewardWrapper, gymnasium.ActionWrapper),
 )
+_RUNNING_SCALES = ("return_rms", "ret_rms", "reward_rms")
 
 
 def observation_scaling(statistics: Statistics) -> tuple[np.ndarray, np.ndarray] | None:
@@ -97,8 +101,7 @@ def _last_to_normalise(wrappers: list[Any]) -> Any:
 
 def _may_keep_statistics(wrapper: UserEnv) -> bool:
     """The libraries' other wrappers count only within an episode."""
-    library = type(wrapper).__module__.partition(".")[0]
-    known = library in ("gymnasium", "pettingzoo")
+    known = package_of(type(wrapper)) in ("gymnasium", "pettingzoo")
     return not known or type(wrapper).__name__ in _GYMNASIUM_KEEPERS
 
 
@@ -113,3 +116,46 @@ def _numbers_in(
             inner = value if isinstance(value, Mapping) else getattr(value, "__dict__", None)
             if isinstance(inner, dict):
                 yield from _numbers_in(inner, f"{prefix}.{key}", depth + 1)
+
+
+def normalises_rewards(wrapper: UserEnv) -> bool:
+    """Whether a class of the wrapper is named for that, or it keeps the usual statistics."""
+    names = [cls.__name__.lower() for cls in type(wrapper).__mro__]
+    named = any("rew" in name and ("norm" in name or "standardi" in name) for name in names)
+    return named or any(field in vars(wrapper) for field in _RUNNING_SCALES)
+
+
+class RawRewards:
+    """Listens to the steps of `inner`, the environment just inside the wrapper.
+
+    Dividing by the wrapper's scale would not do, since wrappers further out often clip the result.
+    """
+
+    def __init__(self, inner: UserEnv, spec: TeamSpec) -> None:
+        self._inner, self._step, self._spec = inner, inner.step, spec
+        self._earned: dict[AgentId, float] = collections.defaultdict(float)
+        inner.step = self._noted_step
+
+    def take(self, agents: Sequence[AgentId]) -> dict[AgentId, float]:
+        """What each of `agents` has earned since it was last taken."""
+        return {agent: self._earned.pop(agent, 0.0) for agent in agents}
+
+    def _noted_step(self, action: Any) -> Any:
+        result = self._step(action)
+        # A turn-based game returns nothing, and leaves each move's rewards in an attribute.
+        rewards = self._inner.rewards if result is None else result[1]
+        for agent, reward in self._by_agent(rewards).items():
+            self._earned[agent] += float(np.sum(reward))
+        return result
+
+    def _by_agent(self, rewards: Any) -> Mapping[AgentId, Any]:
+        agents = self._spec.agents
+        if isinstance(rewards, Mapping):
+            return (
+                dict.fromkeys(agents, sum(rewards.values()))
+                if self._spec.container == "bare"
+                else rewards
+            )
+        if np.shape(rewards)[:1] == (len(agents),):
+            return dict(zip(agents, rewards, strict=True))
+        return dict.fromkeys(agents, rewards)
