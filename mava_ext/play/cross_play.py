@@ -92,7 +92,7 @@ def crossplay(
         """For the pool. An architecture without a seat takes any skills of the right shape."""
         chosen = {architectures[x.team]: vectors[e] for e, x in enumerate(entries)}
         chosen[architectures[entries[row].team]] = vectors[row]
-        other = entries[column].team
+        other = entries[column].team  # It may share the row's architecture, seat by seat.
         groups = system_of(other).codec.groups, chosen[architectures[other]], vectors[column]
         chosen[architectures[other]] = tuple(
             np.where(np.isin(group.keys, list(in_row))[:, None], rows, columns)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.export
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from mava_ext.assembly.system import System
 from mava_ext.envs.adapters.normalisers import observation_scaling
@@ -43,6 +44,8 @@ def export(
         raise UsageError(f"{path} exists, and only a .jax file is replaced. Choose another --out.")
     spec, params = system.spec, jax.device_get(params)
     scaling = observation_scaling(statistics)
+    # The file takes the team's memory as one flat float32 array.
+    zeros, unravel = ravel_pytree(system.learner.initial_memory())
 
     def act(observations: Any, **more: Any) -> Any:
         if scaling is not None:
@@ -50,18 +53,15 @@ def export(
             observations = (observations - shift) / scale
         infos = None
         if "masks" in more:
-            by_key = {key: {MASK: mask} for key, mask in _by_key(spec, more["masks"]).items()}
-            infos = _by_key_in_form(spec, by_key)
+            infos = jax.tree.map(lambda mask: {MASK: mask}, more["masks"])
         key = None if greedy else jax.random.key(more["seed"], impl="threefry2x32")
-        memory = _unpacked(system, more["memory"]) if system.has_memory else None
+        memory = unravel(more["memory"].astype(zeros.dtype)) if system.has_memory else None
         result = policy(
             params, observations, infos=infos, key=key, memory=memory, acting=more.get("acting")
         )
         if not system.has_memory:
             return _plain(result)
-        return _plain(result[0]), jax.numpy.concatenate(
-            [x.ravel().astype(np.float32) for x in jax.tree.leaves(result[1])]
-        )
+        return _plain(result[0]), ravel_pytree(result[1])[0].astype(np.float32)
 
     observations, more = _inputs(system, greedy, bool(trained_with_masks(spec, statistics)))
     if batched:
@@ -88,7 +88,7 @@ def _inputs(system: System, greedy: bool, masked: bool) -> tuple[Any, dict[str, 
         masks[key] = jax.ShapeDtypeStruct((size,), np.bool_)
     more: dict[str, Any] = {}
     if masked:
-        more["masks"] = _by_key_in_form(spec, masks)
+        more["masks"] = _in_env_form(spec, masks)
     if not greedy:
         more["seed"] = jax.ShapeDtypeStruct((), np.int32)
     if system.has_memory:
@@ -97,35 +97,17 @@ def _inputs(system: System, greedy: bool, masked: bool) -> tuple[Any, dict[str, 
         # The file takes every agent's observation, but only those who move may remember it.
         if spec.joins_late or (spec.turn_based and not spec.masks_show_turn):
             flags = dict.fromkeys(observations, jax.ShapeDtypeStruct((), np.bool_))
-            more["acting"] = _by_key_in_form(spec, flags)
-    return _by_key_in_form(spec, observations), more
+            more["acting"] = _in_env_form(spec, flags)
+    return _in_env_form(spec, observations), more
 
 
-def _by_key_in_form(spec: TeamSpec, by_key: Mapping[str, Any]) -> Any:
+def _in_env_form(spec: TeamSpec, by_key: Mapping[str, Any]) -> Any:
     """Values for every agent, in the form in which the environment holds its observations."""
     if spec.container == "bare":
         return next(iter(by_key.values()))
     if spec.container == "dict":
         return dict(by_key)
     return tuple(by_key.values()) if spec.container == "tuple" else list(by_key.values())
-
-
-def _by_key(spec: TeamSpec, values: Any) -> Mapping[str, Any]:
-    if spec.container == "dict":
-        return values
-    return dict(
-        zip(spec.keys.values(), [values] if spec.container == "bare" else values, strict=True)
-    )
-
-
-def _unpacked(system: System, memory: jax.Array) -> Any:
-    """Each group's memory, from the one flat array that the file takes."""
-    parts, structure = jax.tree.flatten(system.learner.initial_memory())
-    pieces = jax.numpy.split(memory, np.cumsum([part.size for part in parts])[:-1])
-    return jax.tree.unflatten(
-        structure,
-        [x.reshape(part.shape).astype(part.dtype) for x, part in zip(pieces, parts, strict=True)],
-    )
 
 
 def _plain(nest: Any) -> Any:

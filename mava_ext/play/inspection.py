@@ -15,7 +15,6 @@ from mava_ext.config.request import read_request
 from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
-from mava_ext.learners.wrappers.aquadem import AQuaDem
 from mava_ext.play.evaluation.sides import sides_of_game
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import ObservationCodec, ObservationConfig
@@ -23,6 +22,8 @@ from mava_ext.specs.sides import checked_sides
 from mava_ext.specs.signatures import item_bytes, transition_signature
 from mava_ext.specs.team import TeamSpec
 from mava_ext.specs.trees import Nest, leaves, map_leaves, tree_to_json
+
+log = logging.getLogger("mava_ext")
 
 Json = dict[str, Any]
 
@@ -40,10 +41,10 @@ def inspect(settings: Mapping[str, Any]) -> Json:
         if "algo" in settings:
             raise
         # Specs and signatures still hold, and may be just what is needed to mend this.
-        logging.getLogger("mava_ext").warning("Training would be refused. %s", error)
+        log.warning("Training would be refused. %s", error)
         system = None
 
-    sides, spec = _sides(config, spec, source), _discretised(spec, config)
+    sides, spec = _sides(config, spec, source), _discretised(system) if system else spec
     signatures, report = transition_signature(spec, per_agent=True), spec.to_json()
     for entry, agent in zip(report["agents"], spec.agents, strict=True):
         signature = signatures[entry["key"]]
@@ -69,7 +70,7 @@ def _sides(config: Config, spec: TeamSpec, source: EnvSource) -> Json | None:
     try:
         return {name: list(keys) for name, keys in sides_of_game(config, spec, source).items()}
     except Exception as error:
-        logging.getLogger("mava_ext").warning("Random play failed, so sides are unknown. %s", error)
+        log.warning("Random play failed, so sides are unknown. %s", error)
         return None
 
 
@@ -128,15 +129,14 @@ def _replay_row(system: System) -> Json:
     }
 
 
-def _discretised(spec: TeamSpec, config: Config) -> TeamSpec:
-    """Under AQuaDem, an action is the index of a candidate."""
-    agents = dict(spec.agents)
-    for name, members in spec.groups.items():
-        settings = config.for_group(name)
-        if settings.outer_wrapper and settings.outer_wrapper.code is AQuaDem:
-            index = specs.DiscreteArray(settings.aquadem.candidates, np.int32)
+def _discretised(system: System) -> TeamSpec:
+    """For a learner that chooses among candidates, an action is the index of one."""
+    agents = dict(system.spec.agents)
+    for members, needs in zip(system.spec.groups.values(), system.group_needs, strict=True):
+        if needs.candidates:
+            index = specs.DiscreteArray(needs.candidates, np.int32)
             agents |= {agent: agents[agent]._replace(actions=index) for agent in members}
-    return dataclasses.replace(spec, agents=agents)
+    return dataclasses.replace(system.spec, agents=agents)
 
 
 def _extras(given: Nest, system: System, agent: AgentId) -> Nest:

@@ -3,7 +3,7 @@
 import difflib
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -35,11 +35,6 @@ def trained_with_masks(spec: TeamSpec, statistics: Statistics) -> dict[AgentId, 
     # Specs of formats 1 and 2 say only that somebody had one.
     everybody = spec.mask_source == "action_masks()" or len(spec.agents) == 1
     return dict.fromkeys(spec.agents, "always" if everybody else "sometimes")
-
-
-class Reading(NamedTuple):
-    places: Places
-    observations: tuple[Observation, ...]  # [1, N, ...]; blank for agents that were left out
 
 
 class Reader:
@@ -76,8 +71,10 @@ class Reader:
                     "agent that is to act. A mask of ones allows everything."
                 )
 
-    def read(self, observations: Any, infos: Any, needs_masks: bool = True) -> Reading:
-        """Checks and encodes one moment."""
+    def read(
+        self, observations: Any, infos: Any, needs_masks: bool = True
+    ) -> tuple[Places, tuple[Observation, ...]]:
+        """Checks one moment, and encodes it as [1, N, ...] with zeros for absent agents."""
         has_infos = infos is not None
         places, observations, infos = self.by_agent(observations, infos)
         groups = self._codec.groups
@@ -93,7 +90,7 @@ class Reader:
                 raise UsageError(f"Agent {agent!r}: observation is NaN or infinite.")
         if needs_masks:
             self.check_masks(places, observations, infos, has_infos)
-        return Reading(places, encoded)
+        return places, encoded
 
     def views(self, observations: Any, infos: Any) -> tuple[Places, list[View]]:
         """One moment as skill models see it: the observations, and what is described of them."""
@@ -118,25 +115,25 @@ class Reader:
         return actions_in_env_form(self._spec, by_agent, observations)
 
     def _places(self, observations: Mapping) -> Places:
-        places, strangers = {}, []
+        places, unknown = {}, []
         for given in observations:
             try:
                 places[given] = self._codec.places[self._spec.find(given)]
             except UsageError:
-                strangers.append(given)
-        if not strangers:
+                unknown.append(given)
+        if not unknown:
             return places
         taken, keys = set(places.values()), self._spec.keys
         absent = [key for agent, key in keys.items() if self._codec.places[agent] not in taken]
         # Environments add entries of their own, so only what looks like a mistake is refused.
-        for stranger in strangers:
-            if places and stranger in _NOT_AGENTS:
+        for name in unknown:
+            if places and name in _NOT_AGENTS:
                 continue
-            if not places or difflib.get_close_matches(str(stranger), absent, 1, _LIKE_A_TYPO):
-                raise UsageError(f"The team has no agent {stranger!r}. {suggest(stranger, absent)}")
+            if not places or difflib.get_close_matches(str(name), absent, 1, _LIKE_A_TYPO):
+                raise UsageError(f"The team has no agent {name!r}. {suggest(name, absent)}")
             self._warn(
-                f"The team has no agent {stranger!r}, so that entry gets no action. "
-                + suggest(stranger, keys.values())
+                f"The team has no agent {name!r}, so that entry gets no action. "
+                + suggest(name, keys.values())
             )
         return places
 

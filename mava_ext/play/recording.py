@@ -1,7 +1,6 @@
 """Plays a team, or a random policy, and saves its episodes as a dataset."""
 
 import contextlib
-import functools
 import math
 import os
 from collections.abc import Mapping
@@ -24,6 +23,7 @@ from mava_ext.envs.infos import masked_agents
 from mava_ext.envs.sources.source import EnvSource, make_spec
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
+from mava_ext.learners.pool import Actions
 from mava_ext.play.evaluation.episodes import Player, check_count, check_seed
 from mava_ext.play.evaluation.traces import Segment
 from mava_ext.play.team import Team, as_team, system_of
@@ -74,16 +74,23 @@ def record(
     # The description is JSON, which takes no NumPy number.
     noise, seed = float(noise), check_seed(seed)
     team = None if run is None else as_team(run, trust_code)
-    system, policy, source = _performers(team, env, env_args, settings or {})
+    system, policy, source = _what_to_play(team, env, env_args, settings or {})
     if noise > 1 and not any(group.layout.continuous for group in system.codec.groups):
         raise UsageError(f"For discrete actions noise is a chance, from 0 to 1; it is {noise}.")
 
     play_seed, noise_seed = derive_seeds(2, seed, "recording")
-    disturb = functools.partial(_disturb_team, noise, np.random.default_rng(noise_seed))
+    rng = np.random.default_rng(noise_seed)
+
+    def disturb(actions: Actions, frame: Frame) -> Actions:
+        pairs = zip(actions, frame.groups, strict=True)
+        return tuple(_disturb(x, view.observation.mask, noise, rng) for x, view in pairs)
+
     skills = jax.device_get(system.draw_skills(derive_key(seed, "recording"), 0, episodes, False))
     about = {"source": "run" if run else "random", "env": source.name, "noise": noise, "seed": seed}
     with (
-        Player(system, source, episodes, play_seed, record=True, noise=disturb) as player,
+        Player(
+            system, source, episodes, play_seed, record=True, noise=disturb if noise else None
+        ) as player,
         DatasetWriter(out, player.spec, about) as writer,
         contextlib.ExitStack() as stack,
     ):
@@ -96,7 +103,7 @@ def record(
     return writer.path
 
 
-def _performers(
+def _what_to_play(
     team: Team | None, env: Any, env_args: Mapping[str, Any] | None, settings: Mapping[str, Any]
 ) -> tuple[System, Params, EnvSource]:
     if team is not None:
@@ -168,17 +175,6 @@ class _Recorder:
                 self._writer.add(episode.finish())
             else:
                 self._waiting[e] = timestep, state[e]
-
-
-def _disturb_team(
-    noise: float, rng: np.random.Generator, actions: tuple[Action, ...], frame: Frame
-) -> tuple[Action, ...]:
-    if not noise:
-        return actions
-    return tuple(
-        _disturb(action, view.observation.mask, noise, rng)
-        for action, view in zip(actions, frame.groups, strict=True)
-    )
 
 
 def _disturb(action: Action, mask: Array, noise: float, rng: np.random.Generator) -> Action:

@@ -21,6 +21,7 @@ from mava_ext.envs.sources.recipes import is_instance
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
+from mava_ext.learners.team import TeamState
 from mava_ext.play import exporting, summary
 from mava_ext.play.actor import TeamActor
 from mava_ext.play.evaluation.episodes import check_count
@@ -56,7 +57,7 @@ class Team:
     def __init__(
         self,
         system: System,
-        learners: tuple[Any, ...],
+        learners: TeamState,
         path: Path,
         source: EnvSource | None = None,
         step: int | None = None,

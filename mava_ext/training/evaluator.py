@@ -16,6 +16,7 @@ from mava_ext.play.evaluation.sides import (
     evaluate_in_training,
     find_sides,
     given_sides,
+    group_seats,
     record_sides,
     recorded_sides,
 )
@@ -155,7 +156,7 @@ class Evaluator:
         """What random play earns. It warns if the team does no better."""
         comparison = compare_with_random(
             played,
-            self._health.task_groups,
+            group_seats(self._system, self._health.task_groups),
             self._play,
             most_steps,
             sample=functools.partial(self._play, sample=True) if self._config.greedy else None,
@@ -182,10 +183,9 @@ class Evaluator:
         for name in names:
             comparison = compare_with_random(
                 by_side[name],
-                self._health.task_groups,
+                matches.seats[name],
                 functools.partial(play, name, greedy),
                 2 * most_steps // max(len(names), 2),
-                seats=matches.seats[name],
                 sample=functools.partial(play, name, False) if greedy else None,
             )
             self._health.check_against_random(comparison, name, (self._sides or {})[name])

@@ -117,7 +117,7 @@ def test_sampling_is_reported_where_it_gives_most_of_the_lead(greedy, sampled, t
 
     comparison = compare_with_random(
         play(greedy, 10),
-        [0],
+        np.ones(1, bool),
         lambda count, at_random: play(0 if at_random else greedy, count),
         20_000,
         sample=lambda count: play(sampled, count),
@@ -169,7 +169,7 @@ def compare(team, random, seed=0):
         draws = rng.normal(size=(count, 2))
         return [blank._replace(returns=((random if at_random else team)(x),)) for x in draws]
 
-    return compare_with_random(play(10, False), [0], play, 20_000)
+    return compare_with_random(play(10, False), np.ones(2, bool), play, 20_000)
 
 
 @pytest.mark.parametrize(("lead", "fewest", "most"), [(-1, 100, 100), (0, 90, 100), (0.5, 0, 2)])

@@ -25,11 +25,10 @@ class Comparison(NamedTuple):
 
 def compare_with_random(
     played: Sequence[Episode],
-    groups: Sequence[int],
+    seats: np.ndarray,
     play: Callable[[int, bool], list[Episode]],
     most_steps: int,
     *,
-    seats: np.ndarray | None = None,
     sample: Callable[[int], list[Episode]] | None = None,
     training_return: float | None = None,
 ) -> Comparison:
@@ -37,19 +36,16 @@ def compare_with_random(
 
     Args:
         played: Episodes that the team has played already.
-        groups: The groups whose returns count.
+        seats: bool [agents]: those whose returns count.
         play: Plays so many episodes, at random if its second argument is true.
         most_steps: Roughly the most steps that each kind of play may add.
-        seats: bool [agents]. If given, the returns of these agents count instead.
         sample: Plays so many episodes with sampled actions, for a team that played greedily.
         training_return: What those agents last earned in training, where they sampled.
     """
 
     def returns(episodes: Sequence[Episode]) -> np.ndarray:
         """[episodes, agents]"""
-        if seats is not None:
-            return np.array([np.concatenate(each.returns)[seats] for each in episodes], float)
-        return np.array([np.concatenate([e.returns[g] for g in groups]) for e in episodes], float)
+        return np.array([np.concatenate(each.returns)[seats] for each in episodes], float)
 
     def fill_up(episodes: list[Episode], at_random: bool) -> None:
         if len(episodes) < most:

@@ -8,7 +8,6 @@ Distributions are known here only through samples, so that every learner can be 
 
 import functools
 from collections.abc import Sequence
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -17,11 +16,10 @@ from mava_ext.assembly.seeds import derive_key, derive_seeds
 from mava_ext.assembly.system import System
 from mava_ext.learners.base import Key, Params
 from mava_ext.learners.group import Lifted
+from mava_ext.learners.trees import Tree
 from mava_ext.play.evaluation.traces import Segment
 from mava_ext.specs.arrays import Action, Array, Layout, Observation
 from mava_ext.specs.trees import tree_to_json
-
-Tree = TypeVar("Tree")
 
 _OBSERVATIONS = 128
 _SAMPLES = 128
@@ -36,7 +34,7 @@ class DiversityMeter:
         self._system, self._key = system, derive_key(seed, "diversity")
         self._rng = np.random.default_rng(derive_seeds(1, seed, "diversity"))
         self._kinds = _comparable_groups(system)
-        self._samples = [_Sample() for _ in self._kinds]
+        self._samples = [_Reservoir() for _ in self._kinds]
 
     def watch(self, segment: Segment) -> None:
         """Offers the sample every observation on which an agent acts."""
@@ -57,9 +55,9 @@ class DiversityMeter:
             if sample.rows is None:
                 continue
             observations, skills = sample.rows
-            lifts = self._system.learner.groups
+            learners = self._system.learner.groups
             drawn = [
-                _sample(lifts[g], policy[g], self._key, observations, skills[g]) for g in groups
+                _sample(learners[g], policy[g], self._key, observations, skills[g]) for g in groups
             ]
             actions = jax.tree.map(lambda *parts: np.concatenate(parts), *drawn)
             agents = len(actions.discrete)
@@ -72,7 +70,7 @@ class DiversityMeter:
         return float(np.average(means, weights=pairs))
 
 
-class _Sample:
+class _Reservoir:
     """A uniform sample of a stream: each row gets a random rank, and the lowest ranks stay."""
 
     def __init__(self) -> None:
@@ -101,7 +99,7 @@ def pair_distances(actions: Action, layout: Layout) -> np.ndarray:
     and each discrete head its total variation. They add as squares.
     """
     quantiles = np.sort(actions.continuous, axis=1)
-    # AQuaDem's choice among its candidates is no part of the environment's action.
+    # Only heads of the environment's own action count, not a choice among candidates.
     heads = [
         _frequencies(actions.discrete[..., h], options)
         for h, options in enumerate(layout.heads)

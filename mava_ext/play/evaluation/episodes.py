@@ -166,13 +166,13 @@ class Player:
                 if watch:
                     watch(segment)
             batch = trace.episodes(self._cut_at)
-            # A control that never ends its episode says nothing against the team.
+            # Warn only of the team's own episodes, not of random or shortened ones.
             if not (most_steps or at_random or RANDOM in seating):
                 self._report_cuts(batch)
             yield batch
 
     def balanced_skills(self, episodes: int) -> tuple[Array, ...]:
-        """Discrete skills in a shuffled rota; continuous ones from their prior."""
+        """Each discrete skill equally often, shuffled; continuous ones from their prior."""
         plans = self.system.learner.plans
         skills = [np.zeros((episodes, plan.size, 0), np.float32) for plan in plans]
         if any(plan.skills and plan.skills.kind != "discrete" for plan in plans):
@@ -183,10 +183,10 @@ class Player:
         team_order = rng.permutation(episodes)
         for g, plan in enumerate(plans):
             if plan.distinct_skills:
-                # Each round of K episodes passes a fresh deal round the group.
+                # Each round of K episodes rotates a new permutation of roles through the group.
                 size, turns = plan.skill_size, np.arange(episodes)[:, None]
-                deals = rng.random((-(-episodes // size), size)).argsort(axis=1)
-                roles = deals[turns // size, (turns + np.arange(plan.size)) % size]
+                shuffles = rng.random((-(-episodes // size), size)).argsort(axis=1)
+                roles = shuffles[turns // size, (turns + np.arange(plan.size)) % size]
                 skills[g] = np.eye(size, dtype=np.float32)[roles]
             elif plan.skills and plan.skills.kind == "discrete":
                 orders = [

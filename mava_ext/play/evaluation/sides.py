@@ -145,13 +145,13 @@ class Matches:
         self._player, self._system, self._sides = player, player.system, sides
         self.seats = {name: seat_mask(player.system.codec, keys) for name, keys in sides.items()}
         """For each side, bool [agents]."""
-        self._learns = _group_seats(player.system, player.system.learning)
+        self._learns = group_seats(player.system, player.system.learning)
         self.learning = self.sides_with(player.system.learning)
         """The names of the sides that have an agent which learns."""
 
     def sides_with(self, groups: Sequence[int]) -> list[str]:
         """The names of the sides that have an agent in one of these groups."""
-        wanted = _group_seats(self._system, groups)
+        wanted = group_seats(self._system, groups)
         return [name for name, seats in self.seats.items() if (seats & wanted).any()]
 
     def play(
@@ -190,7 +190,8 @@ class Matches:
         return scores
 
 
-def _group_seats(system: System, groups: Sequence[int]) -> np.ndarray:
+def group_seats(system: System, groups: Sequence[int]) -> np.ndarray:
+    """bool [agents]: true for the members of these groups."""
     return seat_mask(system.codec, (key for g in groups for key in system.codec.groups[g].keys))
 
 

@@ -5,7 +5,7 @@ actor, is kept whole or not at all. Where a skill or an agent's identity comes o
 that read the input gain or lose those rows, so that the networks compute what they did before.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,8 @@ from mava_ext.learners.base import PyTree
 
 Name = tuple[str, ...]
 Arrays = dict[Name, np.ndarray]
+InputAxes = dict[Name, tuple[int, int]]
+"""For each array that reads the input vector: along which axis, and in how many frames."""
 
 # An optimiser's momentum and SMERL's target return belong to the task that they were learned on.
 _ALWAYS_AFRESH = {"optimiser", "gate"}
@@ -29,13 +31,6 @@ class Inputs(NamedTuple):
     observation: int
     identity: np.ndarray
     skill: np.ndarray
-
-
-class InputAxis(NamedTuple):
-    """Where an array reads the input vector."""
-
-    axis: int
-    frames: int
 
 
 def named(state: PyTree) -> Arrays:
@@ -53,10 +48,10 @@ def part(name: Name) -> Name:
     return name[: max(len(name) - 2, 1)]
 
 
-def input_axes(usual: Arrays, wider: Arrays) -> dict[Name, InputAxis]:
-    """Finds them in any networks, from the state of a learner whose vector has one more entry."""
+def input_axes(usual: Arrays, wider: Arrays) -> InputAxes:
+    """Compares a learner's state with that of one whose input vector has one more entry."""
     return {
-        name: InputAxis(axis, after - before)
+        name: (axis, after - before)
         for name in usual
         for axis, (before, after) in enumerate(
             zip(usual[name].shape, wider[name].shape, strict=True)
@@ -65,9 +60,7 @@ def input_axes(usual: Arrays, wider: Arrays) -> dict[Name, InputAxis]:
     }
 
 
-def fitting_parts(
-    fresh: Arrays, old: Arrays, axes: Mapping[Name, InputAxis], now: Inputs, then: Inputs
-) -> Arrays:
+def fitting_parts(fresh: Arrays, old: Arrays, axes: InputAxes, now: Inputs, then: Inputs) -> Arrays:
     """The old values of those parts of `fresh` in which every array fits."""
     found = {name: old[name] for name in fresh if name in old}
     same_inputs = (len(now.identity), len(now.skill)) == (len(then.identity), len(then.skill))

@@ -33,7 +33,7 @@ _Place = tuple[int, int]
 """An agent's group, and its index there."""
 
 
-class _Seat(NamedTuple):
+class _Chooser(NamedTuple):
     """Those who make one choice: an agent, all that share a team skill, or a group with roles."""
 
     places: list[_Place]
@@ -59,14 +59,14 @@ def choose_skills(
     spaces = [plan.skills for plan in plans if plan.skills]
     most = max((space.size for space in spaces if space.kind == "discrete"), default=0)
     budget = budget or max(_LEAST_BUDGET, 2 * most)
-    seats = _seats(system, budget, rng)
+    choosers = _choosers(system, budget, rng)
     tried: list[dict[str, Any]] = []
 
     def by_place(choices: list[np.ndarray]) -> dict[_Place, np.ndarray]:
         return {
             place: skill
-            for seat, choice in zip(seats, choices, strict=True)
-            for place, skill in zip(seat.places, seat.skills(choice), strict=True)
+            for chooser, choice in zip(choosers, choices, strict=True)
+            for place, skill in zip(chooser.places, chooser.skills(choice), strict=True)
         }
 
     def by_agent(choices: list[np.ndarray]) -> dict[str, Any]:
@@ -84,13 +84,14 @@ def choose_skills(
             vectors[g][0, i] = skill
         (episode,) = player.play(policy, 1, skills=vectors, scene=scene)
         lives = [
-            [episode.returns[g][i] for g, i in seat.places if episode.moves[g][i]] for seat in seats
+            [episode.returns[g][i] for g, i in chooser.places if episode.moves[g][i]]
+            for chooser in choosers
         ]
         tried.append({"skills": by_agent(choices), "return": episode.team_return})
         return np.array([np.mean(returns) if returns else np.nan for returns in lives])
 
     with Player(system, source, 1, play_seed) as player:
-        found = search([seat.space for seat in seats], play, budget, rng)
+        found = search([chooser.space for chooser in choosers], play, budget, rng)
     if budget < most:
         log.warning("A budget of %d cannot try each of the %d skills even once.", budget, most)
     return {
@@ -101,20 +102,22 @@ def choose_skills(
     }
 
 
-def _seats(system: System, budget: int, rng: np.random.Generator) -> list[_Seat]:
-    seats, team = [], None
+def _choosers(system: System, budget: int, rng: np.random.Generator) -> list[_Chooser]:
+    choosers, team = [], None
     for g, plan in enumerate(system.learner.plans):
         if plan.skills is None:
             continue
         places = [(g, i) for i in range(plan.size)]
         if plan.team_skill:
-            team = _Seat([*(team.places if team else ()), *places], plan.skills)
+            team = _Chooser([*(team.places if team else ()), *places], plan.skills)
         elif plan.distinct_skills:
             deals = _deals(plan.skills.size, plan.size, budget // 2, rng)
-            seats.append(_Seat(places, SkillSpace(len(deals)), np.eye(plan.skills.size)[deals]))
+            choosers.append(
+                _Chooser(places, SkillSpace(len(deals)), np.eye(plan.skills.size)[deals])
+            )
         else:
-            seats += [_Seat([place], plan.skills) for place in places]
-    return [*seats, team] if team else seats
+            choosers += [_Chooser([place], plan.skills) for place in places]
+    return [*choosers, team] if team else choosers
 
 
 def _deals(skills: int, agents: int, most: int, rng: np.random.Generator) -> np.ndarray:

@@ -10,7 +10,9 @@ import numpy as np
 from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.system import System
 from mava_ext.errors import UsageError
+from mava_ext.learners.team import TeamState
 from mava_ext.learners.wrappers.base import unwrap
+from mava_ext.play.evaluation.episodes import check_count
 from mava_ext.play.evaluation.traces import agent_features
 from mava_ext.skills.dads import DADS, DADSState
 from mava_ext.skills.planning import first_skills
@@ -22,7 +24,7 @@ from mava_ext.specs.ids import AgentId
 class Planner:
     """Holds no memory between calls: equal observations and goals give equal skills."""
 
-    def __init__(self, system: System, learners: Sequence[Any]) -> None:
+    def __init__(self, system: System, learners: TeamState) -> None:
         self._system, self._features = system, agent_features(system)
         self._key = derive_key(system.config.seed, "planner")
         self._models: dict[int, tuple[DADS, DADSState]] = {}
@@ -52,9 +54,8 @@ class Planner:
         hold: int,
     ) -> dict[AgentId, Any]:
         """The next skill of each agent in `places` that has a goal, or shares a skill with one."""
-        for name, value in (("horizon", horizon), ("hold", hold)):
-            if not isinstance(value, int | np.integer) or value < 1:
-                raise UsageError(f"{name} should be a whole number, 1 or more; it is {value!r}.")
+        check_count("horizon", horizon)
+        check_count("hold", hold)
         now = [np.array(f.own(seen[f.group], f.group)[0]) for f in self._features]
         wanted = self._goals(goals, now)
         for g, own in enumerate(now):
@@ -71,7 +72,7 @@ class Planner:
                     np.concatenate([part[s].ravel() for s in features.sources])[None]
                     for part in (now, wanted)
                 )
-                # Every member has learned the same joint model, so the first speaks for all.
+                # Every member has learned the same joint model, so the first one's is used.
                 holders = [[(s, i) for s in features.sources for i in range(len(now[s]))]]
             if np.isnan(goal).all() or holders[0][0] in skills:
                 continue

@@ -111,7 +111,7 @@ def play_and_judge(
         return trials(again(policy, False), again(untrained, False))
 
     def beats(test: Callable[[System, _Trial, _Trial], bool]) -> bool:
-        """Lucky first weights can match a trained team's best actions, but not its samples."""
+        """Untrained weights can match greedy play by luck, so sampled play is tried too."""
         return test(system, *pair) or (greedy and test(system, *sampled()))
 
     @functools.cache
