@@ -38,7 +38,7 @@ def _to_go_on(earlier: Config, asked: Config, given: Mapping[str, Any]) -> dict[
         settings = _taken(earlier, earlier.group_model.model_fields.keys())
         return merge(settings | {"mixer": earlier.mixer}, no_decay)
     settings = _taken(earlier, _WEIGHTS) | no_decay
-    if earlier.base_needs.data in ("replay", "rollouts"):
+    if earlier.base_needs.online:
         settings["skills"] = {"learner": earlier.base_learner.name}
     return settings
 

@@ -14,6 +14,7 @@ from mava_ext.assembly.system import System
 from mava_ext.assembly.updates import Updates, initial_state
 from mava_ext.config.request import read_request
 from mava_ext.learners import (
+    PPO,
     Action,
     Decision,
     Layout,
@@ -85,6 +86,15 @@ def test_the_schedule_of_a_rollout_learner_spans_the_run(settings, tmp_path):
     rates = metric(mava_ext.train(CUES, steps=200, out=tmp_path, **QUIET, **settings), "rate")
     assert len(rates) >= 19
     assert rates == pytest.approx(1 - (np.arange(len(rates)) + 0.5) / 20, abs=1e-4)
+
+
+def test_a_short_run_shortens_the_rollout_of_a_subclass(tmp_path):
+    class Brief(PPO):
+        pass
+
+    settings = {"num_envs": 4, "network.hidden": [4], "brief.epochs": 1}
+    team = mava_ext.train(CUES, Brief, 64, out=tmp_path, **QUIET, **settings)
+    assert team.config.brief.rollout == 8 and metric(team, "kl")
 
 
 class Comparing(Idle):

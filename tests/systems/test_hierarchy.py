@@ -23,6 +23,11 @@ def sights(cue):
     return dict.fromkeys(AGENTS, np.append(np.eye(3)[cue], (cue + 0.5) / 3))
 
 
+def answers(actor, agent, cues):
+    infos = {name: {"action_mask": np.ones(3, bool)} for name in AGENTS}
+    return [actor.act(sights(cue), infos=infos)[agent] for cue in cues]
+
+
 @pytest.fixture(scope="module")
 def skills(tmp_path_factory):
     return make_run(tmp_path_factory.mktemp("skills"), CUES, **IMMORTAL)
@@ -41,10 +46,10 @@ def team(request, skills, tmp_path_factory):
 
 def test_it_chooses_well_and_holds_its_choice(team, skills):
     actor = team.actor()
-    assert [actor.act(sights(cue))["ann"] for cue in (2, 0, 1, 2, 0, 1)] == [2, 2, 1, 1, 0, 0]
-    actor.act(sights(1))
+    assert answers(actor, "ann", (2, 0, 1, 2, 0, 1)) == [2, 2, 1, 1, 0, 0]
+    answers(actor, "ann", [1])
     actor.reset()
-    assert actor.act(sights(2))["ann"] == 2
+    assert answers(actor, "ann", [2]) == [2]
     assert_close(team.params[0][0], mava_ext.load(skills).params[0])
     assert team.evaluate(16)["return"] > 3
 
@@ -81,7 +86,7 @@ def test_values_are_discounted_by_steps_and_not_by_choices(team):
 def test_other_learners_can_choose(skills, tmp_path, more):
     settings = LEARNING | more | {"hierarchy.skills": skills, "hierarchy.hold": 2}
     actor = mava_ext.train(CUES, "hierarchy", out=tmp_path, **settings).actor()
-    assert [actor.act(sights(cue))["bob"] for cue in (2, 0, 1, 2, 0, 1)] == [2, 2, 1, 1, 0, 0]
+    assert answers(actor, "bob", (2, 0, 1, 2, 0, 1)) == [2, 2, 1, 1, 0, 0]
 
 
 @pytest.mark.parametrize("algo", ["dads", "metra"])
