@@ -8,13 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import numpy as np
 
 from mava_ext.assembly import memory
 from mava_ext.assembly.describing import check_compiles, with_feature_sizes
-from mava_ext.assembly.seeds import derive_key
+from mava_ext.assembly.footprint import trace_update
 from mava_ext.assembly.system import System, grouped
-from mava_ext.assembly.updates import Updates, initial_state
 from mava_ext.config.files import to_toml
 from mava_ext.config.fitting import fit_to_spec
 from mava_ext.config.given_episodes import with_dataset_inside
@@ -125,10 +123,5 @@ def _check_skills(system: System) -> None:
 
 def _check_plugins(system: System) -> None:
     """Traces one update, so that a plug-in's mistake shows before the run's folder is made."""
-    if all(plugin.built_in for group in system.groups for plugin in group.plugins_used):
-        return
-    key, count = derive_key(0, "shapes"), system.schedule.batch_rows
-    rows = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), system.blank_row)
-    state = jax.eval_shape(lambda: initial_state(system, key))
-    recent = rows if system.needs.recent_rows else None
-    jax.eval_shape(Updates(system).update, state, key, rows, recent)
+    if not all(plugin.built_in for group in system.groups for plugin in group.plugins_used):
+        trace_update(system)

@@ -34,8 +34,6 @@ from mava_ext.learners.wrappers.base import Wrapper
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
 
-NO_SKILLS = "hierarchy needs skills to choose among: set hierarchy.skills to a run."
-
 
 class HierarchyConfig(Settings):
     """Choosing among an earlier run's skills. A transition runs to the end of its hold, so `n_step`
@@ -78,7 +76,9 @@ class Hierarchy(Wrapper[HierarchyState]):
         self, layout: Layout, make_inner: LearnerFactory, config: HierarchyConfig, setup: Setup
     ) -> None:
         if setup.stored_skills is None:
-            raise UsageError(NO_SKILLS)
+            raise UsageError(
+                "hierarchy needs skills to choose among: set hierarchy.skills to a run."
+            )
         make_skills, self.space = setup.stored_skills
         self.config = config
         self.choices = self.space.size if self.space.kind == "discrete" else config.choices

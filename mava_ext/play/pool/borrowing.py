@@ -18,7 +18,6 @@ from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
 from mava_ext.learners.partners import PartneredLearner
-from mava_ext.learners.wrappers.hierarchy import NO_SKILLS
 from mava_ext.play.pool.earlier_runs import EarlierRun, check_can_join
 from mava_ext.play.pool.warm_start import Report, warm_start
 from mava_ext.play.team import load
@@ -90,7 +89,9 @@ def _with_skills(config: Config, spec: TeamSpec, borrowed: Borrowed, trust_code:
         if not settings.chooses_skills or settings.frozen:
             continue
         if not settings.hierarchy.skills:
-            raise UsageError(NO_SKILLS)
+            raise UsageError(
+                f"{settings.algo} needs skills to play: set hierarchy.skills to a run."
+            )
         earlier = EarlierRun(settings.hierarchy.skills, trust_code)
         problem = f"Group {name!r} cannot take its skills from {earlier.folder.path}"
         earlier.system.check_fits(spec, problem)
