@@ -1,6 +1,6 @@
 """Several devices: each holds all parameters, and works on its share of the rows."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -53,7 +53,7 @@ class Devices:
         """Inside compiled code: each device has all of it."""
         return self._constrain(tree)
 
-    def _constrain(self, tree: Any, *axes: str) -> Any:
+    def _constrain(self, tree: Tree, *axes: str) -> Tree:
         if self.count == 1:
             return tree
         return jax.lax.with_sharding_constraint(tree, self._sharding(*axes))

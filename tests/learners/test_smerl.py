@@ -249,19 +249,19 @@ def test_a_balanced_reward_amplifies_a_faint_signal_and_stays_small():
         assert paid == pytest.approx([1 / 4 + gain * size, 1], rel=1e-4)
 
 
-@pytest.mark.parametrize("lucky", [True, False])
-def test_the_luck_of_a_start_is_removed_and_nothing_else_is(lucky):
+@pytest.mark.parametrize("start_matters", [True, False])
+def test_the_baseline_removes_what_the_start_explains_and_nothing_else(start_matters):
     """Each start is seen again and again, so a single network would learn its return by heart."""
-    rng, luck = np.random.default_rng(0), ReturnBaseline(4, Setup())
+    rng, baseline = np.random.default_rng(0), ReturnBaseline(4, Setup())
     starts, merit = normal(rng, 300, 4), normal(rng, 300)
-    returns = merit + lucky * 3 * np.abs(starts[:, 0])
+    returns = merit + start_matters * 3 * np.abs(starts[:, 0])
     batch = finished(returns)._replace(start=starts, half=np.arange(300) % 2 == 0)
     drawn = rng.integers(300, size=(500, 64))
     rows = jax.tree.map(lambda x: x[drawn], Starts.of(batch))
-    state, _ = jax.lax.scan(luck.update, luck.init(KEY), rows)
-    left = luck.remove(state, batch).episode_return
-    assert np.corrcoef(left, merit)[0, 1] > (0.75 if lucky else 0.97)
-    assert np.corrcoef(returns, merit)[0, 1] < 0.55 or not lucky
+    state, _ = jax.lax.scan(baseline.update, baseline.init(KEY), rows)
+    left = baseline.remove(state, batch).episode_return
+    assert np.corrcoef(left, merit)[0, 1] > (0.75 if start_matters else 0.97)
+    assert np.corrcoef(returns, merit)[0, 1] < 0.55 or not start_matters
 
 
 @pytest.mark.parametrize(

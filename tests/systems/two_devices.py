@@ -6,14 +6,20 @@ import sys
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 import mava_ext
+from mava_ext.assembly.sharding import Devices
+from mava_ext.assembly.system import System
+from mava_ext.assembly.updates import Updates, first_state
 from mava_ext.config.fitting import device_width
 from mava_ext.config.request import read_request
+from mava_ext.replay.ring import empty_shards
 from mava_ext.training.loops import compiled as compiled_loop
 from mava_ext.training.trainer import Trainer
-from tests.systems.cues import CUES, TINY, assert_close, follows_cues, lines, saved_rows
+from tests.learners.batches import differs
+from tests.systems.cues import CUES, TINY, Cues, assert_close, follows_cues, lines, saved_rows
 
 held = {}
 
@@ -46,6 +52,26 @@ def host_loop_gives_one_devices_result(folder):
     assert "all-reduce" in update.compile().as_text()
 
 
+def sharded_replay_gives_one_devices_update(**settings):
+    """The compiled loop's two rings, on a device each or both on one, give the same round."""
+
+    def round_on(devices):
+        given = {name: x for name, x in TINY.items() if name != "progress"} | settings
+        config = read_request(None, given | {"env": CUES, "devices": devices}).config
+        system, rng = System(config, Cues().spec), np.random.default_rng(0)
+        replay = empty_shards(system.blank_row, 64, rings=2).with_size(64)
+        rows = jax.tree.map(lambda x: rng.uniform(0, 2, x.shape).astype(x.dtype), replay.rows)
+        before, place = first_state(system), Devices(config)
+        inputs = place.to_all(before), place.to_each(replay._replace(rows=rows)), None, 3
+        compiled = jax.jit(Updates(system).round).lower(*inputs).compile()
+        assert ("all-reduce" in compiled.as_text()) == (devices == 2)
+        after, _, metrics = compiled(*inputs)
+        assert differs(before.learners, after.learners)
+        return after.learners, after.mixer, metrics
+
+    assert_close(round_on(1), round_on(2), 1e-4)
+
+
 def compiled_loop_shares_out_replay(folder):
     given = TINY | {"checkpoint.replay": True, "num_envs": 16}
     team = mava_ext.train(CUES, steps=1_200, out=folder / "compiled-2", devices=2, **given)
@@ -75,6 +101,8 @@ def main(folder):
     watch(Trainer, "learn", "allow")
     watch(compiled_loop._OneSeed, "__call__", "disallow")
     host_loop_gives_one_devices_result(folder)
+    sharded_replay_gives_one_devices_update(algo="sac", central_critic=True)
+    sharded_replay_gives_one_devices_update(algo="dqn", mixer="qmix", normalize_rewards=True)
     compiled_loop_shares_out_replay(folder)
     navigation = {"env": "mava_ext/navigation", "devices": "all"}
     assert device_width(read_request(None, navigation).config) == 2
