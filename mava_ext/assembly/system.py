@@ -14,9 +14,8 @@ from mava_ext.assembly.schedule import Schedule, team_needs
 from mava_ext.config.settings import Config
 from mava_ext.errors import UsageError, suggest
 from mava_ext.learners.base import Key, Memory, Params
-from mava_ext.learners.group import GroupLearner, Mode
+from mava_ext.learners.group import GroupLearner, GroupPlan, Mode
 from mava_ext.learners.partners import PartneredLearner
-from mava_ext.learners.plans import GroupPlan
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.team import TeamDecision, TeamLearner, TeamState
 from mava_ext.networks.encoders import Structure

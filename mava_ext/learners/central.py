@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_ext.learners.base import Array
-from mava_ext.learners.plans import GroupPlan
+from mava_ext.learners.group import GroupPlan
 from mava_ext.learners.trees import mask_out
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Context
@@ -37,8 +37,8 @@ class Contexts:
             for plan in plans
             for _ in range(plan.size)
         ]
-        nobody = np.full(world_size(plans, state_size), -1)
-        self._owners = np.concatenate([nobody, np.repeat(np.arange(len(widths)), widths)])
+        of_world = np.full(world_size(plans, state_size), -1)
+        self._owners = np.concatenate([of_world, np.repeat(np.arange(len(widths)), widths)])
         """For each column of the context, the agent that it is about, and is hidden from."""
 
     def layout(self, plan: GroupPlan) -> Layout:
@@ -67,17 +67,16 @@ class Contexts:
         for plan in self._plans:
             visible = jnp.arange(first, first + plan.size)[:, None] != self._owners
             first += plan.size
-            shown = actions
-            if plan.central_critic == "state":
-                shown = jax.tree.map(jnp.zeros_like, shown)
-            doing = self._doing(present, shown, skills)
-            vector = jnp.where(visible, jnp.concatenate([world, doing], axis=-1)[:, None], 0.0)
+            hides_actions = plan.central_critic == "state"
+            given = jax.tree.map(jnp.zeros_like, actions) if hides_actions else actions
+            agents = self._agent_columns(present, given, skills)
+            vector = jnp.where(visible, jnp.concatenate([world, agents], axis=-1)[:, None], 0.0)
             sources = images if self._sees_images(plan) else [x[:, None] for x in state_images]
-            pictures = [x[:, None].repeat(plan.size, 1) for x in sources]
-            contexts.append(Context(vector, tuple(pictures)) if plan.central_critic else None)
+            repeated = [x[:, None].repeat(plan.size, 1) for x in sources]
+            contexts.append(Context(vector, tuple(repeated)) if plan.central_critic else None)
         return contexts
 
-    def _doing(
+    def _agent_columns(
         self, present: Sequence[Array], actions: Sequence[Action], skills: Sequence[Array]
     ) -> Array:
         columns = []

@@ -1,7 +1,6 @@
 """Learners for a whole group of agents with equal specs, and the lift of one agent's learner."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
@@ -22,14 +21,49 @@ from mava_ext.learners.base import (
     State,
     TDParts,
 )
+from mava_ext.learners.skill_space import SkillSpace
 from mava_ext.learners.trees import Tree, mask_out, merge_axes, tree_where
-from mava_ext.specs.arrays import Layout, Observation
+from mava_ext.specs.arrays import ImageShapes, Layout, Observation
 from mava_ext.specs.batches import Batch
 
 Mode = Literal["greedy", "explore", "random"]
 Rows = TypeVar("Rows")
 
 _LARGEST_ONE_HOT = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class GroupPlan:
+    """What a team needs to know to build one of its groups, and to deal its skills."""
+
+    layout: Layout
+    size: int
+    make_learner: LearnerFactory
+    share_weights: bool = False
+    central_critic: Literal["state and actions", "state"] | None = None
+    """What its critics see besides the agent's own observation."""
+    central_images: bool = False
+    """Whether a central critic that has no global state sees every agent's images."""
+    state_images: ImageShapes = ()
+    """The images in the global state, which a central critic sees."""
+    skills: SkillSpace | None = None
+    team_skill: bool = False
+    """Whether the group's skill is one that it shares with every other such group."""
+    distinct_skills: bool = False
+    """Whether no two of its agents get the same discrete skill."""
+    task_share: float = 0.0
+    """The share of episodes that it wants played with the zero skill, for SMERL's `auto` target."""
+    keeps_skill: bool = False
+    """Whether it plays a skill even in those episodes, since it cannot learn the zero skill."""
+
+    @property
+    def skill_size(self) -> int:
+        return self.skills.size if self.skills else 0
+
+    @property
+    def option_count(self) -> int:
+        """The width of the one-hot form of a discrete action."""
+        return self.layout.options.size if self.layout.options.size > 1 else 0
 
 
 class GroupLearner(Learner[State]):
@@ -165,13 +199,14 @@ class AsRows(Learner[PyTree]):
     def act(
         self, policy: Params, key: Key, observation: Observation, memory: Memory, greedy: bool
     ) -> Decision:
-        return self._decide(lambda *x: self.group.act(policy, key, *x, greedy), observation, memory)
+        act = self.group.act
+        return self._decide(lambda o, m: act(policy, key, o, m, greedy), observation, memory)
 
     def act_randomly(
         self, policy: Params, key: Key, observation: Observation, memory: Memory
     ) -> Decision:
-        act = functools.partial(self.group.act_randomly, policy, key)
-        return self._decide(act, observation, memory)
+        act = self.group.act_randomly
+        return self._decide(lambda o, m: act(policy, key, o, m), observation, memory)
 
     def update(self, state: PyTree, key: Key, batch: Batch) -> tuple[PyTree, Metrics]:
         return self.group.update(state, key, self._grouped(batch))

@@ -12,8 +12,7 @@ import pydantic
 
 from mava_ext._settings import ONE_OR_MORE, Count, Fraction, Settings
 from mava_ext.learners.base import Array, Key, Params, PyTree
-from mava_ext.learners.group import Mode
-from mava_ext.learners.plans import GroupPlan
+from mava_ext.learners.group import GroupPlan, Mode
 from mava_ext.learners.pool import OWN, Pool, PoolMemory, Seating, by_group, take_seats
 from mava_ext.learners.stored import StoredRun
 from mava_ext.learners.team import TeamDecision, TeamLearner, TeamState

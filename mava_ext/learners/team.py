@@ -8,8 +8,7 @@ import jax.numpy as jnp
 
 from mava_ext.learners.base import Array, Decision, Key, Memory, Metrics, Params, PyTree
 from mava_ext.learners.central import Contexts
-from mava_ext.learners.group import GroupLearner, Lifted, Mode
-from mava_ext.learners.plans import GroupPlan
+from mava_ext.learners.group import GroupLearner, GroupPlan, Lifted, Mode
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.trees import mask_out, tree_where
 from mava_ext.specs.arrays import Action, Observation
@@ -108,7 +107,7 @@ class TeamLearner:
         self, state: Sequence[PyTree], keys: Array, batch: TeamBatch
     ) -> tuple[TeamState, TeamMetrics]:
         """Updates each group on what `prepare` gave. Metrics have an entry for each agent."""
-        updated, metrics = list(state), []
+        updated, metrics = list(state), list[Metrics]()
         for g, group in enumerate(self.groups):
             updated[g], own = group.update(state[g], keys[g], batch.groups[g])
             metrics.append({name: jnp.broadcast_to(x, group.size) for name, x in own.items()})

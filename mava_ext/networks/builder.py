@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import haiku as hk
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ class Network(Generic[Output]):
     """A Haiku function and example inputs: `init(key)`, then `network(params, *inputs)`."""
 
     def __init__(self, function: Callable[..., Output], *examples: object) -> None:
-        self._transformed = hk.without_apply_rng(hk.transform(function))
+        self._transformed: Any = hk.without_apply_rng(hk.transform(function))
         self._examples = examples
 
     def init(self, key: Array) -> dict[str, dict[str, Array]]:

@@ -13,7 +13,7 @@ from mava_ext.learners import DQN, SAC, SQL, Network, Setup, check_shape
 from mava_ext.learners.algorithms.dqn import DQNConfig
 from mava_ext.learners.algorithms.sac import SACConfig
 from mava_ext.learners.algorithms.sql import SQLConfig
-from mava_ext.learners.plans import GroupPlan
+from mava_ext.learners.group import GroupPlan
 from mava_ext.learners.team import TeamLearner
 from mava_ext.specs.arrays import Layout
 from mava_ext.specs.batches import TeamBatch

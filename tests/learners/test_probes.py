@@ -15,7 +15,7 @@ from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource, make_spec
 from mava_ext.learners import NetworkConfig, Networks, Setup
 from mava_ext.learners.algorithms.sac import SAC, SACConfig
-from mava_ext.learners.plans import GroupPlan
+from mava_ext.learners.group import GroupPlan
 from mava_ext.learners.team import TeamLearner
 from mava_ext.networks.distributions import chosen
 from mava_ext.replay.ring import Replay

@@ -5,7 +5,7 @@ import pytest
 from mava_ext.learners import Setup
 from mava_ext.learners.algorithms.sac import SAC, SACConfig
 from mava_ext.learners.algorithms.uniform import Random
-from mava_ext.learners.plans import GroupPlan
+from mava_ext.learners.group import GroupPlan
 from mava_ext.learners.skill_space import SkillSpace
 from mava_ext.learners.team import TeamLearner
 from mava_ext.learners.wrappers.frozen import Frozen

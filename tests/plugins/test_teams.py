@@ -36,6 +36,14 @@ def test_a_group_learner_learns_what_no_agent_sees_alone(tmp_path):
         assert loaded.act({"ann": ann, "bob": bob}) == {"ann": bob, "bob": ann}
 
 
+def test_a_group_learner_goes_under_skills_and_history(tmp_path):
+    skills = {"learner": f"{FILE}:Listener", "count": 2}
+    settings = TINY | {"algo": "diayn", "observation.history": 2, "loop": "host", "env_workers": 0}
+    team = mava_ext.train(SWAP, steps=64, out=tmp_path, skills=skills, **settings)
+    assert {"skill_reward", "critic_loss"} <= {name for line in team.metrics for name in line}
+    assert 0 <= team.evaluate(episodes=4)["snd"] <= 1
+
+
 def test_a_group_learner_is_told_who_is_present():
     system = System(Config(algo=f"{FILE}:Listener"), Swap.spec)
     team, key = system.learner, jax.random.key(0)
