@@ -52,7 +52,7 @@ class Actor:
         """
         active = np.arange(self._envs.count) < end - at
         mode: Mode = "random" if at < self._system.schedule.random_steps else "explore"
-        step = self.step(policy, mode, active)
+        step = self._step(policy, mode, active)
         left = float(self._fade(at)) if step.outcome.shaping is not None else 0.0
         self._recorder.add(with_learning_rewards(self._system.config, step, left), active)
         self._outcomes = self._outcomes.add(step.outcome, active)
@@ -63,7 +63,7 @@ class Actor:
         outcomes, self._outcomes = self._outcomes, Outcomes.none(self._system.codec)
         return self._recorder.take(), outcomes
 
-    def step(self, policy: Params, mode: Mode, active: np.ndarray) -> TeamStep:
+    def _step(self, policy: Params, mode: Mode, active: np.ndarray) -> TeamStep:
         """One step of each `active` environment."""
         frame, skills, tick = self._frame, self._skills, self._next_tick()
         decision = self._act(policy, self._key, tick, frame.groups, skills, self._memory, mode)

@@ -60,6 +60,8 @@ class NotFinite(Exception):
 
 
 class Saver:
+    """Writes the weights first, and then replay, which may be far larger."""
+
     def __init__(self, run: Run) -> None:
         self._run, self._checkpoints = run, run.folder.checkpoints
         self._keeps_replay = run.config.checkpoint.replay and not run.system.offline
@@ -77,10 +79,9 @@ class Saver:
         return time.monotonic() - self._saved_time >= SAVE_SECONDS
 
     def save(self, point: SavePoint) -> None:
-        """Adds a checkpoint. It takes over the replay of the one before, if new rows must wait."""
-        self._checkpoints.save(
-            point.counters, self._arrays(point), self._run.config.checkpoint.keep
-        )
+        """Adds a checkpoint. If writing replay must wait, the last saved rows move into it."""
+        keep = self._run.config.checkpoint.keep
+        self._checkpoints.save(point.counters, self._arrays(point), keep)
         self._step = point.counters.steps
         if not self._keeps_replay:
             self._checkpoints.remove_replay()
@@ -125,11 +126,8 @@ class Saver:
 
 def how_to_resume(config: Config, run: Path) -> str:
     """A command, or a Python call if the run needs an object, with all that it must be given."""
-    flags = {
-        "allow_open_ports": placement.launcher(config) == "launchpad"
-        or placement.uses_reverb(config),
-        "trust_code": needs_trust(RunFolder(run)),
-    }
+    opens_ports = placement.launcher(config) == "launchpad" or placement.uses_reverb(config)
+    flags = {"allow_open_ports": opens_ports, "trust_code": needs_trust(RunFolder(run))}
     needed, seeds = [name for name, is_needed in flags.items() if is_needed], seeds_folder_of(run)
     unnamed_env = config.env.startswith("<python")
     if not (unnamed_env or "" in config.plugins.values()):

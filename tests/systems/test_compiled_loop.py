@@ -173,7 +173,7 @@ def test_other_learners_fit_the_program(algo):
         shown = replay if algo == "aquadem" else None
         timeline = Timeline.of(config).as_float32()
         plan = Limits(8, 8, 0, 0, np.ones(2, np.int32), 0, np.zeros(2, np.int32), timeline)
-        totals = rounds.blank_totals(state, replay, shown)
+        totals = rounds.zero_totals(state, replay, shown)
         return state, rounds.run(plan, state, rounds.start(key, replay), totals, shown)
 
     before, after = jax.eval_shape(call, jax.random.PRNGKey(0))

@@ -98,7 +98,7 @@ class Ring(toys.Scripted):
 
     def reward(self, agent, action):
         moves = self.received[-1]
-        return float(moves[agent] - moves[dict(a="b", b="c", c="a")[agent]])
+        return float(moves[agent] - moves[{"a": "b", "b": "c", "c": "a"}[agent]])
 
 
 @pytest.mark.parametrize(("env", "sides"), [(TUG, 2), (f"{__name__}:Ring", 0)])

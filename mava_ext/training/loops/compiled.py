@@ -35,7 +35,7 @@ class CallResult(NamedTuple):
 class Program(Protocol):
     """The compiled rounds of one seed, or of several at once."""
 
-    blank: Totals
+    zero_totals: Totals
 
     def __call__(self, limits: Limits, totals: Sequence[Totals]) -> CallResult:
         """One compiled call, after which each run's trainer is up to date."""
@@ -47,7 +47,7 @@ class _OneSeed:
         rounds = Rounds(run.system, run.training_source.build())
         self._devices = rounds.devices
         trainer.spread()
-        self.blank = rounds.blank_totals(trainer.state, trainer.replay, trainer.demonstrations)
+        self.zero_totals = rounds.zero_totals(trainer.state, trainer.replay, trainer.demonstrations)
         start = top_level_jit(rounds.start, "least", donate_argnums=1)
         self._loop = start(loop_key(run), trainer.replay)
         trainer.replay = self._loop.replay
@@ -78,7 +78,7 @@ def drive(monitors: Sequence[Monitor], program: Program) -> None:
     Calls are sized by the clock, but sums are reported only at steps that the config fixes, so
     timing changes no result.
     """
-    first, totals = monitors[0].run, [program.blank] * len(monitors)
+    first, totals = monitors[0].run, [program.zero_totals] * len(monitors)
     config, pace = first.config, np.ones(2, np.int32)
     schedule, timeline = first.system.schedule, first.trainer.timeline.as_float32()
     learned = first.trainer.rounds % schedule.updates.denominator
@@ -98,14 +98,14 @@ def drive(monitors: Sequence[Monitor], program: Program) -> None:
         pace = _next_pace(pace, rounds, time.perf_counter() - started)
         learned = (learned + int(rounds[1])) % schedule.updates.denominator
 
-        stopping = not all(each.healthy for each in totals)
+        failed = not all(each.healthy for each in totals)
         # A seed that failed is reported last, so that the others have their steps when it raises.
         for i in sorted(range(len(monitors)), key=lambda i: not totals[i].healthy):
             monitor, reached = monitors[i], start + steps[i]
             with _naming_seed(monitor, len(monitors) > 1):
-                if stopping or reached >= due:
+                if failed or reached >= due:
                     _report(monitor, totals[i], reached)
-                    totals[i] = program.blank
+                    totals[i] = program.zero_totals
                     monitor.check_episodes_end()
                 else:
                     monitor.unreported = int(totals[i].outcomes.episodes), int(totals[i].updates)
@@ -116,14 +116,14 @@ def drive(monitors: Sequence[Monitor], program: Program) -> None:
                 with _naming_seed(monitor, len(monitors) > 1):
                     monitor.save()
     for monitor, unreported in zip(monitors, totals, strict=True):
-        if unreported is not program.blank:
+        if unreported is not program.zero_totals:
             _report(monitor, unreported, monitor.steps)
 
 
 def _next_pace(pace: np.ndarray, rounds: np.ndarray, seconds: float) -> np.ndarray:
-    """Rounds with and without learning have their own limits, since their costs are far apart."""
-    fitting = rounds * _CALL_SECONDS / max(seconds, 1e-6)
-    return np.where(rounds > 0, np.clip(fitting, 1, 2**20), pace).astype(np.int32)
+    """How many rounds fit into a call: without learning, and with it, which costs far more."""
+    affordable = rounds * _CALL_SECONDS / max(seconds, 1e-6)
+    return np.where(rounds > 0, np.clip(affordable, 1, 2**20), pace).astype(np.int32)
 
 
 def _report(monitor: Monitor, totals: Totals, steps: int) -> None:

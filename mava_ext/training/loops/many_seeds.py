@@ -29,15 +29,15 @@ class _ManySeeds:
         rounds = Rounds(first.system, first.training_source.build(), many_seeds=True)
         for trainer in trainers:
             trainer.spread()
-        model = first.trainer
-        self.blank = rounds.blank_totals(model.state, model.replay, model.demonstrations)
+        one = first.trainer
+        self.zero_totals = rounds.zero_totals(one.state, one.replay, one.demonstrations)
 
         stack = jax.jit(lambda trees: jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees))
         self._state, self._demonstrations = stack(
             [(each.state, each.demonstrations) for each in trainers]
         )
-        # The seeds' own rows are freed before room is made for all, and are then read again.
-        empty, rings = model.replay, stack([each.replay._replace(rows=None) for each in trainers])
+        # Free each seed's rows, allocate the stacked replay, and refill it from disk.
+        empty, rings = one.replay, stack([each.replay._replace(rows=None) for each in trainers])
         for i, trainer in enumerate(trainers):
             trainer.replay, trainer.demonstrations = empty, None
             trainer.snapshot_elsewhere = functools.partial(self._snapshot, i)

@@ -98,7 +98,7 @@ class Rounds:
         self._envs = JaxBatch(env, system.codec, config.num_envs, config.episode_limit or None)
         self.devices, self._rings = Devices(config), ring_count(config)
         self._ticks, self._learns = system.schedule.ticks, bool(system.learning)
-        # With `jit`, `blank_totals` and `run` share one trace of the update.
+        # With `jit`, `zero_totals` and `run` share one trace of the update.
         self._learn = jax.jit(Updates(system).round)
 
     def start(self, key: Key, replay: Replay) -> LoopState:
@@ -111,7 +111,7 @@ class Rounds:
         memory = system.learner.initial_memory(count)
         return self._placed(LoopState(key, envs, frame, skills, memory, staging, replay))
 
-    def blank_totals(
+    def zero_totals(
         self, state: TrainState, replay: Replay, demonstrations: Replay | None
     ) -> Totals:
         position = Position(np.float32(0), Timeline.of(self._system.config).as_float32().progress)  # type: ignore[arg-type]
@@ -253,7 +253,7 @@ class Rounds:
         return function if self._rings == 1 else jax.vmap(function)
 
     def _in_any_seed(self, flag: Array) -> Array:
-        """Seeds loop together: a loop that some had left would copy their replay at every turn."""
+        """Keeps seeds in step: if some left a mapped loop, each turn would copy their replay."""
         return jax.lax.pmax(flag.astype(np.int32), SEEDS) > 0 if self._many_seeds else flag
 
     def _placed(self, loop: LoopState) -> LoopState:
