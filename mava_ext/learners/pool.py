@@ -105,12 +105,12 @@ class Pool:
         skills: Sequence[Array],
         memory: PoolMemory,
         mode: Mode,
-        chunk: int,
+        chunk: int | None = None,
     ) -> tuple[Actions, PoolMemory]:
         """Actions for the seats that the pool's policies hold, and zeros for the others.
 
-        There is a key for each architecture. A policy acts on `chunk` of its episodes at a time,
-        and only if it has a seat, so the work hardly grows with the size of the pool.
+        There is a key for each architecture. A policy acts only if it has a seat: on every episode
+        at once, or else on `chunk` of its own at a time, for when many policies share the episodes.
         """
         pairs = zip(seating, views, strict=True)
         seating = tuple(jnp.broadcast_to(seats, view.acting.shape) for seats, view in pairs)
@@ -124,50 +124,48 @@ class Pool:
             held = [jnp.asarray(rows)[seats] for seats in seating]
             holders = jnp.concatenate(architecture.from_host(held), axis=-1)
             own_skills = tuple(itertools.islice(unread, len(learner.plans)))
-            inputs = architecture.from_host(views), own_skills
-            chosen, after = _act_in_chunks(
-                learner, weights[a], keys[a], holders, inputs, memory[a], mode, chunk
-            )
+            inputs = architecture.from_host(views), own_skills, memory[a]
+            chosen, after = _act_in_turn(learner, weights[a], keys[a], holders, inputs, mode, chunk)
             chosen = architecture.to_host(chosen)
             actions = take_seats([x >= 0 for x in held], chosen, actions) if actions else chosen
             memories.append(after)
         return actions, tuple(memories)
 
 
-def _act_in_chunks(
+def _act_in_turn(
     learner: TeamLearner,
     weights: Params,
     key: Key,
     holders: Array,
-    inputs: tuple[Sequence[View], Sequence[Array]],
-    memory: TeamMemory,
+    inputs: tuple[Sequence[View], Sequence[Array], TeamMemory],
     mode: Mode,
-    chunk: int,
+    chunk: int | None,
 ) -> tuple[Actions, TeamMemory]:
     """`holders` [E, agents] gives each seat's row of the stacked `weights`, or -1 for none."""
     count, (inputs, weights) = len(holders), jax.tree.map(jnp.asarray, (inputs, weights))
 
-    def act_on_chunk(carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
-        waiting, results = carry
-        holder = holders.ravel()[waiting.argmax()]
-        seats = waiting & (holders == holder)
-        (rows,) = jnp.nonzero(jnp.any(seats, axis=-1), size=chunk, fill_value=count)
-        (views, skills), (left, (actions, memory)), seats = jax.tree.map(
-            lambda x: x.at[rows].get(mode="clip"), (inputs, carry, seats)
-        )
+    def act(holder: Array, key: Key, seats: Array, inputs: PyTree, carry: PyTree) -> PyTree:
+        """Fills in the `seats` of one policy, which then wait no longer."""
+        (waiting, actions, memory), held = carry, by_group(seats, learner)
+        views, skills, before = inputs
         policy = jax.tree.map(lambda x: x[holder], weights)
-        new = learner.act(policy, jax.random.fold_in(key, rows[0]), views, skills, memory, mode)
-        held = by_group(seats, learner)
+        new = learner.act(policy, key, views, skills, before, mode)
         memory = tuple(map(tree_where, held, new.memory, memory))
-        return jax.tree.map(
-            lambda whole, part: whole.at[rows].set(part.astype(whole.dtype), mode="drop"),
-            (waiting, results),
-            (left & ~seats, (take_seats(held, new.actions, actions), memory)),
-        )
+        return waiting & ~seats, take_seats(held, new.actions, actions), memory
+
+    def next_policy(carry: PyTree) -> PyTree:
+        holder = holders.ravel()[carry[0].argmax()]
+        given = carry[0] & (holders == holder), inputs, carry
+        if chunk is None:
+            return act(holder, key, *given)
+        (rows,) = jnp.nonzero(jnp.any(given[0], axis=-1), size=chunk, fill_value=count)
+        given = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), given)
+        parts = act(holder, jax.random.fold_in(key, rows[0]), *given)
+        return jax.tree.map(lambda x, part: x.at[rows].set(part, mode="drop"), carry, parts)
 
     zeros = tuple(plan.layout.blank_action(count, plan.size) for plan in learner.plans)
-    start = holders >= 0, (zeros, tuple(memory))
-    return jax.lax.while_loop(lambda carry: jnp.any(carry[0]), act_on_chunk, start)[1]
+    start = holders >= 0, zeros, tuple(inputs[2])
+    return jax.lax.while_loop(lambda carry: jnp.any(carry[0]), next_policy, start)[1:]
 
 
 def _regroup(arrays: Sequence[Tree], source: TeamCodec, target: TeamCodec) -> tuple[Tree, ...]:

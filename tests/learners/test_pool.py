@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 from dm_env import specs
 
 from mava_ext.assembly.system import System
@@ -13,7 +14,8 @@ EPISODES = 7
 AGENT = AgentSpec(specs.Array((2,), np.float32), specs.BoundedArray((1,), np.float32, -1, 1))
 
 
-def test_policies_of_several_architectures_share_episodes():
+@pytest.mark.parametrize("chunk", [None, 2])
+def test_policies_of_several_architectures_share_episodes(chunk):
     spec, network = TeamSpec(dict.fromkeys("abc", AGENT)), {"hidden": [4], "memory": 3}
     host = System(Config(algo="ppo", network=network), spec)
     other = System(
@@ -35,7 +37,7 @@ def test_policies_of_several_architectures_share_episodes():
     @jax.jit
     def act(views, memory):
         weights, every = pool.stack(policies), skills[ours] + skills[theirs]
-        return pool.act(weights, [key, key], (seating,), views, every, memory, "greedy", chunk=2)
+        return pool.act(weights, [key, key], (seating,), views, every, memory, "greedy", chunk)
 
     (blank,), memory = host.codec.blank_frame(EPISODES).groups, pool.initial_memory(EPISODES)
     alone = [each.learner.initial_memory(EPISODES) for each in members]

@@ -146,7 +146,7 @@ def _choose(
         decision = system.act(policy, key, tick, views, skills, memory, mode)
         return decision.actions, decision.memory
     keys = jax.random.split(jax.random.fold_in(key, tick), len(pool.architectures))
-    return pool.act(policy, keys, seating, views, skills, memory, mode, chunk=len(skills[0]))
+    return pool.act(policy, keys, seating, views, skills, memory, mode)
 
 
 def _padded(skills: Skills, count: int) -> Skills:
