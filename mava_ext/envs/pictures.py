@@ -10,15 +10,14 @@ from PIL import Image, ImageDraw, ImageFont
 from mava_ext.envs.base import UserEnv, package_of
 from mava_ext.specs.arrays import Array
 
-_SIDE = 256
-_SMOOTHING = 2  # it draws this many times larger, then shrinks
-
 Colour = str | tuple[int, ...]
+Pair = tuple[int, ...] | Array
+
+_SIDE = 256
+_SMOOTHING = 2  # a sketch is drawn this many times larger, then shrunk
 GRIDWORLDS = ("lbforaging", "rware")
 _CELL = 32
 _FACING = {"UP": (0, -1), "DOWN": (0, 1), "LEFT": (-1, 0), "RIGHT": (1, 0)}
-
-Pair = tuple[int, ...] | Array
 _BLUE, _RED = "#0072b2", "#d55e00"
 AGENT_COLOURS = (_BLUE, _RED, "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _ONION, _PLATE, _SOUP = "#f0e442", "#f7f7f7", "#e69f00"

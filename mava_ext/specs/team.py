@@ -50,7 +50,7 @@ class TeamSpec:
     mask_source: Literal["info", "action_masks()"] | None = None
     """Where the environment gave action masks, if it did so outside the observation."""
     masked: Mapping[AgentId, Masked] = dataclasses.field(default_factory=dict)
-    """The agents that had such masks in the first moves. `envs.masks` adds those found later."""
+    """The agents that had such masks in the first moves. `envs.infos` adds those found later."""
     masks_show_turn: bool = False
     """Whether the game is turn-based, and a waiting player's mask allows nothing."""
     joins_late: bool = False
@@ -103,7 +103,7 @@ class TeamSpec:
         return dataclasses.replace(self, groups=chosen)
 
     def read_like(self, other: "TeamSpec") -> "TeamSpec":
-        """The same team, with what trial moves found about `other`, a copy of its environment."""
+        """The same team, with what trial moves found in `other`, a copy of its environment."""
         masked = {other.keys[agent]: how for agent, how in other.masked.items()}
         spec = copy.copy(self)  # `replace` would work the groups out again.
         vars(spec).update(

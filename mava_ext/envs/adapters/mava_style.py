@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 from mava_ext.envs.adapters.gym_api import seeded_reset
-from mava_ext.envs.adapters.wrapped import WrappedEnv, limit_inside_mava
+from mava_ext.envs.adapters.wrapped import WrappedEnv, layers
 from mava_ext.envs.base import TimeStep, UserEnv
 from mava_ext.errors import UsageError
 from mava_ext.specs.ids import AgentId
@@ -14,6 +15,8 @@ from mava_ext.specs.trees import Nest
 
 _STATE = "s_t"
 """The extra in which id-mava keeps the global state."""
+_LIMITS = ("max_cycles", "episode_limit", "_max_episode_steps", "max_episode_steps", "max_steps")
+"""What PettingZoo, SMAC, Flatland, Gym and others call their time limit."""
 
 
 class MavaTeam(WrappedEnv):
@@ -57,7 +60,7 @@ class MavaTeam(WrappedEnv):
         if not timestep.last():
             # id-mava leaves every discount at 1 until the whole episode ends.
             discounts |= dict.fromkeys(finished, 0.0)
-        elif self._steps == limit_inside_mava(self.env):
+        elif self._steps == _time_limit(self.env):
             # Its wrappers give discount 0 at every end, even when only time has run out.
             discounts |= dict.fromkeys(finished, 1.0)
         rewards = _by_agent(timestep.reward, before)
@@ -72,6 +75,13 @@ class MavaTeam(WrappedEnv):
 
     def _listed(self) -> list[AgentId]:
         return list(getattr(self.env, "agents", self.spec.agents))
+
+
+def _time_limit(env: UserEnv) -> int | None:
+    """The first time limit to run out, of an id-mava wrapper and the environments inside it."""
+    nested = layers(env, ("_environment", "environment", "env", "aec_env"))
+    limits = (getattr(layer, name, None) for layer in nested for name in _LIMITS)
+    return min((int(x) for x in limits if isinstance(x, Integral) and int(x) > 0), default=None)
 
 
 def _by_agent(value: Any, agents: list[AgentId]) -> dict[AgentId, Any]:

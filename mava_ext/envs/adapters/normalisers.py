@@ -60,7 +60,7 @@ class WrapperStatistics:
     Those that have not changed are settings, which another copy may have chosen differently.
     """
 
-    def __init__(self, wrappers: list[Any]) -> None:
+    def __init__(self, wrappers: list[UserEnv]) -> None:
         self._wrappers = [wrapper for wrapper in wrappers if _may_keep_statistics(wrapper)]
         self._initial = {name: np.array(holder[key]) for name, holder, key in self._places()}
         self._normaliser = _last_to_normalise(wrappers)
@@ -92,7 +92,7 @@ class WrapperStatistics:
             yield from _numbers_in(vars(wrapper), f"{name}{names[:index].count(name)}", 1)
 
 
-def _last_to_normalise(wrappers: list[Any]) -> Any:
+def _last_to_normalise(wrappers: list[UserEnv]) -> UserEnv:
     """Gymnasium's `NormalizeObservation`, if there is just one, and its output is not changed."""
     changing = [wrapper for wrapper in wrappers if not isinstance(wrapper, _KEEP_OBSERVATIONS)]
     found = [x for x in changing if type(x) is gymnasium.wrappers.NormalizeObservation]

@@ -3,8 +3,6 @@
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -16,15 +14,6 @@ from mava_ext.specs.trees import Nest
 
 # These report their time limit as a termination, which would teach that time runs out.
 _LIMIT_AS_TERMINATION = ("multiwalker_v9", "lbforaging", "rware")
-# What PettingZoo, SMAC, Flatland, Gym and others call their limit.
-_LIMIT_FIELDS = (
-    "max_cycles",
-    "episode_limit",
-    "_max_episode_steps",
-    "max_episode_steps",
-    "max_steps",
-)
-_DEEPEST = 32
 
 
 class WrappedEnv(TeamEnv):
@@ -71,18 +60,18 @@ def close_if_able(env: UserEnv) -> None:
         env.close()
 
 
-def layers(env: UserEnv) -> Iterator[Any]:
-    """`env` and each environment that it wraps, outermost first."""
+def layers(env: UserEnv, inner: Sequence[str] = ("env", "aec_env")) -> Iterator[UserEnv]:
+    """`env` and each environment that it wraps under a name in `inner`, outermost first."""
     seen = set()
     while hasattr(env, "step") and id(env) not in seen:
         seen.add(id(env))
         yield env
         # Not `getattr`: many wrappers pass unknown names on to the environment inside.
         fields = getattr(env, "__dict__", {})
-        env = fields.get("env", fields.get("aec_env"))
+        env = next((fields[name] for name in inner if fields.get(name) is not None), None)
 
 
-def wrappers(env: UserEnv) -> list[Any]:
+def wrappers(env: UserEnv) -> list[UserEnv]:
     """The outer layers that are wrappers, as against environments that use another inside."""
 
     def is_wrapper(layer: UserEnv) -> bool:
@@ -109,19 +98,6 @@ def limit_flagged_as_termination(env: UserEnv) -> int | None:
     return _built_in_limit(env) if known else None
 
 
-def limit_inside_mava(env: UserEnv) -> int | None:
-    """The first time limit to run out, of an id-mava wrapper and the environments inside it."""
-    limits = []
-    for _ in range(_DEEPEST):
-        if not hasattr(env, "step"):
-            break
-        limits += [getattr(env, name, None) for name in _LIMIT_FIELDS]
-        fields = getattr(env, "__dict__", {})
-        inner = (fields.get(name) for name in ("_environment", "environment", "env", "aec_env"))
-        env = next((x for x in inner if x is not None), None)
-    return min((int(x) for x in limits if isinstance(x, Integral) and int(x) > 0), default=None)
-
-
 def unwrapped(env: UserEnv) -> UserEnv:
     return getattr(env, "unwrapped", env)
 
@@ -141,6 +117,6 @@ def _built_in_limit(env: UserEnv) -> int | None:
         return core.max_steps
     if library in ("pettingzoo", "mpe2"):
         for holder in (core, getattr(core, "env", core)):
-            if hasattr(holder, "max_cycles"):
-                return int(holder.max_cycles)
+            if (cycles := getattr(holder, "max_cycles", None)) is not None:
+                return int(cycles)
     return None
