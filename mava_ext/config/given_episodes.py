@@ -9,8 +9,6 @@ from typing import Any
 
 from mava_ext.config.request import read_request
 from mava_ext.config.settings import Config
-from mava_ext.datasets import save_dataset
-from mava_ext.datasets.saving import as_episodes
 
 _PREFIX = "mava-ext-episodes-"
 
@@ -24,6 +22,9 @@ def episodes_on_disk(
     if not _holds_episodes(given):
         yield settings
         return
+    from mava_ext.datasets import save_dataset
+    from mava_ext.datasets.saving import as_episodes
+
     config, _, source, _ = read_request(file, {**settings, "dataset": ()}, trust_code)
     assert source is not None
     spec = source.probe()[0]

@@ -131,9 +131,8 @@ def _check(plugin: Plugin, key: str, gated: bool) -> None:
         advice = suggest("", _choices(key)) if plugin.built_in else f"It should be {wanted}."
         raise UsageError(f"{plugin.name!r} is no {kind}. {advice}")
     missing = sorted(getattr(plugin.code, "__abstractmethods__", ()))
-    if key in ("torso", "encoder") and not any(
-        "__call__" in vars(c) for c in inspect.getmro(plugin.code)
-    ):  # type: ignore[arg-type]
+    classes = getattr(plugin.code, "__mro__", ())
+    if key in ("torso", "encoder") and not any("__call__" in vars(each) for each in classes):
         missing.append("__call__")
     if missing:
         raise UsageError(f"The plug-in {plugin.name!r} lacks the method {', '.join(missing)}.")

@@ -165,7 +165,7 @@ def test_a_kill_in_the_middle_of_a_save_never_costs_the_only_checkpoint(checkpoi
 def test_a_run_that_failed_to_start_can_be_started_again(tmp_path):
     folder, spec = RunFolder(tmp_path), make_spec(toys.Scripted)
     with pytest.raises(TrainingError, match="start the run again"), files_no_larger_than(10**6):
-        folder.create("#" * 10**7, spec, numbered(0))
+        folder.create(f"env = '{'x' * 2 * 10**6}'", spec, numbered(0))
     with pytest.raises(UsageError, match="no first checkpoint"):
         RunFolder.open(tmp_path)
     RunFolder(fresh_path(tmp_path, "any")).create("", spec, numbered(0))
