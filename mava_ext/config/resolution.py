@@ -125,7 +125,7 @@ def _explain(model: type[Settings], error: pydantic.ValidationError, prefix: str
                 path = next(flatten(problem["input"], f"{path}."), (path,))[0]
             lines.append(_unknown(path, known, prefix))
             continue
-        name = next((name for name in known if f"{path}.".startswith(f"{name}.")), path)
+        name = next((name for name, _ in fields(model) if f"{path}.".startswith(f"{name}.")), path)
         wanted = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
         if problem["type"] == "model_type":
             wanted = (
