@@ -48,7 +48,6 @@ class Evaluator:
         """The sides whose returns make up the newest `eval_return`, or none if it is the team's."""
         self.scores: dict[str, Any] | None = None
         """The newest evaluation."""
-        health.check_sides(self._sides or {})
 
     def sides(self) -> Sides:
         """The game's sides, as far as they are known by now.
@@ -134,7 +133,6 @@ class Evaluator:
             )
         if self._sides is not None:
             record_sides(self._sides, self._path)
-        self._health.check_sides(self._sides or {})
 
     def _closing_episodes(self, steps: int, length: float) -> int:
         """Enough to measure skill accuracy, unless episodes are too long for that."""

@@ -11,7 +11,6 @@ from mava_ext.assembly.system import System
 from mava_ext.config.settings import AgentConfig
 from mava_ext.play.evaluation.chance import Comparison
 from mava_ext.play.skills.verdict import diversity_advice
-from mava_ext.specs.sides import Sides
 from mava_ext.training.trainer import Trainer
 
 log = logging.getLogger("mava_ext")
@@ -59,6 +58,7 @@ class Health:
             "values": share >= _VALUES_FROM and self._critic_diverged(step, line),
             "reward": share >= _REWARD_BY and step >= FEWEST_STEPS and self._no_reward(step),
             "shaping": share >= _REWARD_BY and step >= FEWEST_STEPS and self._no_shaping(),
+            "unshared": line.get("unshared_rewards") and self._unshared(),
         }
         for kind, warning in found.items():
             if warning and kind not in self._warned:
@@ -70,17 +70,6 @@ class Health:
         played = {key: value for key, value in returns.items() if value is not None}
         if played and not math.isclose(min(played.values()), max(played.values()), rel_tol=1e-5):
             self.unequal_returns = played
-
-    def check_sides(self, sides: Sides) -> None:
-        """Warns of a mixer over opposed sides."""
-        keys = {key for g in self._system.learning for key in self._system.codec.groups[g].keys}
-        names = [name for name, members in sides.items() if keys.intersection(members)]
-        if self._config.mixer != "none" and len(names) > 1:
-            log.warning(
-                f"mixer={self._config.mixer} makes all agents optimise the mean of their rewards, "
-                f"but the sides {' and '.join(names)} are opposed. For each to follow its own, "
-                "set mixer=none."
-            )
 
     def check_against_random(
         self, comparison: Comparison, side: str | None = None, members: Sequence[str] = ()
@@ -150,6 +139,12 @@ class Health:
         if self._config.shaping.weight in (0, "auto") or self._peaks.get("largest_shaping"):
             return None
         return 'shaping.weight is set, but no info["shaped_reward"] has held a number other than 0.'
+
+    def _unshared(self) -> str:
+        return (
+            f"The agents' rewards differ, and mixer={self._config.mixer} makes them all optimise "
+            "the mean of their rewards. For each to follow its own, set mixer=none."
+        )
 
     def _critic_diverged(self, step: int, line: Mapping[str, float]) -> str | None:
         """Under a mixer, only the joint value is tied to the rewards."""

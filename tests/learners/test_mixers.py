@@ -83,6 +83,7 @@ def test_the_joint_loss_and_its_gradient_match_a_slow_version(name, lambda_):
         return 0.5 * np.mean((joint - targets[:-1]) ** 2)
 
     assert metrics["critic_loss"] == pytest.approx(loss(parts.value), rel=1e-4)
+    assert metrics["unshared_rewards"] == 0
     nudges = 1e-6 * np.eye(STEPS * AGENTS).reshape(-1, STEPS, AGENTS)
     slopes = [(loss(parts.value + x) - loss(parts.value - x)) / 2e-6 for x in nudges]
     found = np.hstack([group.value_gradient for group in mixed.groups])

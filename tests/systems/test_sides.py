@@ -148,12 +148,6 @@ def test_a_team_that_shares_its_reward_plays_no_episode_to_find_sides(tmp_path):
     assert resets("found") == resets("told", sides={"all": ["a", "b"]})
 
 
-@pytest.mark.parametrize(("env", "warned"), [(TUG, True), (tiny_runs.NOISY, False)])
-def test_a_mixer_is_pointed_out_only_where_its_agents_are_opposed(tmp_path, caplog, env, warned):
-    tiny_runs.train(tmp_path, env, algo="dqn", mixer="vdn", steps=32, evaluation={"episodes": 8})
-    assert any("mixer=none" in message for message in caplog.messages) == warned
-
-
 class JaxTug(Lives):
     """One step, which pays each agent its action, 0 or 2, less the other's."""
 
