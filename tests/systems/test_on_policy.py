@@ -42,8 +42,8 @@ def test_the_two_step_game(mixer, uneven, value, tmp_path):
     assert team.scores["return"] == value
 
 
-def test_a_mixer_takes_unequal_rewards_of_one_side_without_a_warning(tmp_path, caplog):
+def test_a_mixer_says_what_it_optimises_when_rewards_differ(tmp_path, caplog):
     settings = {"mixer": "vdn", "env_args": {"selfish": True}, "evaluation.episodes": 0}
     team = mava_ext.train(TWO_STEP, "dqn", 1_200, 0, tmp_path, **QUIET, **settings)
-    assert "mixer=none" not in caplog.text
+    assert caplog.text.count("the mean of their rewards") == 1
     assert np.isfinite(team.metrics[-1]["critic_loss"])
