@@ -18,11 +18,11 @@ def world_size(plans: Sequence[GroupPlan], state_size: int) -> int:
     return state_size or sum(plan.size * plan.layout.vector for plan in plans)
 
 
-def world_vector(state: Array, present: Sequence[Array], seen: Sequence[Observation]) -> Array:
+def world_vector(state: Array, present: Sequence[Array], obs: Sequence[Observation]) -> Array:
     """[B, world_size]: the state's vector, or else the observations of the agents present."""
     if state.shape[-1]:
         return state
-    vectors = [mask_out(o.vector, there) for o, there in zip(seen, present, strict=True)]
+    vectors = [mask_out(o.vector, alive) for o, alive in zip(obs, present, strict=True)]
     return jnp.concatenate([v.reshape(len(v), v.shape[1] * v.shape[2]) for v in vectors], axis=-1)
 
 
@@ -39,7 +39,7 @@ class Contexts:
         ]
         of_world = np.full(world_size(plans, state_size), -1)
         self._owners = np.concatenate([of_world, np.repeat(np.arange(len(widths)), widths)])
-        """For each column of the context, the agent that it is about, and is hidden from."""
+        """For each column, the agent that it describes (-1 for the world), who does not see it."""
 
     def layout(self, plan: GroupPlan) -> Layout:
         """The group's layout, with the sizes of its context."""
@@ -54,15 +54,15 @@ class Contexts:
         self,
         state: Array,
         present: Sequence[Array],
-        seen: Sequence[Observation],
+        obs: Sequence[Observation],
         actions: Sequence[Action],
         skills: Sequence[Array],
         state_images: Sequence[Array] = (),
     ) -> list[Context | None]:
         """Contexts with leaves [B, N, ...], and None for a group without a central critic."""
-        world, contexts, first = world_vector(state, present, seen), [], 0
+        world, contexts, first = world_vector(state, present, obs), [], 0
         images = [
-            mask_out(x, there) for o, there in zip(seen, present, strict=True) for x in o.images
+            mask_out(x, alive) for o, alive in zip(obs, present, strict=True) for x in o.images
         ]
         for plan in self._plans:
             visible = jnp.arange(first, first + plan.size)[:, None] != self._owners
@@ -80,12 +80,12 @@ class Contexts:
         self, present: Sequence[Array], actions: Sequence[Action], skills: Sequence[Array]
     ) -> Array:
         columns = []
-        for plan, there, action, skill in zip(self._plans, present, actions, skills, strict=True):
-            parts = [there[..., None], action.continuous, skill]
+        for plan, alive, action, skill in zip(self._plans, present, actions, skills, strict=True):
+            parts = [alive[..., None], action.continuous, skill]
             if plan.option_count:
                 options = jax.nn.one_hot(action.discrete, max(plan.layout.heads), dtype=jnp.float32)
-                parts.append(options.reshape(len(there), plan.size, -1))
-            columns.append(mask_out(jnp.concatenate(parts, axis=-1), there).reshape(len(there), -1))
+                parts.append(options.reshape(len(alive), plan.size, -1))
+            columns.append(mask_out(jnp.concatenate(parts, axis=-1), alive).reshape(len(alive), -1))
         return jnp.concatenate(columns, axis=-1)
 
     def _sees_images(self, plan: GroupPlan) -> bool:

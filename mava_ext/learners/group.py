@@ -34,7 +34,7 @@ _LARGEST_ONE_HOT = 16
 
 @dataclasses.dataclass(frozen=True)
 class GroupPlan:
-    """What a team needs to know to build one of its groups, and to deal its skills."""
+    """What a team needs to know to build one of its groups, and to draw its skills."""
 
     layout: Layout
     size: int
@@ -105,14 +105,14 @@ class Lifted(GroupLearner[PyTree]):
     def act(
         self, policy: Params, key: Key, observation: Observation, memory: Memory, greedy: bool
     ) -> Decision:
-        given = self.identify(observation), memory
-        return self.map_rows(lambda p, k, x: self.learner.act(p, k, *x, greedy), policy, key, given)
+        rows = self.identify(observation), memory
+        return self.map_rows(lambda p, k, x: self.learner.act(p, k, *x, greedy), policy, key, rows)
 
     def act_randomly(
         self, policy: Params, key: Key, observation: Observation, memory: Memory
     ) -> Decision:
-        act, given = self.learner.act_randomly, (self.identify(observation), memory)
-        return self.map_rows(lambda p, k, x: act(p, k, *x), policy, key, given)
+        act, inputs = self.learner.act_randomly, (self.identify(observation), memory)
+        return self.map_rows(lambda p, k, x: act(p, k, *x), policy, key, inputs)
 
     def update(self, state: PyTree, key: Key, batch: Batch) -> tuple[PyTree, Metrics]:
         """With separate weights, each metric has an entry for each agent."""
@@ -225,8 +225,8 @@ class AsRows(Learner[PyTree]):
     ) -> Decision:
         if observation.present is None:
             # The rows are unrelated, as when policies are compared, so each acts in an empty group.
-            given = observation, memory
-            observation, memory = jax.tree.map(lambda x: x.repeat(self.size, axis=0), given)
+            inputs = observation, memory
+            observation, memory = jax.tree.map(lambda x: x.repeat(self.size, axis=0), inputs)
             first = jnp.arange(len(observation.mask)) % self.size == 0
             decision = self._decide(act, observation._replace(present=first), memory)
             return jax.tree.map(lambda x: x[:: self.size], decision)

@@ -30,7 +30,7 @@ def mean_loss(losses: Array, batch: Batch) -> Array:
 
 
 def td_target(batch: Batch, discount: float, next_value: Array, scale: float = 1.0) -> Array:
-    """scale * R + g * D * V(s'), of shape [B], with no gradient."""
+    """scale * R + discount * D * V(s'), of shape [B], with no gradient."""
     check_shape(batch.valid.shape, rewards=batch.rewards, next_value=next_value)
     return jax.lax.stop_gradient(scale * batch.rewards + discount * batch.discounts * next_value)
 
@@ -40,17 +40,17 @@ def lambda_returns(
 ) -> Array:
     """TD(lambda) targets for sequences of single steps, with no gradient. Arrays are [T, B].
 
-    `discounts` include g. `follows` is true for a step that comes next in the same life as the
-    step before it. Where none follows, at a time limit or a sequence's end, the target bootstraps.
+    `discounts` include gamma. `follows` is true where a step continues the episode of the step
+    before it. Where none follows, at a time limit or a sequence's end, the target bootstraps.
     """
     check_shape(rewards.shape, discounts=discounts, next_values=next_values, follows=follows)
-    shares = lambda_ * jnp.concatenate([follows[1:], jnp.zeros_like(follows[:1])])
+    lambdas = lambda_ * jnp.concatenate([follows[1:], jnp.zeros_like(follows[:1])])
 
-    def step_back(later: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
-        reward, discount, next_value, share = step
-        target = reward + discount * (next_value + share * (later - next_value))
+    def step_back(next_return: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
+        reward, discount, next_value, weight = step
+        target = reward + discount * (next_value + weight * (next_return - next_value))
         return target, target
 
-    steps = (rewards, discounts, next_values, shares)
+    steps = (rewards, discounts, next_values, lambdas)
     _, targets = jax.lax.scan(step_back, next_values[-1], steps, reverse=True)
     return jax.lax.stop_gradient(targets)

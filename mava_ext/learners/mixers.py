@@ -95,7 +95,7 @@ class Mixer:
         everyone, mixed = batch.groups, [batch.groups[g] for g in parts]
         values, rewards, next_values, trained = map(_by_agent, zip(*parts.values(), strict=True))
         acting = _by_agent([rows.valid for rows in mixed])
-        going_on = _by_agent([rows.next_valid for rows in mixed])
+        next_valid = _by_agent([rows.next_valid for rows in mixed])
         world = world_vector(
             batch.state, [rows.valid for rows in everyone], [rows.observations for rows in everyone]
         )
@@ -109,15 +109,15 @@ class Mixer:
 
         sizes, scale = state.sizes, jnp.float32(1)
         if sizes is not None:
-            paid = _mean_over(acting, rewards) / self.config.reward_scale
-            sizes = sizes.update(paid, valid & (paid != 0))
+            raw_reward = _mean_over(acting, rewards) / self.config.reward_scale
+            sizes = sizes.update(raw_reward, valid & (raw_reward != 0))
             scale = sizes.unit_scale()
         rewards = scale * rewards
         reward = _mean_over(acting, rewards)
-        discounts = jnp.where(going_on, _by_agent([rows.discounts for rows in mixed]), 0.0)
-        next_values = jnp.where(going_on, next_values, 0.0)
-        seen_next = moments.standardise(next_world), *batch.next_state_images
-        next_value = self.network(state.target, next_values, *seen_next)
+        discounts = jnp.where(next_valid, _by_agent([rows.discounts for rows in mixed]), 0.0)
+        next_values = jnp.where(next_valid, next_values, 0.0)
+        next_inputs = moments.standardise(next_world), *batch.next_state_images
+        next_value = self.network(state.target, next_values, *next_inputs)
         discount = self.discount * discounts.max(axis=-1)
         check_shape(valid.shape, reward=reward, discount=discount, next_value=next_value)
         target = reward + discount * next_value
@@ -128,17 +128,17 @@ class Mixer:
         importance = 1.0 if mixed[0].importance is None else mixed[0].importance[:, 0]
 
         def loss(params: Params, values: Array) -> Array:
-            seen = moments.standardise(world), *batch.state_images
-            joint = self.network(params, jnp.where(acting, values, 0.0), *seen)
-            # Not Huber's, which is flat where a sum cannot fit the payoffs.
+            inputs = moments.standardise(world), *batch.state_images
+            joint = self.network(params, jnp.where(acting, values, 0.0), *inputs)
+            # Squared error: Huber's is flat where a sum cannot fit the payoffs.
             return masked_mean(importance * 0.5 * (joint - target) ** 2, valid)
 
         value, gradient = jax.value_and_grad(loss, argnums=1)(state.network.params, values)
         network, _ = state.network.descend(
             lambda params: (loss(params, values), ()), self.optimiser
         )
-        pace = self.config.tau, self.config.target_update_every
-        state = MixerState(network, update_target(state.target, network, *pace), moments, sizes)
+        rate = self.config.tau, self.config.target_update_every
+        state = MixerState(network, update_target(state.target, network, *rate), moments, sizes)
 
         ends = np.cumsum([rows.valid.shape[1] for rows in mixed])[:-1]
         groups = list(everyone)

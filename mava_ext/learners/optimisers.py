@@ -1,6 +1,7 @@
 """Parameters that an optax optimiser trains, its schedule, and target networks."""
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
@@ -54,7 +55,7 @@ class Scheduled(NamedTuple):
     """From 0 to 1. The run sets it for each update, and checkpoints leave it out."""
 
 
-def remaining_rate(schedule: str, progress: Any, xp: Any = jnp) -> Any:
+def remaining_rate(schedule: str, progress: Any, xp: ModuleType = jnp) -> Any:
     """The share of a learning rate that a `linear` or `cosine` schedule leaves at `progress`."""
     return 1 - progress if schedule == "linear" else (1 + xp.cos(xp.pi * progress)) / 2
 

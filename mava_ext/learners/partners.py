@@ -133,14 +133,14 @@ class PartneredLearner(TeamLearner):
     def prepare(
         self, state: Sequence[PyTree], key: Key, batch: TeamBatch
     ) -> tuple[Array, TeamBatch]:
-        """Partners' rows go last, since a central critic still sees that they are there."""
+        """Masks partners' rows after building contexts, so a central critic still sees them."""
         keys, batch = super().prepare(state, key, batch)
         return keys, batch._replace(groups=tuple(map(_without_partners, batch.groups)))
 
     def _draw(self, key: Key, count: int) -> _Episodes:
-        partner_key, seat_key, alone_key, skill_key = jax.random.split(key, 4)
+        partner_key, seat_key, self_play_key, skill_key = jax.random.split(key, 4)
         partner = jax.random.choice(partner_key, len(self._chances), (count,), p=self._chances)
-        partnered = jax.random.uniform(alone_key, (count, 1)) >= self._config.self_play
+        partnered = jax.random.uniform(self_play_key, (count, 1)) >= self._config.self_play
         taken = ~self._own_seats(seat_key, count) & self._learns & partnered
         learners = [each.learner for each in self.pool.architectures]
         return _Episodes(
@@ -153,8 +153,8 @@ class PartneredLearner(TeamLearner):
         """bool [count, agents]: a whole side if several learn, or else some learning agents."""
         if len(self._sides) > 1:
             return jax.random.choice(key, jnp.asarray(self._sides), (count,))
-        lots = jax.random.uniform(key, (count, len(self._learns)))
-        ranks = jnp.where(self._learns, lots, 2.0).argsort(axis=-1).argsort(axis=-1)
+        scores = jax.random.uniform(key, (count, len(self._learns)))
+        ranks = jnp.where(self._learns, scores, 2.0).argsort(axis=-1).argsort(axis=-1)
         return ranks < self._config.seats
 
 

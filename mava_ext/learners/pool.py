@@ -145,7 +145,7 @@ def _act_in_turn(
     count, (inputs, weights) = len(holders), jax.tree.map(jnp.asarray, (inputs, weights))
 
     def act(holder: Array, key: Key, seats: Array, inputs: PyTree, carry: PyTree) -> PyTree:
-        """Fills in the `seats` of one policy, which then wait no longer."""
+        """Fills in the actions and memory of one policy's `seats`, and marks them as done."""
         (waiting, actions, memory), held = carry, by_group(seats, learner)
         views, skills, before = inputs
         policy = jax.tree.map(lambda x: x[holder], weights)

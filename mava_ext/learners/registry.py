@@ -108,7 +108,7 @@ def registered() -> list[str]:
 
 
 def forget_other_runs(origins: Mapping[str, object]) -> None:
-    """Frees the names that earlier runs gave to other code than `origins` gives them."""
+    """Unregisters names that an earlier run gave to code other than that in `origins`."""
     for name in {*_registered} - {*registered()}:
         if origins.get(name) and origins[name] != origin(name):
             del _registered[name]
@@ -126,9 +126,9 @@ def is_code(name: str) -> bool:
 def name_of(given: str | Callable) -> str:
     """The name that a run stores: a file gets its absolute path, and a class is registered."""
     if isinstance(given, str):
-        home, _, attribute = given.strip().rpartition(":")
-        is_file = home.endswith(".py") and not home.startswith(UNTRUSTED)
-        return f"{Path(home).expanduser().resolve()}:{attribute}" if is_file else given.strip()
+        module, _, attribute = given.strip().rpartition(":")
+        is_file = module.endswith(".py") and not module.startswith(UNTRUSTED)
+        return f"{Path(module).expanduser().resolve()}:{attribute}" if is_file else given.strip()
     known = next((name for name in names() if find(name).code is given), None)
     if known:
         return known
@@ -154,10 +154,10 @@ def find(name: str, reload: bool = False) -> Plugin:
     if name in _registered:
         return Plugin(name, _registered[name])
     if name not in _loaded or (reload and is_code(name) and not _is_registered(_loaded[name])):
-        home, _, attribute = _BUILT_IN.get(name, name).rpartition(":")
-        if not home:
+        module, _, attribute = _BUILT_IN.get(name, name).rpartition(":")
+        if not module:
             raise UsageError(f"Nothing is registered as {name!r}.")
-        _loaded[name] = load_object(home, attribute)
+        _loaded[name] = load_object(module, attribute)
     return Plugin(name, _loaded[name])
 
 

@@ -1,4 +1,4 @@
-"""The skills that a team can be dealt."""
+"""The space from which skills are drawn."""
 
 import dataclasses
 from typing import Literal

@@ -135,11 +135,11 @@ class TeamLearner:
         def field(name: str) -> list[PyTree]:
             return [getattr(rows, name) for rows in batch.groups]
 
-        now = field("valid"), field("observations"), field("actions")
-        then = field("next_valid"), field("next_observations"), next_actions
-        contexts = self._contexts.build(batch.state, *now, skills, batch.state_images)
+        current = field("valid"), field("observations"), field("actions")
+        following = field("next_valid"), field("next_observations"), next_actions
+        contexts = self._contexts.build(batch.state, *current, skills, batch.state_images)
         next_contexts = self._contexts.build(
-            batch.next_state, *then, skills, batch.next_state_images
+            batch.next_state, *following, skills, batch.next_state_images
         )
         groups = (
             rows._replace(context=contexts[g], next_context=next_contexts[g])
@@ -184,8 +184,8 @@ class TeamUpdate:
 
 
 def _act(
-    group: GroupLearner, policy: Params, key: Key, seen: Observation, memory: Memory, mode: Mode
+    group: GroupLearner, policy: Params, key: Key, obs: Observation, memory: Memory, mode: Mode
 ) -> Decision:
     if mode == "random":
-        return group.act_randomly(policy, key, seen, memory)
-    return group.act(policy, key, seen, memory, mode == "greedy")
+        return group.act_randomly(policy, key, obs, memory)
+    return group.act(policy, key, obs, memory, mode == "greedy")

@@ -1,5 +1,6 @@
 """Small operations on nests of arrays."""
 
+from types import ModuleType
 from typing import TypeVar
 
 import jax
@@ -10,9 +11,9 @@ from mava_ext.specs.arrays import Array, select
 Tree = TypeVar("Tree")
 
 
-def tree_where(condition: Array, chosen: Tree, other: Tree) -> Tree:
+def tree_where(condition: Array, chosen: Tree, other: Tree, xp: ModuleType = jnp) -> Tree:
     """`chosen` where the condition holds, and `other` elsewhere, along the leading axes."""
-    return jax.tree.map(lambda a, b: select(condition, a, b, jnp), chosen, other)
+    return jax.tree.map(lambda a, b: select(condition, a, b, xp), chosen, other)
 
 
 def mask_out(rows: Tree, valid: Array) -> Tree:
@@ -31,6 +32,6 @@ def merge_axes(tree: Tree) -> Tree:
 
 
 def minibatches(key: Array, rows: int, count: int) -> Array:
-    """Row numbers [count, rows // count], shuffled. With too few rows, each is a part."""
+    """Shuffled row indices [count, rows // count]. `count` is capped at `rows`."""
     count = min(count, rows)
     return jax.random.permutation(key, rows)[: rows - rows % count].reshape(count, -1)

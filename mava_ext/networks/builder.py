@@ -75,13 +75,13 @@ class Networks:
         grid = layout.options.shape
 
         def critic(observation: Observation, context: Context | None, continuous: Array) -> Array:
-            lead, known = continuous.shape[:-1], [self.encode(observation)]
+            lead, inputs = continuous.shape[:-1], [self.encode(observation)]
             if context is not None:
                 shared = self._encode_context(context)
                 # At full size, a large team's context drowns the agent's own observation.
-                known.append(shared * min(1.0, known[0].shape[-1] / shared.shape[-1]))
-            known = [jnp.broadcast_to(part, (*lead, part.shape[-1])) for part in known]
-            x = jnp.concatenate([*known, continuous], axis=-1)
+                inputs.append(shared * min(1.0, inputs[0].shape[-1] / shared.shape[-1]))
+            inputs = [jnp.broadcast_to(part, (*lead, part.shape[-1])) for part in inputs]
+            x = jnp.concatenate([*inputs, continuous], axis=-1)
             values = [
                 self.head(x, layout.options.size, f"critic{i}", critic=True) for i in range(members)
             ]

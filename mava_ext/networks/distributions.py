@@ -93,8 +93,8 @@ class Choices(NamedTuple):
 def uniform_entropy(layout: Layout, mask: Array) -> Array:
     """[B, 2]: the entropies of a uniform policy's continuous part and of its legal choices.
 
-    A fixed temperature pays for entropy at every step, which makes a goal that ends the episode a
-    loss. Less this, the payment is never above 0.
+    With a fixed temperature, the entropy bonus at each step discourages ending an episode.
+    Subtracting this keeps that bonus at or below 0.
     """
     discrete = Choices.uniform(mask).log_normaliser()
     return jnp.stack([jnp.full_like(discrete, layout.continuous * math.log(2.0)), discrete], -1)

@@ -28,15 +28,15 @@ class Dense(hk.Module):
 
 @jax.custom_vjp
 def _half_product(x: Array, w: Array) -> Array:
-    """Left to itself, JAX would take the two products of the gradient in float32."""
+    """A bfloat16 product. Without a custom VJP, JAX would compute its gradients in float32."""
     x, w = x.astype(jnp.bfloat16), w.astype(jnp.bfloat16)
     return jnp.matmul(x, w, preferred_element_type=jnp.float32)
 
 
-def _half_gradients(inputs: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+def _half_gradients(inputs: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
     x, w = inputs
-    rows, slopes = (array.reshape(-1, array.shape[-1]) for array in (x, slope))
-    return _half_product(slope, w.T), _half_product(rows.T, slopes)
+    rows, grads = (array.reshape(-1, array.shape[-1]) for array in (x, grad))
+    return _half_product(grad, w.T), _half_product(rows.T, grads)
 
 
 _half_product.defvjp(lambda x, w: (_half_product(x, w), (x, w)), _half_gradients)

@@ -1,7 +1,7 @@
 """Cross-fitting: predictions for episodes that the predicting network has never learned from.
 
 Whatever stays fixed through an episode, such as where its goal is, lets a network memorise that
-episode. So episodes are dealt into two halves, and each half is predicted by a network that learns
+episode. So episodes are split into two halves, and each half is predicted by a network that learns
 from the other.
 """
 
@@ -16,7 +16,7 @@ from mava_ext.learners.optimisers import Optimiser, Trainable
 from mava_ext.networks.builder import Network
 from mava_ext.specs.arrays import select
 
-# Trust moves this many times as fast as a weight does.
+# Trust is a learned scale on held-out predictions. It moves this many times as fast as a weight.
 _TRUST_GAIN = 3.0
 
 

@@ -58,9 +58,9 @@ class DADS(SkillReward[DADSState]):
         )
         self.config, self._features = config, features
         self._optimiser = setup.optimiser(skills.learning_rate)
-        self._seen = np.delete(np.arange(features), config.hide)
+        self._visible = np.delete(np.arange(features), config.hide)
         sizes = (*skills.hidden, config.components * (1 + features))
-        self.dynamics = setup.networks.mlp(len(self._seen) + self.space.size, sizes, "dynamics")
+        self.dynamics = setup.networks.mlp(len(self._visible) + self.space.size, sizes, "dynamics")
 
     def init(self, key: Key) -> DADSState:
         moments = Moments.create(self._features)
@@ -69,16 +69,16 @@ class DADS(SkillReward[DADSState]):
 
     def reward(self, state: DADSState, key: Key, features: Array, skill: Array) -> Array:
         if self.space.kind == "discrete":
-            rivals = jnp.eye(self.space.size, dtype=jnp.float32)[:, None]
+            others = jnp.eye(self.space.size, dtype=jnp.float32)[:, None]
         else:
             drawn = self.space.sample(key, (self.config.prior_samples, len(skill)))
-            rivals = jnp.concatenate([skill[None], drawn])
+            others = jnp.concatenate([skill[None], drawn])
         before, after = features[:, :-1], features[:, 1:]
-        log_q = self.log_density(state.dynamics.params, state, before, after, rivals[:, :, None])
+        log_q = self.log_density(state.dynamics.params, state, before, after, others[:, :, None])
         log_posterior = jax.nn.log_softmax(log_q, axis=0)  # [rivals, B, n]
         if self.space.kind == "discrete":
-            return jnp.log(len(rivals)) + (log_posterior * skill.T[..., None]).sum(axis=0)
-        return jnp.log(len(rivals)) + log_posterior[0]
+            return jnp.log(len(others)) + (log_posterior * skill.T[..., None]).sum(axis=0)
+        return jnp.log(len(others)) + log_posterior[0]
 
     def update(self, state: DADSState, steps: SkillSteps) -> tuple[DADSState, Metrics]:
         dynamics, metrics = state.dynamics.descend(
@@ -95,11 +95,11 @@ class DADS(SkillReward[DADSState]):
         """How often a step is likeliest under its own skill; if continuous, than its opposite."""
         steps = jax.tree.map(lambda x: x[:_JUDGED_STEPS], steps)
         if self.space.kind == "discrete":
-            rivals = jnp.eye(self.space.size, dtype=jnp.float32)[:, None]
+            others = jnp.eye(self.space.size, dtype=jnp.float32)[:, None]
             played = steps.skill.argmax(axis=-1)
         else:
-            rivals, played = jnp.stack([-steps.skill, steps.skill]), jnp.int32(1)
-        log_q = self.log_density(state.dynamics.params, state, steps.before, steps.after, rivals)
+            others, played = jnp.stack([-steps.skill, steps.skill]), jnp.int32(1)
+        log_q = self.log_density(state.dynamics.params, state, steps.before, steps.after, others)
         return masked_mean(log_q.argmax(axis=0) == played, steps.valid)
 
     def loss(self, params: Params, state: DADSState, steps: SkillSteps) -> tuple[Array, Metrics]:
@@ -129,9 +129,9 @@ class DADS(SkillReward[DADSState]):
         self, params: Params, state: DADSState, features: Array, skill: Array
     ) -> tuple[Array, Array]:
         """Log-weights [..., components] and means [..., components, F]."""
-        seen = state.features.standardise(features)[..., self._seen]
-        lead = jnp.broadcast_shapes(seen.shape[:-1], skill.shape[:-1])
-        inputs = [jnp.broadcast_to(part, (*lead, part.shape[-1])) for part in (seen, skill)]
+        visible = state.features.standardise(features)[..., self._visible]
+        lead = jnp.broadcast_shapes(visible.shape[:-1], skill.shape[:-1])
+        inputs = [jnp.broadcast_to(part, (*lead, part.shape[-1])) for part in (visible, skill)]
         out = self.dynamics(params, jnp.concatenate(inputs, axis=-1))
         logits, means = jnp.split(out, [self.config.components], axis=-1)
         return jax.nn.log_softmax(logits), means.reshape(*logits.shape, self._features)

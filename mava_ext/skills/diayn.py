@@ -16,7 +16,7 @@ from mava_ext.skills.base import SkillReward, SkillsConfig, SkillSteps
 from mava_ext.skills.crossfit import CrossFitted
 from mava_ext.specs.batches import Batch
 
-# With no trust at all there would be no reward, and nothing to part skills that are still alike.
+# At zero trust the reward would be 0, and skills that are still alike would never separate.
 _LEAST_TRUST = 0.2
 
 
@@ -67,20 +67,20 @@ class DIAYN(SkillReward[DIAYNState]):
         return DIAYNState(discriminator, state.features.update(steps.after, steps.valid)), metrics
 
     def loss(self, params: Params, state: DIAYNState, steps: SkillSteps) -> tuple[Array, Metrics]:
-        """The discriminator's cross-entropy. The metrics are of the guess that pays."""
-        guesses = self._log_q(params, state, steps.after, steps.half)
-        check_shape(guesses[-1].shape, skill=steps.skill)
-        losses = [-masked_mean((x * steps.skill).sum(axis=-1), steps.valid) for x in guesses]
-        hits = guesses[-1].argmax(axis=-1) == steps.skill.argmax(axis=-1)
+        """The discriminator's cross-entropy. Metrics are of the prediction behind the reward."""
+        log_qs = self._log_q(params, state, steps.after, steps.half)
+        check_shape(log_qs[-1].shape, skill=steps.skill)
+        losses = [-masked_mean((x * steps.skill).sum(axis=-1), steps.valid) for x in log_qs]
+        hits = log_qs[-1].argmax(axis=-1) == steps.skill.argmax(axis=-1)
         metrics = {"skill_loss": losses[-1], "skill_accuracy": masked_mean(hits, steps.valid)}
         return jnp.stack(losses).sum(), metrics
 
     def _log_q(
         self, params: Params, state: DIAYNState, features: Array, half: Array | None
     ) -> list[Array]:
-        """The discriminator's guess, followed by the held-out one if there is one."""
-        seen = state.features.standardise(features)
+        """log q from the discriminator, followed by the held-out one if there is one."""
+        inputs = state.features.standardise(features)
         if not self.holds_out:
-            return [jax.nn.log_softmax(self.discriminator(params, seen))]
+            return [jax.nn.log_softmax(self.discriminator(params, inputs))]
         assert half is not None
-        return [jax.nn.log_softmax(logits) for logits in self._pair(params, seen, half)]
+        return [jax.nn.log_softmax(logits) for logits in self._pair(params, inputs, half)]

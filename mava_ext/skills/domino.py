@@ -4,7 +4,7 @@ With psi_z the mean features of skill z, and j the skill whose mean is nearest, 
 
     (f(s') - psi_j) . (psi_z - psi_j) / |psi_z - psi_j|
 
-It is as steep while skills are alike as after they have parted, which a discriminator's is not.
+Unlike a discriminator's reward, its gradient does not vanish while skills are alike.
 """
 
 from typing import ClassVar, NamedTuple
@@ -57,15 +57,15 @@ class DOMiNO(SkillReward[DOMiNOState]):
         means = self._scaled(state, state.by_skill.mean)
         gaps = _squared_distances(means, means)
         nearest = means[jnp.where(jnp.eye(len(means), dtype=bool), jnp.inf, gaps).argmin(axis=1)]
-        away = means - nearest
-        away /= jnp.maximum(jnp.linalg.norm(away, axis=-1, keepdims=True), 1e-12)
-        beyond = self._scaled(state, features[:, 1:]) - (skill @ nearest)[:, None]
-        return (beyond * (skill @ away)[:, None]).sum(axis=-1)
+        direction = means - nearest
+        direction /= jnp.maximum(jnp.linalg.norm(direction, axis=-1, keepdims=True), 1e-12)
+        offsets = self._scaled(state, features[:, 1:]) - (skill @ nearest)[:, None]
+        return (offsets * (skill @ direction)[:, None]).sum(axis=-1)
 
     def update(self, state: DOMiNOState, steps: SkillSteps) -> tuple[DOMiNOState, Metrics]:
         check_shape((len(steps.after), self.space.size), skill=steps.skill)
-        means, seen = (self._scaled(state, x) for x in (state.by_skill.mean, steps.after))
-        hits = _squared_distances(seen, means).argmin(axis=1) == steps.skill.argmax(axis=1)
+        means, scaled = (self._scaled(state, x) for x in (state.by_skill.mean, steps.after))
+        hits = _squared_distances(scaled, means).argmin(axis=1) == steps.skill.argmax(axis=1)
 
         def follow(moments: Moments, played: Array) -> Moments:
             return moments.update(steps.after, played * steps.valid, self.config.memory)

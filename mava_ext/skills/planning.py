@@ -46,11 +46,11 @@ def _best_plan(
         shape = (_PLANS - _ELITES, stages)
         if space.kind == "discrete":
             logits = jnp.log(elites.mean(axis=0) + 0.2 / space.size)
-            fresh = jax.nn.one_hot(jax.random.categorical(key, logits, shape=shape), space.size)
+            resampled = jax.nn.one_hot(jax.random.categorical(key, logits, shape=shape), space.size)
         else:
             noise = jax.random.normal(key, (*shape, space.size))
-            fresh = jnp.clip(elites.mean(axis=0) + (elites.std(axis=0) + 0.05) * noise, -1, 1)
-        return jnp.concatenate([elites, fresh]), None
+            resampled = jnp.clip(elites.mean(axis=0) + (elites.std(axis=0) + 0.05) * noise, -1, 1)
+        return jnp.concatenate([elites, resampled]), None
 
     first_key, key = jax.random.split(key)
     plans = jnp.asarray(space.sample(first_key, (_PLANS, stages)))

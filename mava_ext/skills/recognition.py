@@ -11,7 +11,7 @@ import numpy as np
 _FOLDS = 5
 _SHRINKAGE = 0.05
 _KERNEL_RIDGE = 0.1
-# Of each feature's spread.
+# The noise floor, as a share of each feature's standard deviation.
 _NOISE_SHARE = 0.1
 # The spread of another set of paths counts this much, so that a team that stays put is not
 # measured by its own jitter.
@@ -34,7 +34,7 @@ def recognise(
     paths: Sequence[np.ndarray], skills: np.ndarray, noise: np.ndarray | float = 0.0
 ) -> np.ndarray:
     """A guess at each path's skill, from its summary seen through `noise`."""
-    # Dealing paths out in skill order puts every skill in every fold.
+    # Stratified folds: every skill is in every fold.
     folds = np.argsort(np.argsort(skills, kind="stable")) % _FOLDS
     x, one_hots = _summaries(paths, noise), np.eye(skills.max() + 1)[skills]
     models = (_linear_discriminant, _naive_bayes, _kernel_ridge)
@@ -45,7 +45,7 @@ def recognise(
 def explained_share(
     paths: Sequence[np.ndarray], skills: np.ndarray, noise: np.ndarray | float = 0.0
 ) -> float:
-    """R squared of continuous skills [paths, Z]: 1 if paths give them away, about 0 if not."""
+    """R squared of continuous skills [paths, Z]: 1 if paths determine them, about 0 if not."""
     x, folds = _summaries(paths, noise), np.arange(len(paths)) % _FOLDS
     targets = skills.astype(np.float64)
     guesses = np.stack([_held_out(model, x, targets, folds) for model in (_ridge, _kernel_ridge)])
@@ -81,7 +81,7 @@ def _summaries(paths: Sequence[np.ndarray], noise: np.ndarray | float) -> np.nda
         early = block[: length // 2 + 1].mean(axis=0)
         parts = [block[0], early, block.mean(axis=0), block[-1], block.std(axis=0)]
         summaries[chosen] = np.stack(parts, axis=1)
-    # What is the same in every path would only add noise for the models to wade through.
+    # Drop summaries that are constant across paths: they would only add noise.
     varies = np.ptp(summaries, axis=0) > 0
     varies[0, 0] |= not varies.any()
     x = (summaries + noise * np.random.default_rng(0).normal(size=summaries.shape))[:, varies]
@@ -95,8 +95,8 @@ def _class_means(x: np.ndarray, one_hots: np.ndarray) -> np.ndarray:
 def _linear_discriminant(x: np.ndarray, one_hots: np.ndarray, queries: np.ndarray) -> np.ndarray:
     means = _class_means(x, one_hots)
     # Inverting the covariance through the SVD costs little even with thousands of features.
-    _, spread, axes = np.linalg.svd((x - one_hots @ means) / np.sqrt(len(x)), full_matrices=False)
-    explained = spread**2 / (spread**2 + _SHRINKAGE)
+    _, singular, axes = np.linalg.svd((x - one_hots @ means) / np.sqrt(len(x)), full_matrices=False)
+    explained = singular**2 / (singular**2 + _SHRINKAGE)
     directions = means - (means @ axes.T * explained) @ axes
     return queries @ directions.T - (means * directions).sum(axis=1) / 2
 
@@ -124,6 +124,6 @@ def _kernel_ridge(x: np.ndarray, targets: np.ndarray, queries: np.ndarray) -> np
 
 def _ridge(x: np.ndarray, targets: np.ndarray, queries: np.ndarray) -> np.ndarray:
     centre, mean = x.mean(axis=0), targets.mean(axis=0)
-    rows, spread, axes = np.linalg.svd(x - centre, full_matrices=False)
-    weights = (axes.T * spread / (spread**2 + _SHRINKAGE * len(x))) @ rows.T @ (targets - mean)
+    rows, singular, axes = np.linalg.svd(x - centre, full_matrices=False)
+    weights = (axes.T * singular / (singular**2 + _SHRINKAGE * len(x))) @ rows.T @ (targets - mean)
     return mean + (queries - centre) @ weights

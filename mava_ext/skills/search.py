@@ -5,7 +5,7 @@
 3. Sweeps, until the budget is spent: the members of a coalition take turns to try other skills,
    while the rest keep their best. Coalitions, most often single agents, sweep at the same time.
 
-The episodes of one sweep start from the same scene, so that its effect on returns cancels out.
+The episodes of a sweep share a scene (an environment seed), whose effect on returns cancels out.
 """
 
 import itertools
@@ -21,7 +21,7 @@ _CONTINUOUS_SURVEY = 8
 _FIRST_RADIUS = 0.5
 _RADIUS_DECAY = 0.7
 # Returns are shared if their difference varies less than this share of their own variances.
-_APART = 0.2
+_TOLERANCE = 0.2
 
 Play = Callable[[list[np.ndarray], int], np.ndarray]
 """From a skill for each seat and a scene's number to each seat's return, NaN if it was absent."""
@@ -37,7 +37,7 @@ class Found(NamedTuple):
 def search(
     spaces: Sequence[SkillSpace], play: Play, budget: int, rng: np.random.Generator
 ) -> Found:
-    """A skill for each seat: an agent, or all the agents that share a team skill."""
+    """Returns a skill for each seat. A seat is an agent, or all agents that share a team skill."""
     seats = [_Seat(space, budget, rng) for space in spaces]
     trials: list[_Trial] = []
 
@@ -49,11 +49,11 @@ def search(
     full_sweep = sum(len(order) - 1 for order in orders)
     for turn in range(min(budget, max(map(len, orders)))):
         try_out([order[turn % len(order)] for order in orders], 0)
-        # With one reward for all, the rest of the survey could credit nobody.
-        if len(seats) > 1 and _one_reward(trials) and budget - len(trials) >= full_sweep:
+        # If all share one reward, the survey cannot assign credit, so stop it early.
+        if len(seats) > 1 and _all_share_reward(trials) and budget - len(trials) >= full_sweep:
             break
 
-    coalitions = [_Coalition(members, seats, trials) for members in _sharing(trials)]
+    coalitions = [_Coalition(members, seats, trials) for members in _coalition_members(trials)]
     order = np.argsort(np.concatenate([coalition.members for coalition in coalitions]))
 
     def joined(choices: Sequence[_Choice | None]) -> np.ndarray:
@@ -77,7 +77,7 @@ class _Trial(NamedTuple):
 
 
 class _Seat:
-    """The skills that are candidates. Continuous ones gain neighbours of the best."""
+    """One seat's candidate skills. Continuous ones gain neighbours of the best."""
 
     def __init__(self, space: SkillSpace, budget: int, rng: np.random.Generator) -> None:
         self._space, self._rng, self._radius = space, rng, _FIRST_RADIUS
@@ -144,18 +144,18 @@ class _Coalition:
         return dict(zip(numbers, values, strict=True)), dict(zip(numbers, errors, strict=True))
 
 
-def _one_reward(trials: Sequence[_Trial]) -> bool:
+def _all_share_reward(trials: Sequence[_Trial]) -> bool:
     returns = np.stack([trial.returns for trial in trials])
     return bool((returns == returns[:, :1]).all() and np.ptp(returns) > 0)
 
 
-def _sharing(trials: Sequence[_Trial]) -> list[list[int]]:
+def _coalition_members(trials: Sequence[_Trial]) -> list[list[int]]:
     """Seats whose returns move together. A false match only costs episodes."""
     returns, coalitions = np.stack([trial.returns for trial in trials], axis=1), list[list[int]]()
     for seat, seat_returns in enumerate(returns):
         for members in coalitions:
             other = returns[members[0]]
-            if (seat_returns - other).var() <= _APART * (seat_returns.var() + other.var()):
+            if (seat_returns - other).var() <= _TOLERANCE * (seat_returns.var() + other.var()):
                 members.append(seat)
                 break
         else:

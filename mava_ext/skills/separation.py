@@ -11,23 +11,23 @@ from mava_ext.skills.recognition import explained_share, recognise
 FEWEST_PATHS_PER_SKILL = 4
 _FEWEST_PATHS_PER_DIMENSION = 10
 # Mean paths are compared at this many evenly spaced steps.
-_MOMENTS = 8
+_SAMPLED_STEPS = 8
 _Z_95 = 1.96
 
 
 def distances(paths: Sequence[np.ndarray], labels: np.ndarray, count: int) -> np.ndarray:
     """[K, K]: the root-mean-square distance between skills' mean paths, in the features' units.
 
-    What sampling adds to a distance is taken off, so skills that are alike are about 0 apart.
+    The bias from sampling noise is subtracted, so skills that are alike are about 0 apart.
     """
-    moments = np.linspace(0, 1, _MOMENTS + 1)[1:]
-    sampled = np.stack([path[np.rint(moments * (len(path) - 1)).astype(int)] for path in paths])
+    fractions = np.linspace(0, 1, _SAMPLED_STEPS + 1)[1:]
+    sampled = np.stack([path[np.rint(fractions * (len(path) - 1)).astype(int)] for path in paths])
     sampled = sampled.reshape(len(paths), -1).astype(np.float64)
     by_skill = [sampled[labels == k] - sampled.mean(axis=0) for k in range(count)]
     means = np.stack([rows.mean(axis=0) for rows in by_skill])
     variances = np.array([rows.var(axis=0, ddof=1).sum() / len(rows) for rows in by_skill])
     sizes = (means**2).sum(axis=1) - variances
-    squares = (sizes[:, None] + sizes - 2 * means @ means.T) / _MOMENTS
+    squares = (sizes[:, None] + sizes - 2 * means @ means.T) / _SAMPLED_STEPS
     return np.sqrt(np.maximum(squares, 0)) * (1 - np.eye(count))
 
 

@@ -2,7 +2,7 @@
 
     r = r_task + scale * [R >= target - margin] * r_skill
 
-The paper fixes target and scale. Here either can look after itself:
+The paper fixes target and scale. Here either can be automatic:
 
 - An `auto` target is the mean return of episodes that the team plays with the reserved zero
   skill, which earns no skill reward and so learns as plain SAC would.
@@ -33,7 +33,7 @@ _TARGET_DECAY = 5e-3
 # Returns lag behind a change of scale, so a proportional term damps the multiplier's oscillation.
 _DAMPING = 0.5
 # An update from a whole rollout counts as this many from replay.
-_ROLLOUT_PACE = 25
+_ROLLOUT_SPEED = 25
 # A skill reward that is smaller than this is amplified no further.
 _SMALLEST_SKILL_REWARD = 0.1
 # With a discount of 1, the steps after an episode's end count as this many.
@@ -113,7 +113,7 @@ class SMERLState(NamedTuple):
     target: Array
     log_scale: Array  # [K] with a scale for each skill
     task_return: Moments
-    skilled_return: Moments  # likewise
+    skilled_return: Moments  # [K] with a scale for each skill
     task_reward: Moments
     skill_reward: Moments | None = None  # for `balance` and `pay_after_end`
 
@@ -141,7 +141,7 @@ class SMERL:
         self.task_share = config.task_share if config.target == "auto" else 0.0
         self._scales = skills if config.per_skill else 0
         self._balanced = config.balance and config.scale == "adaptive"
-        self._pace = _ROLLOUT_PACE if steps_per_update is None else 1
+        self._speed = _ROLLOUT_SPEED if steps_per_update is None else 1
         self._steps_after_end = discount / max(1 - discount, 1 / _LONGEST_HORIZON)
 
     def init(self) -> SMERLState:
@@ -156,7 +156,7 @@ class SMERL:
         return SMERLState(jnp.float32(target), log_scale, empty, skilled, empty, skill_reward)
 
     def reward(self, state: SMERLState, batch: Batch, skill_rewards: Array) -> Array:
-        """[B]: what the learner is paid, given each window's discounted skill reward [B]."""
+        """[B]: the learner's reward, given each window's discounted skill reward [B]."""
         assert batch.skill is not None and batch.weights is not None
         assert batch.episode_return is not None
         task, good = batch.rewards, self.is_good(state, batch.episode_return)
@@ -181,13 +181,13 @@ class SMERL:
         """Follows the skill reward [B] of single steps, if a setting needs it."""
         if state.skill_reward is None:
             return state
-        moments = state.skill_reward.update(rewards, valid, _MEMORY / self._pace * len(valid))
+        moments = state.skill_reward.update(rewards, valid, _MEMORY / self._speed * len(valid))
         return state._replace(skill_reward=moments)
 
     def update(
         self, state: SMERLState, batch: Batch, recent: Episodes
     ) -> tuple[SMERLState, Metrics]:
-        memory = _MEMORY / self._pace * (recent.skilled + recent.task_only).sum() + 1.0
+        memory = _MEMORY / self._speed * (recent.skilled + recent.task_only).sum() + 1.0
         weights = recent.skilled
         if self._scales:
             weights = recent.skilled * recent.skill.T  # [K, B]
@@ -209,7 +209,7 @@ class SMERL:
         if self.config.scale == "adaptive":
             assert batch.weights is not None
             per_step = batch.rewards / jnp.maximum(batch.weights.sum(axis=-1), 1.0)
-            step = self._pace * self.config.scale_learning_rate * self._slack(state)
+            step = self._speed * self.config.scale_learning_rate * self._slack(state)
             if self._gated:
                 # Do not lower the scale while no episode earns skill reward.
                 step *= _share(good, weights > 0)
@@ -248,14 +248,14 @@ class SMERL:
 
     def _follow_target(self, state: SMERLState, task: Moments, recent: Episodes) -> Array:
         """The target, moved toward `task`: the returns of the newest episodes of the task alone."""
-        target, decay = state.target, self._pace * _TARGET_DECAY
+        target, decay = state.target, self._speed * _TARGET_DECAY
         if not self.config.target_episodes:
             return jnp.maximum(task.mean, target + decay * (task.mean - target))
         rows = jnp.maximum((recent.skilled + recent.task_only > 0).sum(), 1)
         new_episodes = recent.task_only.sum() / rows * (self._steps_per_update or rows)
         rate = jnp.minimum(new_episodes / self.config.target_episodes, 1.0)
         target += rate * (task.mean - target)
-        # A gap that noise cannot explain is closed sooner: at once on the way up.
+        # Beyond the noise, the target jumps up to the mean, or decays down toward it.
         noise = 2.5 * jnp.sqrt(task.variance / (self.task_share * _RECENT_EPISODES))
         target -= decay * jnp.maximum(target - task.mean - noise, 0.0)
         return jnp.maximum(target, task.mean - noise)

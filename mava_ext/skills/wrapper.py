@@ -41,7 +41,7 @@ class SkilledState(NamedTuple):
 
 
 class Skilled(Wrapper[SkilledState]):
-    """Shows the inner learner its skill, and pays it the skill reward, recomputed at each update.
+    """Appends the skill to observations, and gives the skill reward, recomputed at each update.
 
     With a gate it is SMERL, which pays the task reward too. The zero skill earns only that.
     """
@@ -85,8 +85,8 @@ class Skilled(Wrapper[SkilledState]):
         self, policy: Params, key: Key, observation: Observation, memory: Memory, greedy: bool
     ) -> Decision:
         assert observation.skill is not None
-        seen = self.show(observation, observation.skill)
-        return self.inner.act(policy, key, seen, memory, greedy)
+        with_skill = self.show(observation, observation.skill)
+        return self.inner.act(policy, key, with_skill, memory, greedy)
 
     def prepare(
         self, state: SkilledState, key: Key, batch: Batch

@@ -16,8 +16,8 @@ from mava_ext.envs.batch import open_batch
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.learners.base import Params
 from mava_ext.learners.group import Mode
-from mava_ext.learners.trees import Tree
-from mava_ext.specs.arrays import Array, select
+from mava_ext.learners.trees import tree_where
+from mava_ext.specs.arrays import Array
 from mava_ext.specs.batches import TeamBatch, TeamStep
 from mava_ext.training.experience import Outcomes, with_learning_rewards
 
@@ -53,8 +53,8 @@ class Actor:
         active = np.arange(self._envs.count) < end - at
         mode: Mode = "random" if at < self._system.schedule.random_steps else "explore"
         step = self._step(policy, mode, active)
-        left = float(self._fade(at)) if step.outcome.shaping is not None else 0.0
-        self._recorder.add(with_learning_rewards(self._system.config, step, left), active)
+        fade = float(self._fade(at)) if step.outcome.shaping is not None else 0.0
+        self._recorder.add(with_learning_rewards(self._system.config, step, fade), active)
         self._outcomes = self._outcomes.add(step.outcome, active)
         return at + int(active.sum())
 
@@ -69,19 +69,15 @@ class Actor:
         decision = self._act(policy, self._key, tick, frame.groups, skills, self._memory, mode)
         decision = jax.tree.map(np.asarray, decision)
         outcome, self._frame = self._envs.step(decision.actions, active)
-        self._memory = _where(active, decision.memory, self._memory)
+        self._memory = tree_where(active, decision.memory, self._memory, np)
         self._draw_skills(outcome.over)
         return decision.as_step(frame, skills, outcome)
 
-    def _draw_skills(self, fresh: Array) -> None:
-        if self._system.has_skills and fresh.any():
-            drawn = self._system.draw_skills(self._key, self._next_tick(), len(fresh), True)
-            self._skills = _where(fresh, jax.tree.map(np.asarray, drawn), self._skills)
+    def _draw_skills(self, restarted: Array) -> None:
+        if self._system.has_skills and restarted.any():
+            drawn = self._system.draw_skills(self._key, self._next_tick(), len(restarted), True)
+            self._skills = tree_where(restarted, jax.tree.map(np.asarray, drawn), self._skills, np)
 
     def _next_tick(self) -> np.uint32:
         self._tick += 1
         return np.uint32(self._tick % 2**32)
-
-
-def _where(condition: Array, chosen: Tree, other: Tree) -> Tree:
-    return jax.tree.map(lambda a, b: select(condition, a, b, np), chosen, other)

@@ -115,7 +115,7 @@ def test_absent_rows_change_no_parameter():
 
 def test_minibatch_pieces_are_consecutive_steps_of_one_environment():
     learner = PPO(HYBRID, CONFIG, tiny(G, memory=4, sequence_length=4))
-    pieces = np.asarray(learner._in_pieces(np.arange(STEPS * ENVS)))
+    pieces = np.asarray(learner._in_chunks(np.arange(STEPS * ENVS)))
     assert sorted(pieces.T.tolist()) == [
         [0, 2, 4, 6],
         [1, 3, 5, 7],

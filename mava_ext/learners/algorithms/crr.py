@@ -119,16 +119,16 @@ class CRR(Learner[CRRState]):
         actor, actor_metrics = state.actor.descend(
             lambda params: self.actor_loss(params, weights, batch), self.optimiser
         )
-        pace = self.config.tau, self.config.target_update_every
-        target_actor = update_target(state.target_actor, actor, *pace)
-        target_critic = update_target(state.target_critic, critic, *pace)
+        target_rate = self.config.tau, self.config.target_update_every
+        target_actor = update_target(state.target_actor, actor, *target_rate)
+        target_critic = update_target(state.target_critic, critic, *target_rate)
         return CRRState(actor, critic, target_actor, target_critic), critic_metrics | actor_metrics
 
     def distributions(
         self, params: Params, observation: Observation
     ) -> tuple[ClippedGaussian, Choices]:
-        (mean, spread), choices = self.actor(params, observation)
-        return ClippedGaussian(mean, self.config.min_std + jax.nn.softplus(spread)), choices
+        (mean, raw_std), choices = self.actor(params, observation)
+        return ClippedGaussian(mean, self.config.min_std + jax.nn.softplus(raw_std)), choices
 
     def critic_loss(
         self, params: Params, state: CRRState, key: Key, batch: Batch
@@ -140,12 +140,12 @@ class CRR(Learner[CRRState]):
             state.target_critic, after, batch.next_context, gaussian.sample(key, 1)[0]
         )
         v_next = choices.expectation(next_values[0])
-        wanted = td_target(batch, self.discount, v_next, self.config.reward_scale)
+        target = td_target(batch, self.discount, v_next, self.config.reward_scale)
 
         values = self.critic(params, batch.observations, batch.context, batch.actions.continuous)
         q = chosen(values[0], batch.actions.discrete)
-        check_shape(wanted.shape, q=q)
-        loss = mean_loss(0.5 * (q - wanted) ** 2, batch)
+        check_shape(target.shape, q=q)
+        loss = mean_loss(0.5 * (q - target) ** 2, batch)
         return loss, {"critic_loss": loss, "q": masked_mean(q, valid)}
 
     def advantages(self, state: CRRState, key: Key, batch: Batch) -> Array:
@@ -158,13 +158,13 @@ class CRR(Learner[CRRState]):
         gaussian, choices = self.distributions(state.actor.params, batch.observations)
         recorded = values(batch.actions.continuous)
         if self.layout.continuous:
-            rivals = values(gaussian.sample(key, self.config.advantage_samples))
+            sampled = values(gaussian.sample(key, self.config.advantage_samples))
         else:
-            rivals = recorded[None]
+            sampled = recorded[None]
         if self.config.advantage == "mean":
-            baseline = choices.expectation(rivals).mean(axis=0)
+            baseline = choices.expectation(sampled).mean(axis=0)
         else:
-            baseline = chosen(rivals, Choices(rivals, choices.mask).mode()).max(axis=0)
+            baseline = chosen(sampled, Choices(sampled, choices.mask).mode()).max(axis=0)
         return chosen(recorded, batch.actions.discrete) - baseline
 
     def weights(self, advantages: Array, valid: Array) -> Array:

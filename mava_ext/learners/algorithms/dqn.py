@@ -1,9 +1,9 @@
 """Munchausen DQN: soft Q-learning whose reward includes the log-probability of the action taken.
 
-    y = R + share * clip(t * log pi(a|s), floor, 0) + g * D * t * logsumexp(Qtarget(s') / t)
+    y = R + share * clip(t * log pi(a|s), floor, 0) + gamma * D * t * logsumexp(Qtarget(s') / t)
 
-with pi = softmax(Qtarget / t) over the legal actions. Unless the published form is asked for, pi is
-divided by the uniform policy, and the logsumexp is the log of a mean.
+with temperature t, and pi = softmax(Qtarget / t) over the legal actions. Except in the published
+form, pi is divided by the uniform policy, and the logsumexp is the log of a mean.
 """
 
 import dataclasses
@@ -97,7 +97,7 @@ class DQN(Learner[DQNState]):
         self.needs = dataclasses.replace(
             self.needs, sequences=sequences, one_step=uses_lambda, mixing=mixing
         )
-        # Entropy counts from the uniform policy's, so that it never pays to prolong an episode.
+        # Subtract the uniform policy's entropy, so that entropy never rewards longer episodes.
         self._from_uniform = not setup.paper_form
         self.critic = setup.networks.critic(self.recurrence.layout)
         self.optimiser = setup.optimiser(config.learning_rate)
@@ -163,26 +163,27 @@ class DQN(Learner[DQNState]):
         if batch.value_gradient is not None:
             check_shape(q.shape, value_gradient=batch.value_gradient)
             return (batch.value_gradient * q).sum(), metrics
-        wanted = self.targets(target, batch)
-        check_shape(q.shape, targets=wanted)
-        loss = mean_loss(optax.huber_loss(q, wanted, delta=self.config.huber_delta), online)
+        targets = self.targets(target, batch)
+        check_shape(q.shape, targets=targets)
+        loss = mean_loss(optax.huber_loss(q, targets, delta=self.config.huber_delta), online)
         return loss, metrics | {"critic_loss": loss}
 
     def targets(self, target: Params, batch: Batch) -> Array:
         """[B]: the y at the top of this file, or its lambda return."""
         config, unrolled = self.config, self.recurrence.unroll(target, batch)
-        now, then = (
+        pi, next_pi = (
             Choices(self.values(target, observation) / config.temperature, observation.mask)
             for observation in (unrolled.observations, unrolled.next_observations)
         )
-        log_policy = config.temperature * chosen(now.log_probs, batch.actions.discrete)
+        log_policy = config.temperature * chosen(pi.log_probs, batch.actions.discrete)
         bonus = config.munchausen * jnp.clip(log_policy, config.log_policy_floor, 0.0)
-        v_next = config.temperature * then.log_normaliser()
+        v_next = config.temperature * next_pi.log_normaliser()
         if self._from_uniform:
-            most_now, most_then = (
-                config.temperature * uniform_entropy(self.layout, x.mask)[:, 1] for x in (now, then)
+            max_entropy, next_max_entropy = (
+                config.temperature * uniform_entropy(self.layout, x.mask)[:, 1]
+                for x in (pi, next_pi)
             )
-            bonus, v_next = bonus + config.munchausen * most_now, v_next - most_then
+            bonus, v_next = bonus + config.munchausen * max_entropy, v_next - next_max_entropy
         if not config.td_lambda:
             return bonus + td_target(batch, self.discount, v_next, config.reward_scale)
         # The bonus belongs to its own step's action alone, so later ones are not summed.

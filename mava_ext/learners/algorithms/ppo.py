@@ -89,18 +89,18 @@ class PPO(Learner[PPOState]):
         self.layout, self.config, self.discount = layout, config, setup.discount
         self.recurrence = Recurrence(layout, setup.networks, burn_in=0, n_step=1)
         self.memory_size, sequences = self.recurrence.size, self.recurrence.sequences
-        # Minibatches are drawn in pieces of this many consecutive steps.
-        self._piece = sequences.length if sequences else 1
-        if config.rollout % self._piece:
+        # Minibatches are drawn in chunks of this many consecutive steps.
+        self._chunk = sequences.length if sequences else 1
+        if config.rollout % self._chunk:
             raise UsageError(
                 f"With memory, ppo.rollout ({config.rollout}) must be a multiple of "
-                f"network.sequence_length ({self._piece})."
+                f"network.sequence_length ({self._chunk})."
             )
         self.needs = dataclasses.replace(
             self.needs, sequences=Sequences(config.rollout, config.rollout)
         )
         self.actor = setup.networks.policy(self.recurrence.layout)
-        # A state value is a critic of an action with no parts.
+        # V(s) is built as a Q-network over an empty action.
         self.critic = setup.networks.critic(
             dataclasses.replace(self.recurrence.layout, continuous=0, heads=(1,))
         )
@@ -138,11 +138,11 @@ class PPO(Learner[PPOState]):
         config = self.config
         targets, advantages = self.advantages(state, batch)
         returns = state.returns.update(targets, batch.valid, _RETURN_MEMORY * len(targets))
-        pieces = self._in_pieces((batch, (targets - returns.mean) / _spread(returns), advantages))
-        count = len(batch.valid) // self._piece
+        chunks = self._in_chunks((batch, (targets - returns.mean) / _std(returns), advantages))
+        count = len(batch.valid) // self._chunk
 
         def step(networks: Trainable, columns: Array) -> tuple[Trainable, Metrics]:
-            minibatch = merge_axes(jax.tree.map(lambda x: x[:, columns], pieces))
+            minibatch = merge_axes(jax.tree.map(lambda x: x[:, columns], chunks))
             return networks.descend(lambda params: self.loss(params, *minibatch), self.optimiser)
 
         keys = jax.random.split(key, config.epochs)
@@ -162,15 +162,15 @@ class PPO(Learner[PPOState]):
 
     def advantages(self, state: PPOState, batch: Batch) -> tuple[Array, Array]:
         """The lambda returns [B], and GAE's advantages [B] standardised over the valid rows."""
-        params, scale = state.networks.params, _spread(state.returns)
+        params, scale = state.networks.params, _std(state.returns)
         with_state = batch
         if self.memory_size:
             # What the policy remembered while it acted is stored, so one step is enough.
-            now, _ = self.recurrence.step(params["policy"], batch.observations, batch.memory)
-            then, _ = self.recurrence.step(
+            obs, _ = self.recurrence.step(params["policy"], batch.observations, batch.memory)
+            next_obs, _ = self.recurrence.step(
                 params["policy"], batch.next_observations, batch.next_memory
             )
-            with_state = batch._replace(observations=now, next_observations=then)
+            with_state = batch._replace(observations=obs, next_observations=next_obs)
         values, next_values = (
             state.returns.mean + scale * self.value(params, *inputs)
             for inputs in (
@@ -213,12 +213,12 @@ class PPO(Learner[PPOState]):
             "kl": masked_mean(ratio - 1 - log_ratio, valid),
         }
 
-    def _in_pieces(self, rows: Tree) -> Tree:
-        """From a rollout's [B, ...] to [piece, B / piece, ...]: columns of consecutive steps."""
+    def _in_chunks(self, rows: Tree) -> Tree:
+        """From a rollout's [B, ...] to [chunk, B / chunk, ...]: columns of consecutive steps."""
 
         def cut(x: Array) -> Array:
-            pieces = as_sequences(x, self.config.rollout // self._piece)
-            return jax.vmap(lambda y: as_sequences(y, self._piece), out_axes=1)(pieces)
+            chunks = as_sequences(x, self.config.rollout // self._chunk)
+            return jax.vmap(lambda y: as_sequences(y, self._chunk), out_axes=1)(chunks)
 
         return jax.tree.map(lambda x: jax.vmap(merge_axes)(cut(x)), rows)
 
@@ -228,5 +228,5 @@ def _log_prob(gaussian: Gaussian, choices: Choices, sample: Array, discrete: Arr
     return normal_log_density(z) - gaussian.log_std.sum() + chosen(choices.log_probs, discrete)
 
 
-def _spread(returns: Moments) -> Array:
+def _std(returns: Moments) -> Array:
     return jnp.sqrt(returns.variance + 1e-8)

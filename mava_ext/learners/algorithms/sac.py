@@ -81,7 +81,7 @@ class SAC(Learner[SACState]):
         self.critic_optimiser = setup.optimiser(rate)
         self.temperature_optimiser = optax.adam(config.temperature_learning_rate)
         fixed, discrete = config.temperature != "learned", layout.options.size > 1
-        # A learned temperature falls by itself if the policy lingers for the sake of entropy.
+        # As in DQN. A learned temperature needs no such shift: it falls if entropy is too high.
         self._from_uniform = fixed and not setup.paper_form
         self._has_floor = fixed and discrete and config.min_entropy > 0
 
@@ -127,8 +127,8 @@ class SAC(Learner[SACState]):
             )
         config = self.config
         if self._has_floor:
-            least = jnp.log(max(float(config.temperature), _MIN_TEMPERATURE))
-            bounded = jnp.maximum(log_temperature.params, least)
+            log_floor = jnp.log(max(float(config.temperature), _MIN_TEMPERATURE))
+            bounded = jnp.maximum(log_temperature.params, log_floor)
             log_temperature = log_temperature._replace(params=bounded)
         target = update_target(state.target, critic, config.tau, config.target_update_every)
         return SACState(actor, critic, target, log_temperature), critic_metrics | actor_metrics
@@ -181,12 +181,12 @@ class SAC(Learner[SACState]):
     def temperature_loss(self, log_temperature: Array, entropy: Array, batch: Batch) -> Array:
         """Lowers each temperature while its entropy is above the target, and raises it below."""
         check_shape((*batch.valid.shape, 2), entropy=entropy)
-        wanted = self.config.target_entropy
-        continuous = -self.layout.continuous if wanted == "auto" else wanted
+        target = self.config.target_entropy
+        continuous = -self.layout.continuous if target == "auto" else target
         continuous = continuous if self.layout.continuous else 0.0
-        most = Choices.uniform(batch.observations.mask).log_normaliser()
+        max_entropy = Choices.uniform(batch.observations.mask).log_normaliser()
         share = self.config.min_entropy if self._has_floor else self.config.discrete_entropy
-        excess = entropy[:, 0] - continuous, entropy[:, 1] - share * most
+        excess = entropy[:, 0] - continuous, entropy[:, 1] - share * max_entropy
         if self._has_floor:
             return mean_loss(log_temperature[1] * excess[1], batch)
         return mean_loss(log_temperature[0] * excess[0] + log_temperature[1] * excess[1], batch)

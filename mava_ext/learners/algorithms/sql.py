@@ -99,7 +99,7 @@ class SQL(Learner[SQLState]):
     def __init__(self, layout: Layout, config: SQLConfig, setup: Setup) -> None:
         self.layout, self.config, self.discount = layout, config, setup.discount
         self.critic = setup.networks.critic(layout, members=1 + config.twin_critics)
-        # Entropy counts from the uniform policy's, so that it never pays to prolong an episode.
+        # Subtract the uniform policy's entropy, so that entropy never rewards longer episodes.
         self._from_uniform = not setup.paper_form
         self.sampler = sampler_network(layout, setup.networks)
         rate, policy_rate = config.learning_rate, config.policy_learning_rate
@@ -132,22 +132,22 @@ class SQL(Learner[SQLState]):
             noise: Array = jnp.repeat(greedy_noise[:, None], rows, axis=1)
         else:
             noise = normal_noise(noise_key, (1, rows, size))
-        tried = jnp.tanh(self.sampler(sampler, observation, noise))
+        actions = jnp.tanh(self.sampler(sampler, observation, noise))
         if size and self.config.proposals and not greedy:
             shape = (self.config.proposals, rows, size)
             proposals = jax.random.uniform(
                 proposal_key, shape, jnp.float32, minval=-1.0, maxval=1.0
             )
-            tried = jnp.concatenate([tried, proposals])
+            actions = jnp.concatenate([actions, proposals])
 
-        choices = self.choices(critic, observation, tried)
+        choices = self.choices(critic, observation, actions)
         if greedy:
             discrete = choices.mode()
             pick = chosen(choices.logits, discrete).argmax(axis=0)
         else:
             discrete = choices.sample(choice_key)
             pick = jax.random.categorical(pick_key, choices.log_normaliser(), axis=0)
-        return Decision(Action(tried[pick, jnp.arange(rows)], discrete[pick, jnp.arange(rows)]))
+        return Decision(Action(actions[pick, jnp.arange(rows)], discrete[pick, jnp.arange(rows)]))
 
     def update(self, state: SQLState, key: Key, batch: Batch) -> tuple[SQLState, Metrics]:
         critic_key, sampler_key = jax.random.split(key)
@@ -178,8 +178,8 @@ class SQL(Learner[SQLState]):
     def soft_value(self, critic: Params, key: Key, observation: Observation) -> Array:
         """The log of the integral of exp Q over all actions, by importance sampling."""
         shape = (self._value_samples, len(observation.mask), self.layout.continuous)
-        tried = jax.random.uniform(key, shape, jnp.float32, minval=-1.0, maxval=1.0)
-        q = self.choices(critic, observation, tried).log_normaliser()
+        candidates = jax.random.uniform(key, shape, jnp.float32, minval=-1.0, maxval=1.0)
+        q = self.choices(critic, observation, candidates).log_normaliser()
         log_volume = self.layout.continuous * math.log(2.0)
         return jax.nn.logsumexp(q, axis=0) - math.log(self._value_samples) + log_volume
 
@@ -190,11 +190,11 @@ class SQL(Learner[SQLState]):
         v_next = self.soft_value(target, key, batch.next_observations)
         if self._from_uniform:
             v_next -= uniform_entropy(self.layout, batch.next_observations.mask).sum(axis=-1)
-        wanted = td_target(batch, self.discount, v_next, self.config.reward_scale)
+        targets = td_target(batch, self.discount, v_next, self.config.reward_scale)
         values = self.critic(params, batch.observations, None, batch.actions.continuous)
         q = chosen(values, batch.actions.discrete)
-        check_shape((len(values), *wanted.shape), q=q)
-        loss = mean_loss(0.5 * ((q - wanted) ** 2).sum(axis=0), batch)
+        check_shape((len(values), *targets.shape), q=q)
+        loss = mean_loss(0.5 * ((q - targets) ** 2).sum(axis=0), batch)
         return loss, {"critic_loss": loss, "q": masked_mean(q[0], batch.valid)}
 
     def sampler_loss(

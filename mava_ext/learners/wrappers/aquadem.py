@@ -130,23 +130,23 @@ class AQuaDem(Wrapper[AQuaDemState]):
     def act(
         self, policy: Params, key: Key, observation: Observation, memory: Memory, greedy: bool
     ) -> Decision:
-        choice = self.inner.act(policy[-1], key, self._offer(observation), memory, greedy)
-        return self._take(policy, observation, choice)
+        choice = self.inner.act(policy[-1], key, self._inner_view(observation), memory, greedy)
+        return self._decode(policy, observation, choice)
 
     def act_randomly(
         self, policy: Params, key: Key, observation: Observation, memory: Memory
     ) -> Decision:
-        choice = self.inner.act_randomly(policy[-1], key, self._offer(observation), memory)
-        return self._take(policy, observation, choice)
+        choice = self.inner.act_randomly(policy[-1], key, self._inner_view(observation), memory)
+        return self._decode(policy, observation, choice)
 
     def prepare(
         self, state: AQuaDemState, key: Key, batch: Batch
     ) -> tuple[AQuaDemState, Batch, Metrics]:
         def as_choices(rows: Batch) -> Batch:
             return rows._replace(
-                observations=self._offer(rows.observations),
+                observations=self._inner_view(rows.observations),
                 actions=rows.actions._replace(continuous=rows.actions.continuous[:, :0]),
-                next_observations=self._offer(rows.next_observations),
+                next_observations=self._inner_view(rows.next_observations),
             )
 
         return state, self.convert(batch, as_choices), {}
@@ -183,13 +183,13 @@ class AQuaDem(Wrapper[AQuaDemState]):
         moments, params, _ = policy
         return jnp.clip(self.encoder(params, standardised(moments, observation), None), -1.0, 1.0)
 
-    def _take(self, policy: Params, observation: Observation, choice: Decision) -> Decision:
+    def _decode(self, policy: Params, observation: Observation, choice: Decision) -> Decision:
         """The inner learner's decision, with the candidate that it chose."""
         index = choice.action.discrete.astype(jnp.int32)
         candidate = self.candidates(policy, observation)[jnp.arange(len(index)), index[:, 0]]
         return choice._replace(action=Action(candidate, index))
 
-    def _offer(self, observation: Observation) -> Observation:
+    def _inner_view(self, observation: Observation) -> Observation:
         """The observation as the inner learner sees it, with every candidate legal."""
         shape = (len(observation.mask), 1, self.config.candidates)
         return observation._replace(mask=jnp.ones(shape, bool))

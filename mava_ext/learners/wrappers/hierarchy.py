@@ -2,7 +2,7 @@
 
 The chooser sees every step, with how much of the hold has passed. Within a hold, its action mask
 allows only the skill that it chose. So the holds are part of an ordinary MDP: any learner of
-discrete actions applies, and a reward k steps away is discounted by g ** k.
+discrete actions applies, and a reward k steps away is discounted by gamma ** k.
 """
 
 import dataclasses
@@ -133,9 +133,9 @@ class Hierarchy(Wrapper[HierarchyState]):
         def as_choices(rows: Batch) -> Batch:
             notes = dict(rows.notes or {})
             return rows._replace(
-                observations=self._offer(rows.observations, rows.memory),
+                observations=self._chooser_view(rows.observations, rows.memory),
                 actions=Action(rows.actions.continuous[:, :0], notes.pop("chosen_skill")[:, None]),
-                next_observations=self._offer(rows.next_observations, rows.next_memory),
+                next_observations=self._chooser_view(rows.next_observations, rows.next_memory),
                 memory=rows.memory.inner,
                 next_memory=rows.next_memory.inner,
                 notes=notes or None,
@@ -154,7 +154,7 @@ class Hierarchy(Wrapper[HierarchyState]):
         """Plays the skill that is being held, or a newly chosen one where the hold is over."""
         skill_policy, vectors, _ = policy
         choice_key, skill_key = jax.random.split(key)
-        choice = choose(choice_key, self._offer(observation, memory), memory.inner)
+        choice = choose(choice_key, self._chooser_view(observation, memory), memory.inner)
         held = jnp.where(memory.elapsed == 0, choice.action.discrete[:, 0], memory.held)
         held = held.astype(jnp.int32)
 
@@ -166,7 +166,7 @@ class Hierarchy(Wrapper[HierarchyState]):
         memory = HierarchyMemory(elapsed, held, played.memory, choice.memory)
         return Decision(played.action, memory, {**(choice.notes or {}), "chosen_skill": held})
 
-    def _offer(self, observation: Observation, memory: HierarchyMemory) -> Observation:
+    def _chooser_view(self, observation: Observation, memory: HierarchyMemory) -> Observation:
         """The observation as the chooser sees it."""
         elapsed, held = memory.elapsed[:, None].astype(jnp.float32), memory.held[:, None]
         allowed = (elapsed == 0) | (held == jnp.arange(self.choices))

@@ -36,10 +36,8 @@ class Normalised(Wrapper[NormalisedState]):
     def prepare(
         self, state: NormalisedState, key: Key, batch: Batch
     ) -> tuple[NormalisedState, Batch, Metrics]:
-        moments, context = (
-            state.observation.update(batch.observations.vector, batch.valid),
-            state.context,
-        )
+        moments = state.observation.update(batch.observations.vector, batch.valid)
+        context = state.context
         # A rollout's stored log-probabilities hold only under the statistics that it acted with.
         used = state.observation if self.needs.on_policy else moments
         if batch.context is not None:
