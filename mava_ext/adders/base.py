@@ -9,13 +9,7 @@ import numpy as np
 
 from mava_ext.adders.intake import Intake, Record
 from mava_ext.adders.reverb.writers import ReverbStore
-from mava_ext.adders.store import (
-    InProcessStore,
-    Store,
-    Writer,
-    check_table,
-    checked_priority,
-)
+from mava_ext.adders.store import InProcessStore, Store, Writer, check_table, checked_priority
 from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Transition
 from mava_ext.specs.signatures import SingleTransition, Step
@@ -155,11 +149,11 @@ class Adder(abc.ABC):
             )
 
     def _write(self, item: Item, tables: Sequence[str], channel: str | None = None) -> None:
-        priorities, ranked = {}, item.data if item.steps is None else item.steps
+        priorities, priority_input = {}, item.data if item.steps is None else item.steps
         for table in tables:
             function = self._priority_fns.get(table)
             # Items share arrays with their neighbours, so a function gets its own copy.
-            priority = function(map_leaves(np.copy, ranked)) if function else 1.0
+            priority = function(map_leaves(np.copy, priority_input)) if function else 1.0
             priorities[table] = checked_priority(priority, table)
         if channel not in self._writers:
             self._writers[channel] = self._store.writer(

@@ -9,28 +9,20 @@ from dm_env import specs
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.signatures import ANY_LENGTH, Step, folded_specs
 from mava_ext.specs.team import AgentSpec
-from mava_ext.specs.trees import (
-    Nest,
-    describe,
-    flatten,
-    is_empty,
-    is_nest,
-    map_leaves,
-    rebuild,
-)
+from mava_ext.specs.trees import Nest, describe, flatten, is_empty, is_nest, map_leaves, rebuild
 
 _ARRAYS = (np.ndarray, np.generic)
 
 
 class Moment(NamedTuple):
-    """What the agents see between two steps."""
+    """The agents' observations, and the extras, between two steps."""
 
     observations: dict[str, Any]
     extras: Nest
 
 
 class Move(NamedTuple):
-    """An agent's action, and what came of it."""
+    """An agent's action, with the reward and the discount that followed."""
 
     actions: Nest
     rewards: Nest
@@ -50,7 +42,7 @@ class Record(NamedTuple):
 
 
 class Intake:
-    """Fits steps to a table's specs; where the table has no signature, to the first step's.
+    """Casts steps to a table's specs. Without a signature, the first step sets the specs.
 
     `fields` holds the specs of an item's first four fields. With an `owner` they are that agent's;
     without, each is a dict by agent.
@@ -67,16 +59,16 @@ class Intake:
     def moment(self, observations: Mapping[str, Any], extras: Nest) -> Moment:
         """Entries of `observations` that are not for these agents are left out."""
         if not self.agents:
-            found = {key: spec_of(value) for key, value in observations.items()}
+            wanted = {key: spec_of(value) for key, value in observations.items()}
         else:
-            found = {k: spec.observations for k, spec in self.agents.items() if k in observations}
+            wanted = {k: spec.observations for k, spec in self.agents.items() if k in observations}
         copies = {
             key: conform(observations[key], spec, f"The observation of {key!r}")
-            for key, spec in found.items()
+            for key, spec in wanted.items()
         }
         return Moment(copies, extras)
 
-    def extras(self, extras: Nest, optional: Container[Any] = ()) -> Any:
+    def extras(self, extras: Nest, optional: Container[Any] = ()) -> Nest:
         spec = spec_of(extras) if self._extras is None else self._extras
         copy = conform(extras, spec, "extras", optional=optional)
         self._extras = spec
@@ -112,7 +104,7 @@ class Intake:
         moved = self.gather_moves(moves)
         return Step(observations, *moved, np.array(start_of_episode), moment.extras)
 
-    def gather(self, field: str, values: Mapping[str, Any]) -> Any:
+    def gather(self, field: str, values: Mapping[str, Any]) -> Nest:
         """One field of an item, with zeros for the agents that `values` lacks."""
         return self.each(
             lambda key, spec: values[key] if key in values else zeros(getattr(spec, field))
@@ -125,7 +117,7 @@ class Intake:
         fields = zip(*rows, strict=True)
         return Move(*(dict(zip(self.agents, field, strict=True)) for field in fields))
 
-    def each(self, value: Callable[[str, AgentSpec], Any]) -> Any:
+    def each(self, value: Callable[[str, AgentSpec], Any]) -> Nest:
         """A dict by agent, or the owner's bare value."""
         values = {key: value(key, spec) for key, spec in self.agents.items()}
         return values if self._owner is None else values[self._owner]
@@ -145,7 +137,7 @@ def without_time(spec: specs.Array) -> specs.Array:
 
 def conform(
     value: Nest, spec: Nest, where: str, *, broadcast: bool = False, optional: Container[Any] = ()
-) -> Any:
+) -> Nest:
     """A copy of `value` with the structure and dtypes of `spec`.
 
     `where` names the value in errors. With `broadcast`, a value may be smaller than its spec, in
@@ -158,14 +150,14 @@ def conform(
     if not spec and is_empty(value):
         return rebuild(spec, [])
 
-    def child(part: Nest, step: Any) -> Any:
-        name = spec._fields[step] if hasattr(spec, "_fields") else step
+    def child(part: Nest, key: Any) -> Nest:
+        name = spec._fields[key] if hasattr(spec, "_fields") else key
         inner = f"{where}[{name!r}]"
-        return conform(part, spec[step], inner, broadcast=broadcast, optional=optional)
+        return conform(part, spec[key], inner, broadcast=broadcast, optional=optional)
 
-    steps = spec if isinstance(spec, Mapping) else range(len(spec))
+    keys = spec if isinstance(spec, Mapping) else range(len(spec))
     if broadcast and not is_nest(value):
-        return rebuild(spec, [child(value, step) for step in steps])
+        return rebuild(spec, [child(value, key) for key in keys])
     if isinstance(spec, Mapping):
         if (
             isinstance(value, Mapping)
@@ -174,8 +166,8 @@ def conform(
         ):
             return {n: child(value[n], n) if n in value else zeros(spec[n]) for n in spec}
     elif isinstance(value, tuple | list) and len(value) == len(spec):
-        return rebuild(spec, [child(value[step], step) for step in steps])
-    raise _misfit(value, spec, where)
+        return rebuild(spec, [child(value[key], key) for key in keys])
+    raise _mismatch(value, spec, where)
 
 
 def _conform_array(value: Nest, spec: specs.Array, where: str, broadcast: bool) -> np.ndarray:
@@ -187,42 +179,42 @@ def _conform_array(value: Nest, spec: specs.Array, where: str, broadcast: bool) 
             with np.errstate(invalid="ignore"):
                 array = given.astype(spec.dtype)
         else:
-            raise _misfit(value, spec, where)
+            raise _mismatch(value, spec, where)
         if broadcast and array.shape != spec.shape:
             array = np.broadcast_to(array, spec.shape).copy()
     except ValueError:
-        raise _misfit(value, spec, where) from None
+        raise _mismatch(value, spec, where) from None
     if array.shape != spec.shape and not (
         spec.shape[:1] == (ANY_LENGTH,) and array.ndim and array.shape[1:] == spec.shape[1:]
     ):
-        raise _misfit(value, spec, where)
+        raise _mismatch(value, spec, where)
     if given.dtype != spec.dtype and spec.dtype.kind in "biu" and (array != given).any():
         raise UsageError(f"{where} is {value!r}, which {spec.dtype} cannot hold. Change the spec.")
     return array
 
 
-def _misfit(value: Nest, spec: Nest, where: str) -> UsageError:
+def _mismatch(value: Nest, spec: Nest, where: str) -> UsageError:
     found = "None" if value is None else describe(spec_of(value))
     return UsageError(f"{where} is {found}, but the table holds {describe(spec)}.")
 
 
-def spec_of(value: Nest) -> Any:
+def spec_of(value: Nest) -> Nest:
     """The spec that a value implies, for tables without a signature."""
     return map_leaves(lambda leaf: specs.Array(np.shape(leaf), np.asarray(leaf).dtype), value)
 
 
-def zeros(spec: Nest) -> Any:
+def zeros(spec: Nest) -> Nest:
     return map_leaves(lambda leaf: np.zeros(leaf.shape, leaf.dtype), spec)
 
 
-def zip_leaves(function: Callable[..., Any], *nests: Nest) -> Any:
+def zip_leaves(function: Callable[..., Any], *nests: Nest) -> Nest:
     """`function` of the matching leaves of nests that have one structure."""
     first = nests[0]
     if isinstance(first, np.ndarray) or not is_nest(first):
         return function(*nests)
-    steps = first if isinstance(first, Mapping) else range(len(first))
-    return rebuild(first, [zip_leaves(function, *(nest[s] for nest in nests)) for s in steps])
+    keys = first if isinstance(first, Mapping) else range(len(first))
+    return rebuild(first, [zip_leaves(function, *(nest[s] for nest in nests)) for s in keys])
 
 
-def stack(nests: Nest) -> Any:
+def stack(nests: Nest) -> Nest:
     return zip_leaves(lambda *arrays: np.stack(arrays), *nests)

@@ -110,13 +110,13 @@ class ParallelAdder(Adder):
         self, key: str, observations: Mapping[str, Any], extras: Nest, with_extras: bool = True
     ) -> Moment:
         intake = self._builder(key, [key]).intake
-        seen = {key: observations[key]} if key in observations else {}
+        own = {key: observations[key]} if key in observations else {}
         if not with_extras:
-            return intake.moment(seen, ())
+            return intake.moment(own, ())
         # A dict by agent may lack an agent that has just finished.
         optional = extras if isinstance(extras, Mapping) else ()
         share = agent_extras(extras, key, self._roster.team)
-        return intake.moment(seen, intake.extras(share, optional))
+        return intake.moment(own, intake.extras(share, optional))
 
     def _read_records(
         self, moves: dict[str, Move], timestep: dm_env.TimeStep, extras: Nest
@@ -174,17 +174,17 @@ class Roster:
                 f"The {what} must be a dict by agent, not {type(values).__name__}. "
                 "For a lone agent, use NStepTransitionAdder."
             )
-        self._meet(values)
+        self._register(values)
         return {self._keys[agent]: value for agent, value in values.items() if value is not None}
 
     def keyed_extras(self, extras: Nest) -> Any:
         if isinstance(extras, Mapping):
             for entry in (extras, *extras.values()):
                 if isinstance(entry, Mapping):
-                    self._meet([name for name in entry if id_text(name) in self.team])
+                    self._register([name for name in entry if id_text(name) in self.team])
         return keyed_extras({} if extras is None else extras, self._keys)
 
-    def _meet(self, agents: Collection[AgentId]) -> None:
+    def _register(self, agents: Collection[AgentId]) -> None:
         if all(agent in self._keys for agent in agents):
             return
         keys = distinct_keys(dict.fromkeys([*self._keys, *agents]))
@@ -244,7 +244,7 @@ class NetworkRouter:
                 raise UsageError(f"table_network_config gives table {table!r} no network.")
 
     def split(self, item: Nest) -> list[tuple[str, Any]]:
-        """The item's parts with their tables. A part's agents take the team's first names."""
+        """The item's parts with their tables. Each part's agents are renamed to the first keys."""
         # Mava names the slots of these tables in this order, so the environment's will not do.
         agents = sorted(item.actions, key=_natural)
         network = {agent: self._network(item, agent) for agent in agents}

@@ -37,8 +37,8 @@ class Recorder:
 
     def __init__(self, windows: Windows, count: int, max_bytes: float = float("inf")) -> None:
         self._windows, self._max_bytes = windows, max_bytes
-        self._held = np.zeros(count, np.int64)
-        self._ended = np.zeros(count, np.int64)  # the held steps of episodes that are over
+        self._lengths = np.zeros(count, np.int64)
+        self._finished = np.zeros(count, np.int64)  # steps of episodes that are over
         self._buffers: list[np.ndarray] = []  # one for each leaf of a step, [E, capacity, ...]
         self._unfinished: dict[int, TeamBatch] = {}  # the start of each one's next sequence
         self._origin: Origin | None = None
@@ -48,20 +48,20 @@ class Recorder:
         step = self._windows.with_origin(step, self._origin)
         self._origin = step.origin
         leaves, self._structure = jax.tree.flatten(step)
-        if not self._buffers or self._held.max() == self._buffers[0].shape[1]:
+        if not self._buffers or self._lengths.max() == self._buffers[0].shape[1]:
             self._grow(leaves)
-        envs = np.arange(len(self._held))
+        envs = np.arange(len(self._lengths))
         for buffer, leaf in zip(self._buffers, leaves, strict=True):
-            buffer[envs, self._held] = leaf
-        self._held += active
-        self._ended = np.where(step.outcome.over & active, self._held, self._ended)
+            buffer[envs, self._lengths] = leaf
+        self._lengths += active
+        self._finished = np.where(step.outcome.over & active, self._lengths, self._finished)
 
     def take(self) -> TeamBatch | None:
         """Every row that needs no later step and has not been taken yet."""
-        windows, complete, needed = self._windows, self._ended, self._ended
+        windows, complete, needed = self._windows, self._finished, self._finished
         if not windows.whole_episodes:
-            complete = np.maximum(self._ended, self._held - windows.lookahead)
-            needed = np.where(complete > 0, self._held, 0)
+            complete = np.maximum(self._finished, self._lengths - windows.lookahead)
+            needed = np.where(complete > 0, self._lengths, 0)
         if not complete.any():
             return None
         # NumPy's cost here is per call, so all environments' steps go through end to end.
@@ -97,15 +97,16 @@ class Recorder:
         turns = np.concatenate([np.arange(len(piece.state)) for piece in pieces])
         return take_rows(join_rows(pieces), np.argsort(turns, kind="stable"))
 
-    def _discard(self, oldest: np.ndarray) -> None:
-        """Drops each environment's `oldest` steps, and moves the rest to the front."""
-        self._held, self._ended = self._held - oldest, np.zeros_like(self._ended)
-        envs, times = _positions(np.where(oldest > 0, self._held, 0))
+    def _discard(self, counts: np.ndarray) -> None:
+        """Drops each environment's oldest `counts` steps, and moves the rest to the front."""
+        self._lengths = self._lengths - counts
+        self._finished = np.zeros_like(self._finished)
+        envs, times = _positions(np.where(counts > 0, self._lengths, 0))
         for buffer in self._buffers if len(envs) else ():
-            buffer[envs, times] = buffer[envs, times + oldest[envs]]
+            buffer[envs, times] = buffer[envs, times + counts[envs]]
 
     def _grow(self, leaves: list[np.ndarray]) -> None:
-        held = int(self._held.max())
+        held = int(self._lengths.max())
         capacity = max(2 * held, _FIRST_CAPACITY)
         size = capacity * sum(leaf.nbytes for leaf in leaves)
         if held and self._windows.whole_episodes and size > self._max_bytes:

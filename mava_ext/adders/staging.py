@@ -55,7 +55,7 @@ class Staging(NamedTuple):
         return jnp.maximum((self.complete - windows.length) // windows.period + 1, 0)
 
     def take(self, windows: Windows) -> tuple["Staging", TeamBatch, Array]:
-        """A fixed number of rows, and how many are real. They come from whoever has some ready."""
+        """A fixed number of rows, and how many are real, from environments that have some ready."""
         envs, ready = len(self.held), self.ready(windows)
         if windows.length > 1:
             return self._take_sequences(windows, ready)
@@ -81,8 +81,8 @@ class Staging(NamedTuple):
         rest = self._without(taken * windows.period)
         return rest, jax.vmap(sequence)(owners), taken.sum(dtype=jnp.int32)
 
-    def _without(self, oldest: Array) -> "Staging":
-        return self._replace(held=self.held - oldest, complete=self.complete - oldest)
+    def _without(self, counts: Array) -> "Staging":
+        return self._replace(held=self.held - counts, complete=self.complete - counts)
 
     def _transition(self, windows: Windows, env: Array, age: Array) -> TeamBatch:
         """The window that starts `age` steps before an environment's newest."""

@@ -43,8 +43,8 @@ class Store(Protocol):
     def signatures(self) -> dict[str, Any]:
         """Each table's plain signature, or None."""
 
-    def writer(self, reach: int, sequences: bool, max_in_flight_items: int) -> Writer:
-        """For items that span `reach` steps, and whose arrays never change."""
+    def writer(self, span: int, sequences: bool, max_in_flight_items: int) -> Writer:
+        """For items that cover `span` steps, and whose arrays never change."""
 
 
 def by_table(signature: Nest) -> dict[str, Any]:
@@ -126,7 +126,7 @@ class InProcessStore:
     def signatures(self) -> dict[str, Any]:
         return {name: table.signature for name, table in self._tables.items()}
 
-    def writer(self, reach: int, sequences: bool, max_in_flight_items: int) -> Writer:
+    def writer(self, span: int, sequences: bool, max_in_flight_items: int) -> Writer:
         return self
 
     def write(self, item: Nest, priorities: Mapping[str, float], end: int = 0) -> None:

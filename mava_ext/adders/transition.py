@@ -78,10 +78,10 @@ class _WindowBatch:
     def enqueue(self, moves: Sequence[Move], gamma: Nest) -> tuple[Any, Any]:
         """Returns the window's reward and discount, as empty arrays that `run` later fills."""
         outputs = [zip_leaves(np.empty_like, nest) for nest in (moves[0].rewards, gamma)]
-        zip_leaves(self._enlist, *outputs, gamma, *(part for move in moves for part in move[1:]))
+        zip_leaves(self._add_leaf, *outputs, gamma, *(part for move in moves for part in move[1:]))
         return outputs[0], outputs[1]
 
-    def _enlist(
+    def _add_leaf(
         self, reward: np.ndarray, total: np.ndarray, gamma: np.ndarray, *steps: Any
     ) -> None:
         kind = len(steps), reward.shape, reward.dtype, gamma.shape, gamma.dtype
@@ -170,21 +170,21 @@ class _Windows:
 
     def _transition(self) -> Transition:
         first, last = self._window[0], self._window[-1]
-        batch, folded, arrivals = _WindowBatch(), {}, dict(last.after.observations)
+        batch, folded, next_obs = _WindowBatch(), {}, dict(last.after.observations)
         for key, move in first.moves.items():
             # An agent's window ends with its life, even where the team's goes on.
-            lived = [record for record in self._window if key in record.moves]
-            moves = [record.moves[key] for record in lived]
+            acted = [record for record in self._window if key in record.moves]
+            moves = [record.moves[key] for record in acted]
             folded[key] = Move(move.actions, *batch.enqueue(moves, self._discount_of(key)))
-            if lived[-1] is not last:
-                final = lived[-1].after.observations
+            if acted[-1] is not last:
+                final = acted[-1].after.observations
                 blank = self.intake.agents[key].observations
-                arrivals[key] = final[key] if key in final else zeros(blank)
+                next_obs[key] = final[key] if key in final else zeros(blank)
         batch.run()
         return Transition(
             self.intake.gather("observations", first.before.observations),
             *self.intake.gather_moves(folded),
-            self.intake.gather("observations", arrivals),
+            self.intake.gather("observations", next_obs),
             first.before.extras,
             last.after.extras,
         )

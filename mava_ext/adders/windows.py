@@ -34,7 +34,7 @@ class GroupRule:
     hold: int = 0
     """Above 0, a window also ends after every so many of an agent's moves."""
     ordered: bool = False
-    """Set for learners with memory or sequences, whose rows say where they stand in a life."""
+    """Set for learners with memory or sequences, whose rows then carry `first` and `span`."""
     starts: bool = False
     """Whether rows carry the agent's first observation."""
     halves: bool = False
@@ -69,15 +69,15 @@ class Windows:
         if not any(rule.starts or rule.halves for rule in self.groups):
             return step
         views, shape = step.frame.groups, np.shape(step.frame.over)
-        now = tuple(
+        vectors = tuple(
             view.observation.vector if rule.starts else None
             for rule, view in zip(self.groups, views, strict=True)
         )
         if before is None:
-            before = Origin(now, np.arange(np.prod(shape, dtype=int)).reshape(shape) % 2 == 0)
+            before = Origin(vectors, np.arange(np.prod(shape, dtype=int)).reshape(shape) % 2 == 0)
         starts = tuple(
             None if first is None or kept is None else select(view.moves == 0, first, kept, xp)
-            for view, first, kept in zip(views, now, before.starts, strict=True)
+            for view, first, kept in zip(views, vectors, before.starts, strict=True)
         )
         begins = ~xp.concatenate([view.moves for view in views], axis=-1).any(axis=-1)
         return step._replace(origin=Origin(starts, before.half ^ begins))
@@ -91,7 +91,7 @@ class Windows:
         totals = _episode_totals(steps.outcome, count, xp)
         if self.turn_based:
             steps, over = _own_moves(steps), np.zeros_like(over)
-        released = [
+        hold_ends = [
             before.acting & (after.moves % rule.hold == 0)
             if rule.hold
             else xp.zeros_like(after.done)
@@ -100,14 +100,14 @@ class Windows:
             )
         ]
         cuts = [
-            over[:, None] | view.done | released[g] for g, view in enumerate(steps.outcome.groups)
+            over[:, None] | view.done | hold_ends[g] for g, view in enumerate(steps.outcome.groups)
         ]
         if self.aligned:
             changes = [
                 (before.acting != after.acting).any(axis=-1)
                 for before, after in zip(steps.frame.groups, steps.outcome.groups, strict=True)
             ]
-            cut = over | xp.stack(changes).any(axis=0) | xp.concatenate(released, -1).any(axis=-1)
+            cut = over | xp.stack(changes).any(axis=0) | xp.concatenate(hold_ends, -1).any(axis=-1)
             cuts = [xp.broadcast_to(cut[:, None], each.shape) for each in cuts]
 
         groups, ends = zip(
@@ -136,7 +136,7 @@ class Windows:
         end = xp.minimum(end, len(cut) - 1)
 
         folded = fold(after.reward[times], after.discount[times], inside, rule.discount, xp)
-        goes_on = after.acting | (after.done & (after.discount > 0))
+        continues = after.acting | (after.done & (after.discount > 0))
         batch = Batch(
             observations=jax.tree.map(lambda x: x[:count], before.observation),
             actions=jax.tree.map(lambda x: x[:count], steps.actions[g]),
@@ -144,7 +144,7 @@ class Windows:
             discounts=folded.discount,
             next_observations=jax.tree.map(lambda x: x[end, agents], after.observation),
             valid=valid,
-            next_valid=goes_on[end, agents],
+            next_valid=continues[end, agents],
         )
         if rule.features:
             first = rule.features(steps.frame.groups, xp)[None, :count]

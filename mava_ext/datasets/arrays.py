@@ -15,14 +15,14 @@ _REQUIRED = ("observations", "actions", "rewards")
 _BY_AGENT = (*_REQUIRED, "terminations", "truncations", "discounts", "action_masks", "steps")
 _ROUNDING = 1e-6
 """How far outside its space an action may lie, as a share of half the range."""
-_UNUSUAL = 4
-"""A final payment changes the reward this many times more than the other steps do."""
+_TERMINAL_REWARD_RATIO = 4
+"""A last reward counts as terminal if it changes this many times more than other rewards do."""
 
 
 class _Trajectory(NamedTuple):
     """One agent's T moves."""
 
-    seen: dict[str, np.ndarray]  # by column, [T + 1, ...]
+    obs: dict[str, np.ndarray]  # by column, [T + 1, ...]
     actions: dict[str, np.ndarray]  # by column, [T, ...]
     rewards: np.ndarray
     steps: np.ndarray  # the team's step at each move
@@ -35,7 +35,7 @@ def convert(
 ) -> Iterator[np.ndarray]:
     """Each episode's records. `save_dataset` describes the episodes.
 
-    With `check_endings`, final payments that would be bootstrapped from their own step are refused.
+    With `check_endings`, terminal rewards with no termination or next observation are refused.
     """
     unobserved = LastRewards()
     for index, episode in enumerate(episodes):
@@ -48,7 +48,7 @@ def convert(
             if trajectory.lacks_final_observation and trajectory.discounts[-1:].any():
                 unobserved.add(trajectory.rewards)
         yield records
-    if check_endings and unobserved.are_final_payments:
+    if check_endings and unobserved.are_terminal_rewards:
         raise UsageError(
             f"Episodes of {name} are paid at their last step, which has neither a next observation "
             "nor a termination, so its value is unknown. Give them to mava_ext.save_dataset with "
@@ -95,17 +95,17 @@ def _trajectory(columns: Columns, fields: Mapping[str, Any], turn_based: bool) -
         name: _leaf(leaf, fields["actions"], "actions", count)
         for name, leaf in columns.action.items()
     }
-    seen = {
+    obs = {
         name: _leaf(leaf, fields["observations"], "observations", count + 1, count)
         for name, leaf in columns.observation.items()
     }
-    short = any(len(values) == count for values in seen.values())
-    if (masks := _masks(columns, fields, seen)) is not None:
+    lacks_final = any(len(values) == count for values in obs.values())
+    if (masks := _masks(columns, fields, obs)) is not None:
         shape = (columns.mask_size,)
-        seen[columns.mask] = _series(masks, "action_masks", shape, bool, count + 1, count)
-        if len(masks) == count and not short:
-            seen[columns.mask] = np.concatenate([seen[columns.mask], np.ones((1, *shape), bool)])
-    _check_actions(columns, actions, seen.get(columns.mask))
+        obs[columns.mask] = _series(masks, "action_masks", shape, bool, count + 1, count)
+        if len(masks) == count and not lacks_final:
+            obs[columns.mask] = np.concatenate([obs[columns.mask], np.ones((1, *shape), bool)])
+    _check_actions(columns, actions, obs.get(columns.mask))
 
     steps = _series(fields.get("steps", np.arange(count)), "steps", (), np.int64, count)
     gaps = np.diff(steps)
@@ -113,8 +113,8 @@ def _trajectory(columns: Columns, fields: Mapping[str, Any], turn_based: bool) -
         raise UsageError(f"steps must rise{'' if turn_based else ' by 1'} from move to move.")
     _ends_with(fields, "truncations", count)
     # A missing final observation is replaced by the one before it.
-    seen = {name: _with_rows(values, count + 1) for name, values in seen.items()}
-    return _Trajectory(seen, actions, rewards, steps, _discounts(fields, count), short)
+    obs = {name: _with_rows(values, count + 1) for name, values in obs.items()}
+    return _Trajectory(obs, actions, rewards, steps, _discounts(fields, count), lacks_final)
 
 
 def _discounts(fields: Mapping[str, Any], count: int) -> np.ndarray:
@@ -161,7 +161,7 @@ def _check_actions(
             )
 
 
-def _masks(columns: Columns, fields: Mapping[str, Any], seen: Mapping[str, np.ndarray]) -> Any:
+def _masks(columns: Columns, fields: Mapping[str, Any], obs: Mapping[str, np.ndarray]) -> Any:
     """Given as a field, or found inside the observations. Nested ones follow the action's order."""
     if "action_masks" in fields or not columns.mask_size:
         return fields.get("action_masks")
@@ -171,11 +171,11 @@ def _masks(columns: Columns, fields: Mapping[str, Any], seen: Mapping[str, np.nd
         if leaf.name.split(".")[0] in MASK_KEYS
     }
     parts = [
-        seen[name]
+        obs[name]
         for leaf in columns.action.values()
         for name, path in inside.items()
         if path[: len(leaf.path)] == leaf.path
-    ] or [seen[name] for name in inside]
+    ] or [obs[name] for name in inside]
     return np.concatenate([part.reshape(len(part), -1) for part in parts], 1) if parts else None
 
 
@@ -204,7 +204,7 @@ def _records(
             continue
         columns, moves = layout.agents[key], np.searchsorted(played, trajectory.steps)
         moments = np.append(moves, moves[-1] + 1)
-        for name, values in trajectory.seen.items():
+        for name, values in trajectory.obs.items():
             records[name][moments] = values
         for name, values in trajectory.actions.items():
             records[name][moves] = values
@@ -268,10 +268,10 @@ def _numbers(values: ArrayLike, label: str) -> np.ndarray:
 
 
 class LastRewards:
-    """Finds out whether episodes pay a final reward, by comparing last steps with the others.
+    """Detects terminal rewards, by comparing the last step's change in reward with the others'.
 
     A last step with no next observation is bootstrapped from its own, as if it could be repeated.
-    That suits an ordinary reward, but would count a final payment over and over.
+    That suits an ordinary reward, but would count a terminal reward over and over.
     """
 
     def __init__(self) -> None:
@@ -280,7 +280,7 @@ class LastRewards:
 
     def add(self, rewards: np.ndarray) -> None:
         """Takes one agent's rewards [T] in one episode."""
-        # The shortest episodes have no earlier change to compare with, but that from 0.
+        # Episodes of one or two steps also count the change from 0 to their first reward.
         changes = np.abs(np.diff(np.append([0.0] * (len(rewards) < 3), rewards)))
         self._last_change += changes[-1:].sum()
         self._last_steps += len(changes[-1:])
@@ -288,6 +288,6 @@ class LastRewards:
         self._other_steps += len(changes[:-1])
 
     @property
-    def are_final_payments(self) -> bool:
+    def are_terminal_rewards(self) -> bool:
         usual = self._other_change / max(self._other_steps, 1)
-        return bool(self._last_change / max(self._last_steps, 1) > _UNUSUAL * usual)
+        return bool(self._last_change / max(self._last_steps, 1) > _TERMINAL_REWARD_RATIO * usual)

@@ -67,7 +67,7 @@ def open_minari(path: Path, like: TeamSpec | None) -> Dataset:
 
 
 def _as_recorded(spec: Nest, stated: Any) -> Nest:
-    """Minari sorts a Dict's keys as it reads them, but a flat mask is in the order recorded."""
+    """Restores the recorded order of a Dict's keys, which flat masks follow and Minari sorts."""
     parts = (json.loads(stated) if isinstance(stated, str) else stated).get("subspaces")
     if isinstance(spec, dict):
         return {key: _as_recorded(spec[key], part) for key, part in parts.items()}

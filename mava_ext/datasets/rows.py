@@ -44,13 +44,13 @@ def load_rows(
         raise UsageError("There is no dataset. Give one with --dataset PATH.")
     datasets = [open_dataset(path, codec.spec, episode_limit) for path in paths]
     skill_sizes = skill_sizes or [0] * len(codec.groups)
-    room, pieces = free_bytes() / 2, []
+    budget, pieces = free_bytes() / 2, []
     for dataset in datasets:
         for rows in _Reader(dataset, codec, windows, least_rewards or {}, skill_sizes).rows():
             leaves, structure = jax.tree.flatten(rows)
             pieces.append(leaves)
-            room -= sum(leaf.nbytes for leaf in leaves)
-            if room < 0:
+            budget -= sum(leaf.nbytes for leaf in leaves)
+            if budget < 0:
                 size = sum(leaf.nbytes for piece in pieces for leaf in piece)
                 raise UsageError(
                     f"The data does not fit in memory: it had taken {size / 1e9:.1f} GB partway "
@@ -184,7 +184,7 @@ class _Reader:
             [self._records[x.mask][:, x.mask_positions(group.actions.leaves)] for x in members], 1
         )
         observation = group.encode([*nest("observation", group.observations.leaves), mask])
-        # As in live experience, a head with nothing legal is opened up, for the softmax's sake.
+        # As in live experience, a head with no legal option allows all, since a softmax needs one.
         observation.mask[...] |= ~observation.mask.any(-1, keepdims=True) & group.layout.options
         action = self._action(group, nest("action", group.actions.leaves), acting, observation.mask)
         view = View(

@@ -71,7 +71,7 @@ def save_dataset(path: str | os.PathLike, episodes: Iterable[Mapping[str, Any]],
 
     def watched() -> Iterator[Mapping[str, Any]]:
         for episode in itertools.chain([first], remaining):
-            yield episode  # `convert` has checked it by the next line.
+            yield episode  # `convert` checks it before the generator resumes.
             for agent, given in _mask_given(spec, episode).items():
                 had_masks.setdefault(agent, set()).add(given)
 

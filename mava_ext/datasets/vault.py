@@ -49,7 +49,7 @@ def open_vault(path: Path, like: TeamSpec | None, episode_limit: int | None = No
     """Opens a vault, whose agents are those of `like`, in its order.
 
     An episode of `episode_limit` steps or more ended in a time limit, whatever its flags say. Time
-    limits that bring a final payment are terminations.
+    limits with a terminal reward are terminations.
     """
     experience = _read(path)
     count, state = experience["rewards"].shape[2], experience.get(STATE)
@@ -95,16 +95,16 @@ def _read(path: Path) -> dict[str, np.ndarray]:
 
 def _guess_spec(experience: Experience) -> AgentSpec:
     observations, actions = experience["observations"], experience["actions"]
-    seen = specs.Array(observations.shape[3:], observations.dtype)
+    observed = specs.Array(observations.shape[3:], observations.dtype)
     if "legals" in experience:
-        return AgentSpec(seen, specs.DiscreteArray(experience["legals"].shape[-1], np.int64))
+        return AgentSpec(observed, specs.DiscreteArray(experience["legals"].shape[-1], np.int64))
     if actions.dtype.kind != "f":
-        return AgentSpec(seen, specs.DiscreteArray(int(actions.max(initial=0)) + 1, np.int64))
+        return AgentSpec(observed, specs.DiscreteArray(int(actions.max(initial=0)) + 1, np.int64))
     # OG-MARL's tasks take [-1, 1], which is widened to hold the data.
     known = np.isfinite(actions)
     low = actions.min(axis=(0, 1, 2), initial=-1, where=known)
     high = actions.max(axis=(0, 1, 2), initial=1, where=known)
-    return AgentSpec(seen, specs.BoundedArray(actions.shape[3:], np.float32, low, high))
+    return AgentSpec(observed, specs.BoundedArray(actions.shape[3:], np.float32, low, high))
 
 
 def _spans(experience: Experience) -> Iterator[_Span]:
@@ -187,7 +187,7 @@ def _episodes(
                 if stored in experience:
                     episode[field][agent] = experience[stored][stream, start:end, i]
             terminal = experience["terminals"][stream, end - 1, i]
-            ends_here = last_rewards.are_final_payments if timed_out[i] else bool(terminal)
+            ends_here = last_rewards.are_terminal_rewards if timed_out[i] else bool(terminal)
             episode["terminations"][agent] = ends_here
         if STATE in experience:
             episode[STATE] = experience[STATE][stream, start : ends.max()]

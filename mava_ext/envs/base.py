@@ -26,7 +26,7 @@ def package_of(cls: type) -> str:
 
 
 class TimeStep(NamedTuple):
-    """What an environment says after a reset or a step, unchecked and in its own types.
+    """An environment's output after a reset or a step, unchecked and in its own types.
 
     The episode is over when nobody is left to act.
     """

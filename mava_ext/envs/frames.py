@@ -1,4 +1,4 @@
-"""The boundary: what environments say is checked, cast and copied here, once."""
+"""The environment boundary: outputs are checked, cast and copied here, once."""
 
 import math
 from collections import defaultdict
@@ -97,11 +97,7 @@ class FrameBuilder:
         return actions
 
     def write(
-        self,
-        e: int,
-        timestep: TimeStep,
-        env: TeamEnv,
-        scored: Mapping[AgentId, Any] | None = None,
+        self, e: int, timestep: TimeStep, env: TeamEnv, scored: Mapping[AgentId, Any] | None = None
     ) -> None:
         """Copies `timestep` at once, since the environment may reuse its arrays.
 
@@ -129,7 +125,7 @@ class FrameBuilder:
         state: Array = np.zeros((len(self._over), 0), np.float32)
         images: tuple[Array, ...] = ()
         if self._state_codec:
-            values = [room for _, room in self._state]
+            values = [buffer for _, buffer in self._state]
             state, images = self._state_codec.encode(values, self._over.shape)
             for (e,) in _rows(~np.isfinite(state).all(-1)):
                 raise TrainingError(
@@ -158,9 +154,9 @@ class FrameBuilder:
             return  # Multiwalker has no state once it has fallen, and no target needs one.
         if not needed and _has_diverged(state):
             return
-        for leaf, room in self._state:
+        for leaf, buffer in self._state:
             try:
-                room[e] = read_leaf(leaf, state, "state")
+                buffer[e] = read_leaf(leaf, state, "state")
             except (UsageError, TrainingError) as error:
                 raise type(error)(f"At step {self.steps[e]}, the global {error}.") from None
 
@@ -194,8 +190,8 @@ class FrameBuilder:
                 if not finished:
                     group.acted_masked[int(masked), i] = True
                 if (describer := group.codec.describer) and group.described is not None:
-                    room, first = group.described[index], not group.moves[index]
-                    describer.write(room, observation, timestep.infos.get(agent), first, finished)
+                    buffer, first = group.described[index], not group.moves[index]
+                    describer.write(buffer, observation, timestep.infos.get(agent), first, finished)
             elif not finished:  # One that has finished keeps the last that it saw.
                 raise UsageError(
                     "observation is missing, though the agent must act. If only those whose turn "
@@ -229,7 +225,7 @@ class FrameBuilder:
     def _view(self, group: _Group) -> View:
         observation = group.codec.encode(group.values)
         self._check_finite(group, observation)
-        self._mend_masks(group, np.asarray(observation.mask))
+        self._fix_empty_masks(group, np.asarray(observation.mask))
         return View(
             observation,
             acting=group.acting.copy(),
@@ -250,7 +246,7 @@ class FrameBuilder:
         field = leaf.label("observation")
         raise TrainingError(f"{self._at(group, e, i)}: {field} is NaN or infinite.")
 
-    def _mend_masks(self, group: _Group, mask: np.ndarray) -> None:
+    def _fix_empty_masks(self, group: _Group, mask: np.ndarray) -> None:
         """An agent that need not act may have no legal action, but a softmax needs one."""
         if group.values[-1].all():
             return
@@ -310,6 +306,6 @@ def without_divergence(timestep: TimeStep, raw: Rewards | None) -> tuple[TimeSte
     def finite(rewards: Rewards) -> Rewards:
         return {a: 0.0 if a in diverged and _has_diverged(x) else x for a, x in rewards.items()}
 
-    seen = {agent: value for agent, value in timestep.observations.items() if agent not in diverged}
-    timestep = timestep._replace(observations=seen, rewards=finite(timestep.rewards))
+    kept = {agent: value for agent, value in timestep.observations.items() if agent not in diverged}
+    timestep = timestep._replace(observations=kept, rewards=finite(timestep.rewards))
     return timestep, raw and finite(raw)

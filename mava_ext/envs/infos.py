@@ -50,7 +50,7 @@ def _numbers(info: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tuple
 
 
 def mask_statistics(spec: TeamSpec, given: Iterable[str], missing: Iterable[str]) -> Statistics:
-    """What `spec` does not say, from the keys of agents that acted with a mask and without one.
+    """Mask findings that `spec` lacks, from the keys of agents that acted with and without one.
 
     A spec knows only the first moves. Later findings go in the batch's statistics, which every
     loop saves with each checkpoint.

@@ -134,10 +134,10 @@ class JaxBatch:
             flags = members.flat_masks(nest[path[0]], f"observation.{path[0]}")
         if flags is None:
             flags = jnp.ones((len(acting), size), bool)
-        seen = [leaf.pick(nest) for leaf in group.observations.leaves]
+        values = [leaf.pick(nest) for leaf in group.observations.leaves]
         # An agent that finished earlier may be given any observation, even NaN.
-        seen = [select(acting | done, value, jnp.zeros_like(value), jnp) for value in seen]
-        return group.encode([*seen, flags | ~acting[:, None]], jnp)
+        values = [select(acting | done, value, jnp.zeros_like(value), jnp) for value in values]
+        return group.encode([*values, flags | ~acting[:, None]], jnp)
 
     def _with_described(self, view: View, g: int, state: BatchState, signals: Signals) -> View:
         describer, members = self.codec.groups[g].describer, self._episode.groups[g]
@@ -150,14 +150,14 @@ class JaxBatch:
             except UsageError as error:
                 raise UsageError(f"{members.label(str(error), member)}.") from error
 
-        seen, infos = signals.observations[g], self._episode.infos(state.episode.inner)
+        arrays, infos = signals.observations[g], self._episode.infos(state.episode.inner)
         if isinstance(infos, Stacked) or not infos:
             rows = members.rows(infos, "info") if isinstance(infos, Stacked) else {}
-            described = jax.vmap(describe, axis_size=len(members.agents))(seen, rows)
+            described = jax.vmap(describe, axis_size=len(members.agents))(arrays, rows)
         else:
             described = stack(
                 [
-                    describe([values[i] for values in seen], infos.get(agent, {}), i)
+                    describe([values[i] for values in arrays], infos.get(agent, {}), i)
                     for i, agent in enumerate(members.agents)
                 ]
             )

@@ -85,8 +85,8 @@ class HostedJaxEnv(TeamEnv):
         try:
             if agent not in actions:
                 raise UsageError("action is missing")
-            for leaf, room in zip(self._action_leaves[g], values[g], strict=True):
-                room[i] = read_leaf(leaf, actions[agent], "action")
+            for leaf, buffer in zip(self._action_leaves[g], values[g], strict=True):
+                buffer[i] = read_leaf(leaf, actions[agent], "action")
         except UsageError as error:
             raise UsageError(f"Agent {self.spec.keys[agent]!r}: {error}.") from None
 
@@ -105,8 +105,8 @@ class HostedJaxEnv(TeamEnv):
             else:
                 continue
             g, member = self._places[agent]
-            seen = [values[member] for values in signals.observations[g]]
-            observations[agent] = _as_specified(agent_spec.observations, seen)
+            arrays = [values[member] for values in signals.observations[g]]
+            observations[agent] = _as_specified(agent_spec.observations, arrays)
             rewards[agent] = float(signals.rewards[i])
             discounts[agent] = 0.0 if signals.terminated[i] else 1.0
             infos[agent] = agent_infos[i]
@@ -162,13 +162,13 @@ class _Program:
 
     def _reset(self, traced: list[Array], words: jax.Array) -> tuple[Any, _PackedTree]:
         episode = self._episode(traced)
-        key, used = jax.random.split(jax.random.wrap_key_data(words, impl="threefry2x32"))
-        return _outputs(episode.env, key, *episode.reset(used))
+        key, env_key = jax.random.split(jax.random.wrap_key_data(words, impl="threefry2x32"))
+        return _outputs(episode.env, key, *episode.reset(env_key))
 
     def _step(self, traced: list[Array], carry: Any, actions: Nest) -> tuple[Any, _PackedTree]:
         episode = self._episode(traced)
-        key, used = jax.random.split(jax.random.wrap_key_data(carry[0], impl="threefry2x32"))
-        return _outputs(episode.env, key, *episode.step(used, carry[1], actions))
+        key, env_key = jax.random.split(jax.random.wrap_key_data(carry[0], impl="threefry2x32"))
+        return _outputs(episode.env, key, *episode.step(env_key, carry[1], actions))
 
 
 def _outputs(

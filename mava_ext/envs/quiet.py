@@ -1,4 +1,4 @@
-"""Keeps other people's chatter off standard output, which is for results."""
+"""Keeps other libraries' printing off standard output, which is for results."""
 
 import contextlib
 import os

@@ -16,7 +16,7 @@ Rows = Any
 
 class Priorities(NamedTuple):
     values: jax.Array  # float32 [capacity]; 0 where the ring is empty
-    fresh: Array  # what a new row gets: the highest of the latest round
+    fresh: Array  # the priority of new rows: the highest of the latest round
 
 
 class Replay(NamedTuple):
@@ -52,7 +52,7 @@ class Replay(NamedTuple):
         return jax.tree.leaves(self.rows)[0].shape[0]
 
     def holds(self, count: int) -> Array:
-        """Whether it can give so many rows."""
+        """Whether it holds at least `count` rows."""
         return self.size >= count
 
     def with_priorities(self) -> "Replay":

@@ -67,7 +67,7 @@ def snapshot(replay: Replay, seed: int | None = None) -> Snapshot:
 
 
 def restored(empty: Replay, saved: Snapshot) -> Replay:
-    """A replay with the newest of the saved rows. It uses up `empty`."""
+    """A replay with the newest of the saved rows. `empty` is donated."""
     saved = saved.newest(empty.capacity)
     replay = empty.with_size(saved.size, saved.cursor)
     if replay.priorities is not None:
@@ -79,7 +79,7 @@ def restored(empty: Replay, saved: Snapshot) -> Replay:
 
 
 def refilled(replay: Replay, saved: Snapshot, seed: int | None = None) -> Replay:
-    """Writes the newest saved rows over those that `replay` counts as stored, and uses it up."""
+    """Writes the newest saved rows over the stored rows of `replay`, which is donated."""
     own = replay if seed is None else _of_seed(replay, seed)
     rows, places = replay.rows, _under_seed(own.places(), seed)
     length = min(_block_length(saved.row_bytes), own.capacity)
@@ -149,7 +149,7 @@ class DiskRing:
             self._added, records = self._added + len(records[:room]), records[room:]
 
     def snapshot(self) -> Snapshot:
-        """It holds until the next `insert`."""
+        """It is valid until the next `insert`."""
         return Snapshot(self._added, self._record.itemsize, self._read).newest(self._capacity)
 
     def _read(self, start: int, stop: int) -> Rows:

@@ -22,7 +22,7 @@ ImageShapes = tuple[tuple[int, ...], ...]
 class Transition(NamedTuple):
     """An n-step transition, with id-mava's fields.
 
-    The target is `rewards + g * discounts * V(next_observations)`: the learner applies one `g`.
+    The target is `rewards + gamma * discounts * V(next_observations)`, with the learner's gamma.
     """
 
     observations: Any

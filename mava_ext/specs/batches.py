@@ -6,14 +6,14 @@ from mava_ext.specs.arrays import Action, Array, Observation
 from mava_ext.specs.frames import Frame
 
 Notes = dict[str, Array]
-"""What a policy wrote down while it acted, such as the action's log-probability."""
+"""Extras that a policy records while it acts, such as the action's log-probability."""
 
 
 class Origin(NamedTuple):
     """What each step keeps of the beginning of its episode."""
 
     starts: tuple[Array | None, ...]  # float32 [..., N, D]: each agent's first observation
-    half: Array  # bool [...]: an environment's episodes take turns
+    half: Array  # bool [...]: the cross-fitting half; an environment's episodes alternate
 
 
 class TeamStep(NamedTuple):
@@ -43,7 +43,7 @@ class Context(NamedTuple):
 class Batch(NamedTuple):
     """n-step transitions. A learner gets leaves [B, ...]; a group's are [B, N, ...].
 
-    The target is `rewards + g * discounts * V(next_observations)`: the learner applies one `g`.
+    The target is `rewards + gamma * discounts * V(next_observations)`, with the learner's gamma.
     A field is None unless something asks for it.
     """
 
@@ -70,7 +70,7 @@ class Batch(NamedTuple):
 
     # From `Learner.act`.
     memory: Any = None  # as `act` takes it, before the observation was seen
-    next_memory: Any = None  # before the next one was
+    next_memory: Any = None  # likewise for the next observation
     notes: Notes | None = None
 
     # For learners with memory or sequences.

@@ -60,8 +60,8 @@ class GroupCodec:
 
         Returns whether a mask came beside the observation.
         """
-        for leaf, room in zip(self.observations.leaves, values, strict=False):
-            room[index] = read_leaf(leaf, observation, "observation")
+        for leaf, buffer in zip(self.observations.leaves, values, strict=False):
+            buffer[index] = read_leaf(leaf, observation, "observation")
         if not self.actions.mask_size:
             return False
         mask = self.find_mask(observation, info)

@@ -130,7 +130,7 @@ Source = InfoEntry | Descriptor
 
 
 def read_source(source: Source, observation: object, info: object, xp: ModuleType = np) -> Array:
-    """One source's value as a flat float32 vector. Messages are written to follow a colon."""
+    """One source's value as a flat float32 vector. Callers put the agent before its errors."""
     try:
         value = source(observation, info if isinstance(info, Mapping) else {})
     except UsageError as error:
@@ -169,19 +169,19 @@ class Describer:
         )
 
     def write(
-        self, room: np.ndarray, observation: object, info: object, first: bool, last: bool
+        self, out: np.ndarray, observation: object, info: object, first: bool, last: bool
     ) -> None:
-        """Copies one agent's values into `room`, which holds those of its moment before.
+        """Copies one agent's values into `out`, which holds those of its previous step.
 
         An `info` may lack a key at the `first` moment of a life, which leaves NaN for
         `fill_unknown`, and at the `last`, which keeps the value before.
         """
         for s, span in enumerate(self.spans):
             try:
-                room[span.start : span.stop] = self._read(s, observation, info, np)
+                out[span.start : span.stop] = self._read(s, observation, info, np)
             except NotInInfo:
                 if first:
-                    room[span.start : span.stop] = np.nan
+                    out[span.start : span.stop] = np.nan
                 elif not last:
                     raise
 
@@ -198,6 +198,6 @@ def changed_size(source: Source, before: int, now: int) -> str:
 
 
 def fill_unknown(path: Array, xp: ModuleType = np) -> Array:
-    """Features [T, ...] in which a value that a life began without is the one that came next."""
+    """Features [T, ...] with each NaN, from a key missing at reset, replaced by the next value."""
     following = xp.concatenate([path[1:], path[-1:]])
     return xp.where(xp.isnan(path), xp.nan_to_num(following), path)

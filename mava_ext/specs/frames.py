@@ -1,4 +1,4 @@
-"""What environments say at one moment, as arrays. `arrays.py` has the legend of shapes."""
+"""The outputs of environments at one step, as arrays. `arrays.py` has the legend of shapes."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ class View(NamedTuple):
 
     observation: Observation
     acting: Array  # bool: the agent must choose an action now
-    done: Array  # bool: its life has just ended
+    done: Array  # bool: its episode has just ended
     reward: Array  # float32: earned since it last acted, where `acting` or `done`
     discount: Array  # float32: 0 on termination, 1 at a time limit
     score: Array  # float32: its return so far in this episode

@@ -106,7 +106,7 @@ class ObservationCodec:
         else:
             kept = [leaf for leaf in found if leaf.path[:1] != self.mask_path]
             if getattr(spec, "_fields", None) == _OLT:
-                # No policy acts with this flag set, so no value that it bootstraps may see it.
+                # `terminal` is never true while acting, so bootstrapped values must not see it.
                 kept = [leaf for leaf in kept if leaf.name != "terminal"]
         self._flat: list[Leaf] = []
         self._images: list[Leaf] = []
@@ -256,8 +256,8 @@ def read_leaf(leaf: Leaf, nest: Nest, field: str) -> np.ndarray:
                 "fractions. Give the space a float dtype"
             )
         if spec.dtype.kind != "b":
-            room = np.iinfo(spec.dtype)
-            if value.min().item() < room.min or value.max().item() > room.max:
+            limits = np.iinfo(spec.dtype)
+            if value.min().item() < limits.min or value.max().item() > limits.max:
                 raise UsageError(f"{label} has values that its space's {spec.dtype} cannot hold")
     if _is_categorical(spec) and ((value < spec.minimum) | (value > spec.maximum)).any():
         raise UsageError(f"{label} is {value}, which is outside its space")

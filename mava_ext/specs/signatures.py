@@ -140,13 +140,13 @@ def _signature(
     spec: Any,
     extras_spec: Nest,
     per_agent: bool,
-    pair: Callable[[Any, Any], tuple[Nest, Nest]],
+    reward_specs: Callable[[Any, Any], tuple[Nest, Nest]],
     build: Callable[[AgentSpec, Any], Any],
 ) -> Nest:
     team = _as_team(spec)
     agents = {
         team.keys[agent]: AgentSpec(
-            agent_spec.observations, agent_spec.actions, *pair(*agent_spec[2:])
+            agent_spec.observations, agent_spec.actions, *reward_specs(*agent_spec[2:])
         )
         for agent, agent_spec in team.agents.items()
     }
@@ -191,13 +191,13 @@ def broadcast_nests(first: Nest, second: Nest) -> tuple[Nest, Nest]:
         return first, map_leaves(lambda _: second, first)
     if not is_nest(first):
         return map_leaves(lambda _: first, second), second
-    steps, others = (n if isinstance(n, Mapping) else range(len(n)) for n in (first, second))
-    if set(steps) != set(others):
+    keys, other_keys = (n if isinstance(n, Mapping) else range(len(n)) for n in (first, second))
+    if set(keys) != set(other_keys):
         raise UsageError(
             "Rewards and discounts must have the same structure where both are nested, but one "
-            f"has the entries {list(steps)} and the other {list(others)}."
+            f"has the entries {list(keys)} and the other {list(other_keys)}."
         )
-    pairs = [broadcast_nests(first[step], second[step]) for step in steps]
+    pairs = [broadcast_nests(first[key], second[key]) for key in keys]
     return rebuild(first, [one for one, _ in pairs]), rebuild(first, [two for _, two in pairs])
 
 
@@ -208,10 +208,10 @@ def folded_specs(rewards: Nest, discounts: Nest) -> tuple[Nest, Nest]:
         lambda leaf: leaf if leaf.dtype.kind == "f" else specs.Array(leaf.shape, np.float32),
         discounts,
     )
-    partners = leaves(discounts)
+    discount_leaves = leaves(discounts)
 
     def promote(reward: specs.Array) -> specs.Array:
-        discount = next(partners).spec
+        discount = next(discount_leaves).spec
         try:
             shape = np.broadcast_shapes(reward.shape, discount.shape)
         except ValueError:
@@ -231,14 +231,14 @@ def _merge_extras(environment: Mapping[str, Any], caller: Any) -> Nest:
         return map_leaves(plain_spec, caller)
     if not isinstance(caller, Mapping):
         raise UsageError("extras_spec must be a dict, to merge with the environment's extras.")
-    ours, theirs = map_leaves(plain_spec, caller), map_leaves(plain_spec, environment)
-    for name in ours:
-        if name in theirs and not _same_specs(ours[name], theirs[name]):
+    from_caller, from_env = map_leaves(plain_spec, caller), map_leaves(plain_spec, environment)
+    for name in from_caller:
+        if name in from_env and not _same_specs(from_caller[name], from_env[name]):
             raise UsageError(
-                f"The extra {name!r} is {describe(ours[name])} in extras_spec, but "
-                f"{describe(theirs[name])} in the environment's spec. Rename yours."
+                f"The extra {name!r} is {describe(from_caller[name])} in extras_spec, but "
+                f"{describe(from_env[name])} in the environment's spec. Rename yours."
             )
-    return ours | theirs
+    return from_caller | from_env
 
 
 def _same_specs(first: Nest, second: Nest) -> bool:

@@ -210,8 +210,8 @@ class TeamSpec:
         if isinstance(spec, cls):
             return spec
         agents = {
-            agent: AgentSpec(theirs.observations, theirs.actions, theirs.rewards, theirs.discounts)
-            for agent, theirs in spec.get_agent_specs().items()
+            agent: AgentSpec(each.observations, each.actions, each.rewards, each.discounts)
+            for agent, each in spec.get_agent_specs().items()
         }
         return cls(agents, extras=dict(spec.get_extra_specs() or {}))
 

@@ -96,7 +96,7 @@ def map_leaves(function: Callable[[Any], Any], nest: Nest) -> Nest:
 
 
 def flatten(nest: Nest) -> list[Any]:
-    """What stands at the leaves, in the order of `leaves`."""
+    """The leaves' values, in the order of `leaves`."""
     return [leaf.spec for leaf in leaves(nest)]
 
 

@@ -283,7 +283,7 @@ class RowSampler(Sampler):
             keys, priorities = keys[order], priorities[order]
         super().update_priorities(keys, priorities)
 
-    def _sample(self, columns: list[np.ndarray], keys: Any, chances: Any, size: int) -> Sample:
+    def _sample(self, columns: list[np.ndarray], keys: Any, probs: Any, size: int) -> Sample:
         k = self._packer.rows_per_item
         rows = self._packer.unpack(columns[0].reshape(-1, self._packer.row_bytes))
-        return Sample(rows, np.repeat(keys, k), np.repeat(chances, k), size)
+        return Sample(rows, np.repeat(keys, k), np.repeat(probs, k), size)

@@ -24,7 +24,7 @@ from mava_ext.specs.signatures import check_count
 
 _Self = TypeVar("_Self", bound="Sampler")
 
-# How often a blocked reader looks up to see whether it was closed.
+# How often a blocked reader checks whether it was closed.
 _POLL_SECONDS = 0.25
 
 
@@ -123,14 +123,14 @@ class Sampler:
 
     def _read(self) -> None:
         try:
-            dataset, held = self._dataset(), None
+            dataset, leftover = self._dataset(), None
             while not self._closed.is_set():
                 # A pass ends, with a short batch, whenever the table keeps it waiting.
                 for info, data in dataset.as_numpy_iterator():
                     columns = [info.key, info.probability, info.table_size, *data]
-                    if held is not None:
-                        columns = list(map(np.concatenate, zip(held, columns, strict=True)))
-                    held = self._queue_batch(columns)
+                    if leftover is not None:
+                        columns = list(map(np.concatenate, zip(leftover, columns, strict=True)))
+                    leftover = self._queue_batch(columns)
                     if self._closed.is_set():
                         break
         except Exception as error:

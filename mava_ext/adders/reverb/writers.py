@@ -33,9 +33,9 @@ class ReverbStore:
             self._signatures = plain_signatures(self._client, self._timeout)
         return self._signatures
 
-    def writer(self, reach: int, sequences: bool, max_in_flight_items: int) -> "ItemWriter":
+    def writer(self, span: int, sequences: bool, max_in_flight_items: int) -> "ItemWriter":
         kind = _SequenceWriter if sequences else _TransitionWriter
-        return kind(self._client, max_in_flight_items, self._timeout, reach)
+        return kind(self._client, max_in_flight_items, self._timeout, span)
 
 
 class ItemWriter:
@@ -45,9 +45,9 @@ class ItemWriter:
     """
 
     def __init__(
-        self, client: Any, max_in_flight_items: int, timeout: float, reach: int = 1
+        self, client: Any, max_in_flight_items: int, timeout: float, span: int = 1
     ) -> None:
-        self._client, self._timeout, self._reach = client, timeout, reach
+        self._client, self._timeout, self._span = client, timeout, span
         self._in_flight = max_in_flight_items
         self._tables: dict[str, None] = {}
         self._writer: Any = None
@@ -71,7 +71,7 @@ class ItemWriter:
                 raise UsageError(f"The item does not fit table {table!r}: {error}") from error
 
     def _open(self, columns: int) -> None:
-        self._connect(columns, self._reach, 1)
+        self._connect(columns, self._span, 1)
 
     def _connect(self, columns: int, kept: int, chunk: int) -> None:
         self._writer = self._client.trajectory_writer(kept)
@@ -115,16 +115,16 @@ class _TransitionWriter(ItemWriter):
     def _open(self, columns: int) -> None:
         # A longer chunk would be cut short by the wait for the items in flight.
         chunk = min(max(1, self._in_flight), _LONGEST_CHUNK)
-        self._connect(columns, max(self._reach + 1, chunk), chunk)
+        self._connect(columns, max(self._span + 1, chunk), chunk)
         # By item, then by id. Holding an array keeps its id from being given to another.
-        self._sent: collections.deque[dict[int, Any]] = collections.deque(maxlen=self._reach)
+        self._sent: collections.deque[dict[int, Any]] = collections.deque(maxlen=self._span)
         self._cells: dict[int, Any] = {}
 
     def _append(self, arrays: list[Any], end: int) -> tuple[list[list[Any]], bool]:
         known = [self._cells.get(id(array)) for array in arrays]
         new = [array if cell is None else None for array, cell in zip(arrays, known, strict=True)]
         cells = self._core.Append(new)
-        if len(self._sent) == self._reach:
+        if len(self._sent) == self._span:
             for old in self._sent[0]:
                 del self._cells[old]
         self._sent.append({id(array): array for array in new if array is not None})
@@ -140,8 +140,8 @@ class _SequenceWriter(ItemWriter):
     """Sends a step once, though several sequences overlap on it."""
 
     def _open(self, columns: int) -> None:
-        self._connect(columns, self._reach, min(self._reach, _LONGEST_CHUNK))
-        self._steps: collections.deque[list[Any]] = collections.deque(maxlen=self._reach)
+        self._connect(columns, self._span, min(self._span, _LONGEST_CHUNK))
+        self._steps: collections.deque[list[Any]] = collections.deque(maxlen=self._span)
         self._end = 0
 
     def _append(self, arrays: list[Any], end: int) -> tuple[list[list[Any]], bool]:

@@ -166,11 +166,9 @@ class ParallelTeam(WrappedEnv):
 
     def reset(self, seed: int) -> TimeStep:
         start = self._team.reset(seed)
-        self._acting, self._finished_but_listed, self._steps = (
-            self._team.listed(start.observations),
-            set(),
-            0,
-        )
+        self._acting = self._team.listed(start.observations)
+        self._finished_but_listed = set()
+        self._steps = 0
         return TimeStep(self._acting, (), start.observations, {}, {}, start.infos)
 
     def step(self, actions: Mapping[AgentId, Nest]) -> TimeStep:

@@ -45,10 +45,10 @@ def as_team(env: UserEnv, kind: KindOrAuto = "auto") -> TeamEnv:
         raise UsageError(
             "This is a vector environment. Give a single one: the setting num_envs makes copies."
         )
-    if _offers(env, "reset", "step"):
-        if _offers(env, "observation_spec", "action_spec"):
+    if _has_methods(env, "reset", "step"):
+        if _has_methods(env, "observation_spec", "action_spec"):
             return MavaTeam(env)
-        if _offers(env, "last", "observe"):
+        if _has_methods(env, "last", "observe"):
             return _from_aec(env, kind)
         if _names_its_agents(env):
             return _from_dicts(DictEnv(env), kind)
@@ -60,12 +60,12 @@ def as_team(env: UserEnv, kind: KindOrAuto = "auto") -> TeamEnv:
     )
 
 
-def _offers(env: UserEnv, *methods: str) -> bool:
+def _has_methods(env: UserEnv, *methods: str) -> bool:
     return all(callable(getattr(env, method, None)) for method in methods)
 
 
 def _names_its_agents(env: UserEnv) -> bool:
-    if _offers(env, "observation_space"):
+    if _has_methods(env, "observation_space"):
         return True
     if isinstance(_declared_spaces(env)[1], tuple | list):
         return False

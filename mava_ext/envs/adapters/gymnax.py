@@ -38,9 +38,9 @@ class _Adapter(JaxEnv):
     def __init__(self, env: UserEnv, params: Any) -> None:
         self._env, self._params = env, params
         self.episode_limit = int(params.max_steps_in_episode)
-        seen = jax.eval_shape(lambda: jnp.asarray(self.reset(jax.random.key(0))[1][AGENT]))
+        example = jax.eval_shape(lambda: jnp.asarray(self.reset(jax.random.key(0))[1][AGENT]))
         agent_spec = AgentSpec(
-            jax_space_to_spec(env.observation_space(params), "The observation", seen),
+            jax_space_to_spec(env.observation_space(params), "The observation", example),
             jax_space_to_spec(env.action_space(params), "The action"),
         )
         self.spec = TeamSpec({AGENT: agent_spec}, container="bare")

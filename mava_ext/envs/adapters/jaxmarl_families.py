@@ -42,22 +42,22 @@ class Adapter(JaxEnv):
     def __init__(self, env: UserEnv, limit: int | None = None) -> None:
         self._env, self.episode_limit = env, int(env.max_steps if limit is None else limit)
         check_team_size(len(env.agents))
-        seen, state = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
+        example, state = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
         agents = {
             agent: AgentSpec(
                 jax_space_to_spec(
                     env.observation_space(agent),
                     f"{agent}'s observation",
-                    jax.tree.map(_bytes_as_floats, seen[agent]),
+                    jax.tree.map(_bytes_as_floats, example[agent]),
                 ),
                 jax_space_to_spec(env.action_space(agent), f"{agent}'s action"),
             )
             for agent in env.agents
         }
-        world = jax.eval_shape(self._world, seen, state)
+        world = jax.eval_shape(self._world, example, state)
         world_spec = None if world is None else specs.Array(world.shape, np.float32)
         self.spec = TeamSpec(agents, state=world_spec)
-        self._choosers = [agent for agent, spec in agents.items() if mask_size(spec.actions)]
+        self._maskable = [agent for agent, spec in agents.items() if mask_size(spec.actions)]
 
     def reset(self, key: Array) -> tuple[State, ByAgent]:
         observations, inner = self._env.reset(key)
@@ -72,10 +72,10 @@ class Adapter(JaxEnv):
 
     def action_masks(self, state: State) -> ByAgent:
         try:
-            masks = self._env.get_avail_actions(state.inner) if self._choosers else {}
+            masks = self._env.get_avail_actions(state.inner) if self._maskable else {}
         except NotImplementedError:
             return {}
-        return {agent: masks[agent] for agent in self._choosers if agent in masks}
+        return {agent: masks[agent] for agent in self._maskable if agent in masks}
 
     def global_state(self, state: State) -> jax.Array | None:
         return state.world

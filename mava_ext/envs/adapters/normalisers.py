@@ -66,9 +66,9 @@ class WrapperStatistics:
         self._normaliser = _last_to_normalise(wrappers)
 
     def read(self) -> Statistics:
-        now = {name: np.array(holder[key]) for name, holder, key in self._places()}
+        current = {name: np.array(holder[key]) for name, holder, key in self._places()}
         changed = {
-            k: v for k, v in now.items() if not np.array_equal(v, self._initial.get(k, np.nan))
+            k: v for k, v in current.items() if not np.array_equal(v, self._initial.get(k, np.nan))
         }
         if self._normaliser is None or not changed:
             return changed
@@ -126,7 +126,7 @@ def normalises_rewards(wrapper: UserEnv) -> bool:
 
 
 class RawRewards:
-    """Listens to the steps of `inner`, the environment just inside the wrapper.
+    """Records the rewards of `inner`, the environment just inside the normalising wrapper.
 
     Dividing by the wrapper's scale would not do, since wrappers further out often clip the result.
     """

@@ -66,10 +66,10 @@ class _Adapter(JaxEnv):
         self._env, self.episode_limit = env, episode_limit
         # With `jit`, the physics is traced once however often a run asks for its shapes.
         self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
-        seen = jax.eval_shape(lambda: self._reset(jax.random.key(0)).obs)
+        example = jax.eval_shape(lambda: self._reset(jax.random.key(0)).obs)
         actions = specs.BoundedArray((env.action_size,), np.float32, -1, 1)
         self.spec = TeamSpec(
-            {AGENT: AgentSpec(specs.Array(seen.shape, np.float32), actions)}, container="bare"
+            {AGENT: AgentSpec(specs.Array(example.shape, np.float32), actions)}, container="bare"
         )
 
     def reset(self, key: Array) -> tuple[EnvState, ByAgent]:
@@ -78,22 +78,22 @@ class _Adapter(JaxEnv):
 
     def step(self, key: Array, state: EnvState, actions: ByAgent) -> JaxStep:
         after = self._step(state, actions[AGENT])
-        # A simulation that diverges ends where it last made sense, and earns nothing more.
-        sound = (abs(after.obs) < _LARGEST_VALUE).all() & jnp.isfinite(after.reward)
+        # A simulation that diverges terminates at its last stable state, with no reward.
+        stable = (abs(after.obs) < _LARGEST_VALUE).all() & jnp.isfinite(after.reward)
         for name in _BODY:
-            sound &= (abs(getattr(after.data, name)) < _LARGEST_VALUE).all()
+            stable &= (abs(getattr(after.data, name)) < _LARGEST_VALUE).all()
 
-        def last_sound(new: Any, old: Any) -> Any:
-            return jax.tree.map(functools.partial(jnp.where, sound), new, old)
+        def last_stable(new: Any, old: Any) -> Any:
+            return jax.tree.map(functools.partial(jnp.where, stable), new, old)
 
-        body = {x: last_sound(getattr(after.data, x), getattr(state.data, x)) for x in _BODY}
+        body = {x: last_stable(getattr(after.data, x), getattr(state.data, x)) for x in _BODY}
         after = after.replace(
             data=after.data.replace(**body),
-            obs=last_sound(after.obs, state.obs),
-            metrics=last_sound(after.metrics, state.metrics),
-            reward=jnp.where(sound, after.reward, 0),
+            obs=last_stable(after.obs, state.obs),
+            metrics=last_stable(after.metrics, state.metrics),
+            reward=jnp.where(stable, after.reward, 0),
         )
-        return JaxStep(after, {AGENT: after.obs}, after.reward, (after.done > 0) | ~sound)
+        return JaxStep(after, {AGENT: after.obs}, after.reward, (after.done > 0) | ~stable)
 
     def infos(self, state: EnvState) -> ByAgent:
         body = {name: getattr(state.data, name) for name in _BODY}

@@ -38,8 +38,8 @@ class _RandomPlayer:
         self._groups = {agent: name for name, agents in spec.groups.items() for agent in agents}
         self._codecs: dict[str, ActionCodec] = {}
 
-    def act(self, agents: Iterable[AgentId], seen: TimeStep | StepResult) -> dict[AgentId, Nest]:
-        return {a: self._action(a, seen.observations[a], seen.infos.get(a)) for a in agents}
+    def act(self, agents: Iterable[AgentId], step: TimeStep | StepResult) -> dict[AgentId, Nest]:
+        return {a: self._action(a, step.observations[a], step.infos.get(a)) for a in agents}
 
     def _action(self, agent: AgentId, observation: Nest, info: Any) -> Nest:
         # An agent that the spec lacks is in a team that shares its spaces.

@@ -56,11 +56,11 @@ class TurnBasedTeam(WrappedEnv):
 
     def _next_turn_checking_rewards(self) -> TimeStep:
         """Refuses a game that fills `rewards`, but from which `last()` never gets any."""
-        paid = _any_nonzero(getattr(self.env, "rewards", None))
+        rewarded = _any_nonzero(getattr(self.env, "rewards", None))
         accumulated = _any_nonzero(getattr(self.env, "_cumulative_rewards", None))
         timestep = self._next_turn()
         self._accumulates = accumulated or _any_nonzero(timestep.rewards)
-        if not self._accumulates and (paid or self._moves_since_first_reward):
+        if not self._accumulates and (rewarded or self._moves_since_first_reward):
             self._moves_since_first_reward += 1
             if not timestep.acting or self._moves_since_first_reward > _PATIENCE:
                 raise UsageError(
@@ -118,13 +118,13 @@ class TurnBasedTeam(WrappedEnv):
         return bool(getattr(self.env, name, {}).get(agent))
 
     def _ending(self, agent: AgentId, cut_short: bool) -> _Ending:
-        """The end of a life whose agent does not have the turn."""
+        """The ending of an agent that does not have the turn."""
         has_future = cut_short and not self._flag("terminations", agent)
-        seen = has_future or agent in self.env.agents
+        observable = has_future or agent in self.env.agents
         reward = getattr(self.env, "_cumulative_rewards", {}).get(agent, 0.0)
         info = getattr(self.env, "infos", {}).get(agent)
         return deepcopy(
-            (self.env.observe(agent) if seen else None, reward, float(has_future), info)
+            (self.env.observe(agent) if observable else None, reward, float(has_future), info)
         )
 
 

@@ -25,9 +25,9 @@ def spec_from_spaces(pairs: Mapping[Any, tuple[Any, Any]], **fields: Any) -> Tea
         if (identity := (id(observation), id(action))) not in converted:
             whose = "" if fields.get("container") == "bare" else f" of agent {agent!r}"
             left_out: dict[str, str] = {}
-            seen = space_to_spec(observation, f"The observation space{whose}", left_out)
-            acts = space_to_spec(action, f"The action space{whose}")
-            converted[identity] = AgentSpec(seen, acts), left_out
+            observations = space_to_spec(observation, f"The observation space{whose}", left_out)
+            actions = space_to_spec(action, f"The action space{whose}")
+            converted[identity] = AgentSpec(observations, actions), left_out
         agents[agent], unsupported[agent] = converted[identity]
     return TeamSpec(agents, unsupported=unsupported, **fields)
 

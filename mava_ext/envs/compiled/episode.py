@@ -1,4 +1,4 @@
-"""One copy of a `JaxEnv`, checked and cast, with the lives of its agents and its time limit."""
+"""One copy of a `JaxEnv`, checked and cast, with a time limit and a record of who is alive."""
 
 import itertools
 import numbers
@@ -31,16 +31,16 @@ class EpisodeState(NamedTuple):
 
 
 class Signals(NamedTuple):
-    """What the environment says at one moment."""
+    """The environment's outputs at one step."""
 
     observations: tuple[list[jax.Array], ...]  # the leaves [N, ...] of each group's observations
     masks: tuple[jax.Array | None, ...]  # flat flags [N, size], for each group that has any
     masked: np.ndarray  # bool [A]: the agent has a mask there
     state: list[jax.Array]  # the leaves of the global state, if asked for
     rewards: jax.Array  # float32 [A]; 0 for agents that were gone already
-    done: jax.Array  # bool [A]: its life has just ended
-    terminated: jax.Array  # bool [A]: and nothing follows
-    diverged: jax.Array  # bool [A]: and its observation was NaN or infinite
+    done: jax.Array  # bool [A]: the agent's episode has just ended
+    terminated: jax.Array  # bool [A]: it ended by termination, not truncation
+    diverged: jax.Array  # bool [A]: it terminated with a NaN or infinite observation
 
 
 class JaxEpisode:
@@ -195,10 +195,10 @@ class JaxEpisode:
             _check_arrays(first)
             first = jax.tree.map(jnp.asarray, first)
             second = self._step(key, first, self.idle_actions).state
-            forms: list[Any] = [jax.tree.structure(state) for state in (first, second)]
-            if forms[0] != forms[1]:
+            trees: list[Any] = [jax.tree.structure(state) for state in (first, second)]
+            if trees[0] != trees[1]:
                 raise UsageError(
-                    f"The environment's state is {forms[0]} after reset, but {forms[1]} after "
+                    f"The environment's state is {trees[0]} after reset, but {trees[1]} after "
                     "step. Give both the same structure."
                 )
             return jax.tree_util.tree_map_with_path(_widen, first, second)
@@ -206,8 +206,8 @@ class JaxEpisode:
         return jax.eval_shape(widened)
 
     def _observe(self, inner: EnvState, observations: ByAgent) -> Signals:
-        """The signals of a moment, as if nothing were earned and no life ended."""
-        seen = tuple(
+        """The signals for these observations, with zero rewards and no agent done."""
+        by_group = tuple(
             group.read(observations, group.spec.observations, "observation")
             for group in self.groups
         )
@@ -216,21 +216,21 @@ class JaxEpisode:
         state = []
         if self._with_state:
             state = read(self.spec.state, self.env.global_state(inner), "global_state")
-        nobody = jnp.zeros(len(self.spec.agents), bool)
+        false = jnp.zeros(len(self.spec.agents), bool)
         masked = self._has_mask(masks)
-        return Signals(seen, flags, masked, state, nobody.astype(np.float32), *[nobody] * 3)
+        return Signals(by_group, flags, masked, state, false.astype(np.float32), *[false] * 3)
 
     def _without_divergence(self, signals: Signals, alive: jax.Array) -> Signals:
         """Zeroes the NaNs of an agent that terminated with them. No target reads those values."""
-        diverged, seen = jnp.zeros_like(alive), []
+        diverged, cleaned = jnp.zeros_like(alive), []
         for group, arrays in zip(self.groups, signals.observations, strict=True):
             broken = group.take(signals.terminated) & _not_finite(arrays, len(group.agents))
-            seen.append([finite_where(broken, array) for array in arrays])
+            cleaned.append([finite_where(broken, array) for array in arrays])
             diverged = diverged.at[np.array(group.places)].set(broken)
-        no_future = (signals.terminated == alive).all()
+        all_terminated = (signals.terminated == alive).all()
         return signals._replace(
-            observations=tuple(seen),
-            state=[finite_where(no_future, array) for array in signals.state],
+            observations=tuple(cleaned),
+            state=[finite_where(all_terminated, array) for array in signals.state],
             rewards=finite_where(diverged, signals.rewards),
             diverged=diverged,
         )

@@ -56,7 +56,7 @@ class Fault(NamedTuple):
         """On the host: raises what an `EnvBatch` would have raised."""
         if self.found:
             error, message = _KINDS[self.kind]
-            key, group = [(key, g) for g in codec.groups for key in g.keys][self.agent]
+            key, group = [(key, each) for each in codec.groups for key in each.keys][self.agent]
             sources = group.describer.sources if group.describer else ()
             described = " or ".join(source.name for source in sources)
             raise error(message.format(agent=key, step=int(self.step), described=described))

@@ -67,27 +67,27 @@ class Foraging(JaxEnv):
 
     def step(self, key: Array, state: State, actions: ByAgent) -> JaxStep:
         chosen, left = jnp.stack([actions[a] for a in self.spec.agents]), state.food_levels > 0
-        wanted = state.players + jnp.asarray(_MOVES)[chosen]
-        blocked = ((wanted < 0) | (wanted >= np.array(self._shape))).any(axis=1)
-        blocked |= ((_distances(wanted, state.food) == 0) & left).any(axis=1)
-        wanted = jnp.where(blocked[:, None], state.players, wanted)
-        contested = (_distances(wanted, wanted) == 0).sum(axis=1) > 1
-        players = jnp.where(contested[:, None], state.players, wanted)
+        targets = state.players + jnp.asarray(_MOVES)[chosen]
+        blocked = ((targets < 0) | (targets >= np.array(self._shape))).any(axis=1)
+        blocked |= ((_distances(targets, state.food) == 0) & left).any(axis=1)
+        targets = jnp.where(blocked[:, None], state.players, targets)
+        contested = (_distances(targets, targets) == 0).sum(axis=1) > 1
+        players = jnp.where(contested[:, None], state.players, targets)
 
         loading = (_distances(players, state.food) == 1) & left & (chosen == _LOAD)[:, None]
         strength = (loading * state.levels[:, None]).sum(axis=0)
         eaten = left & (strength >= state.food_levels)
-        pay = state.levels[:, None] * state.food_levels
+        shares = state.levels[:, None] * state.food_levels
         if self._normalised:
-            pay = pay / jnp.maximum(strength * state.spawned, 1)
-        rewards = (loading * jnp.where(eaten, pay, -self._penalty)).sum(axis=1)
+            shares = shares / jnp.maximum(strength * state.spawned, 1)
+        rewards = (loading * jnp.where(eaten, shares, -self._penalty)).sum(axis=1)
         state = state._replace(players=players, food_levels=state.food_levels * ~eaten)
         by_agent = dict(zip(self.spec.agents, rewards, strict=True))
         return JaxStep(state, self.observe(state), by_agent, ~state.food_levels.any())
 
     def observe(self, state: State) -> ByAgent:
         """Food and then players, itself first, as cells within each player's window and levels."""
-        seen = {}
+        views = {}
         for i, agent in enumerate(self.spec.agents):
             me, others = state.players[i], np.delete(np.arange(len(state.levels)), i)
             corner, order = jnp.maximum(me - self._sight, 0), np.array([i, *others])
@@ -95,8 +95,8 @@ class Foraging(JaxEnv):
             players = state.players[order] - corner
             inside = ((players >= 0) & (players <= 2 * self._sight)).all(axis=1)
             food = _listed(state.food - corner, state.food_levels, near)
-            seen[agent] = jnp.concatenate([food, _listed(players, state.levels[order], inside)])
-        return seen
+            views[agent] = jnp.concatenate([food, _listed(players, state.levels[order], inside)])
+        return views
 
     def render(self, state: State) -> np.ndarray:
         food = [pair for pair in zip(state.food, state.food_levels, strict=True) if pair[1]]
@@ -111,7 +111,7 @@ def _draw_levels(key: Array, lowest: Array, highest: Array) -> jax.Array:
 
 
 def _distances(first: jax.Array, second: jax.Array) -> jax.Array:
-    """[A, B]: the moves from each of some cells to each of others."""
+    """[A, B]: the Manhattan distance between each pair of cells."""
     return abs(first[:, None] - second).sum(axis=-1)
 
 

@@ -59,13 +59,13 @@ class Warehouse(JaxEnv):
 
     def step(self, key: Array, state: State, actions: ByAgent) -> JaxStep:
         chosen, (robots, facing, loaded, shelves, requested) = self._in_order(actions), state
-        wanted = robots + (chosen == _FORWARD)[:, None] * jnp.asarray(_AHEAD)[facing]
-        wanted = jnp.clip(wanted, 0, np.array(self._highways.shape) - 1)
-        standing = _same(wanted, shelves).any(axis=1) & ~(_same(wanted, robots) & loaded).any(
+        targets = robots + (chosen == _FORWARD)[:, None] * jnp.asarray(_AHEAD)[facing]
+        targets = jnp.clip(targets, 0, np.array(self._highways.shape) - 1)
+        standing = _same(targets, shelves).any(axis=1) & ~(_same(targets, robots) & loaded).any(
             axis=1
         )
-        wanted = jnp.where((loaded & standing)[:, None], robots, wanted)
-        shift = (wanted - robots) * _may_move(robots, wanted)[:, None]
+        targets = jnp.where((loaded & standing)[:, None], robots, targets)
+        shift = (targets - robots) * _may_move(robots, targets)[:, None]
         carried = _same(shelves, robots) & loaded
         robots, shelves = robots + shift, shelves + (carried[..., None] * shift).sum(axis=1)
 
@@ -103,8 +103,8 @@ class Warehouse(JaxEnv):
         )
         own = state.robots, state.loaded, jax.nn.one_hot(state.facing, len(_AHEAD))
         sensed = jnp.concatenate(cells, axis=-1).reshape(len(robots), -1)
-        seen = jnp.column_stack([*own, self._on_highway(state.robots), sensed])
-        return dict(zip(self.spec.agents, seen, strict=True))
+        observations = jnp.column_stack([*own, self._on_highway(state.robots), sensed])
+        return dict(zip(self.spec.agents, observations, strict=True))
 
     def render(self, state: State) -> np.ndarray:
         shelves = zip(state.shelves, state.requested, strict=True)
@@ -119,19 +119,19 @@ class Warehouse(JaxEnv):
 
 
 def _same(first: jax.Array, second: jax.Array) -> jax.Array:
-    """[A, B]: which of some cells are which of others."""
+    """[A, B]: whether each pair of cells is equal."""
     return (first[:, None] == second).all(axis=-1)
 
 
-def _may_move(robots: jax.Array, wanted: jax.Array) -> jax.Array:
-    """A free cell goes to the head of the longest queue for it. A ring of three or more turns."""
-    count, follows = len(robots), _same(wanted, robots)
+def _may_move(robots: jax.Array, targets: jax.Array) -> jax.Array:
+    """Which robots move: the longest queue wins a free cell, and cycles of three or more turn."""
+    count, follows = len(robots), _same(targets, robots)
     queue, reaches = jnp.zeros(count, np.int32), follows
     for _ in range(count - 1):
         queue = jnp.where(follows, queue[:, None] + 1, 0).max(axis=0)
         reaches = reaches | (reaches[..., None] & follows).any(axis=1)
     in_ring = reaches.diagonal() & ~(follows & follows.T).any(axis=1)
-    first = jnp.where(_same(wanted, wanted), queue, -1).argmax(axis=1) == jnp.arange(count)
+    first = jnp.where(_same(targets, targets), queue, -1).argmax(axis=1) == jnp.arange(count)
     # A queue moves if every robot ahead wins its cell, and it does not end in a ring or at rest.
     stuck = ~first | reaches.diagonal()
     return in_ring | ~(stuck | (reaches & stuck).any(axis=1))

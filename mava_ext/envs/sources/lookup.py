@@ -174,18 +174,18 @@ def look_up(name: str) -> Recipe:
 
 
 def _in_code(name: str) -> Recipe:
-    home, _, attribute = name.rpartition(":")
-    if home.endswith(".py"):
-        home = str(Path(home).expanduser().resolve())
-    elif not all(part.isidentifier() for part in home.split(".")):
-        raise UsageError(f"{home!r} is neither a module nor a .py file. {_FORMS}")
+    location, _, attribute = name.rpartition(":")
+    if location.endswith(".py"):
+        location = str(Path(location).expanduser().resolve())
+    elif not all(part.isidentifier() for part in location.split(".")):
+        raise UsageError(f"{location!r} is neither a module nor a .py file. {_FORMS}")
     elif re.search(r"-v\d+$", attribute):
         # Gymnasium's own form: importing the module registers the id.
-        load_module(home)
+        load_module(location)
         entry = getattr(_published(attribute), "entry", None)
         if entry is not None:
             return recipes.FromRegistry(name, entry)
-    return recipes.FromCode(f"{home}:{attribute}", home, attribute)
+    return recipes.FromCode(f"{location}:{attribute}", location, attribute)
 
 
 def _published(name: str) -> Recipe:

@@ -72,7 +72,7 @@ class EnvSource:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        """An instance travels in its recipe, which keeps its edits."""
+        """An instance is pickled through its recipe, which keeps changes to its attributes."""
         if not is_instance(self.env):
             return vars(self)
         return {**vars(self), "env": None, "_recipe": self._recipe}

@@ -80,7 +80,7 @@ class WorkerBatch(EnvBatch):
         return outcome, _join_frames(starts) if restart and outcome.over.any() else outcome
 
     def statistics(self) -> Statistics:
-        """Those of every worker, since any may have met a mask. The first's wrappers count."""
+        """Merges every worker's, since any may have seen a mask. The first worker's values win."""
         replies = self._call_all("statistics")
         return {name: value for reply in reversed(replies) for name, value in reply.items()}
 

@@ -98,7 +98,7 @@ class Worker:
 
 def serve(request_pipe: int, reply_pipe: int, parent: int) -> None:
     """The child's end. It answers each call with a `Reply`, until its parent hangs up."""
-    threading.Thread(target=_exit_without, args=(parent,), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
     for pipe in (request_pipe, reply_pipe):
         # A simulator that inherited these would hide this process's death from the parent.
         os.set_inheritable(pipe, False)
@@ -116,7 +116,7 @@ def _call_pickled(factory: bytes, *arguments: object) -> object:
     return pickle.loads(factory)(*arguments)
 
 
-def _exit_without(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     """An idle worker sees its pipe close, but one that is stuck in a step does not."""
     while os.getppid() == parent:
         time.sleep(0.2)
