@@ -35,8 +35,8 @@ def relocated(name: str, find: Callable[[str], str]) -> str:
 
 def source_file(name: str) -> Path | None:
     """The user's file that a name would run, found without running it. None for a library's."""
-    home = name.rpartition(":")[0]
-    file = home if home.endswith(".py") else _module_file(home)
+    location = name.rpartition(":")[0]
+    file = location if location.endswith(".py") else _module_file(location)
     return Path(file).resolve() if file and os.path.isfile(file) else None  # noqa: PTH113
 
 
@@ -54,16 +54,16 @@ def _module_file(name: str) -> str | None:
     return None if file is None or _INSTALLED & set(Path(file).parts) else file
 
 
-def load_object(home: str, attribute: str) -> Any:
-    """The object called `attribute` in `home`, which is a module or a `.py` file."""
-    if home.startswith(UNTRUSTED):
-        name = f"{home.removeprefix(UNTRUSTED)}:{attribute}"
+def load_object(location: str, attribute: str) -> Any:
+    """The object called `attribute` in `location`, which is a module or a `.py` file."""
+    if location.startswith(UNTRUSTED):
+        name = f"{location.removeprefix(UNTRUSTED)}:{attribute}"
         raise UsageError(refusal("This run", name, "It was loaded without trust in that code"))
-    target = load_file(Path(home)) if home.endswith(".py") else load_module(home)
+    target = load_file(Path(location)) if location.endswith(".py") else load_module(location)
     for part in attribute.split("."):
         if not hasattr(target, part):
             names = [k for k, v in vars(target).items() if callable(v) and k[0] != "_"]
-            raise UsageError(f"{home} has no {attribute!r}. {suggest(part, names)}")
+            raise UsageError(f"{location} has no {attribute!r}. {suggest(part, names)}")
         target = getattr(target, part)
     return target
 

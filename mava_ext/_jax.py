@@ -1,4 +1,4 @@
-"""Gets along with whatever JAX configuration the caller has."""
+"""Compiler options, the host device and fast random keys, under any JAX configuration."""
 
 import contextlib
 import functools
@@ -35,7 +35,7 @@ def top_level_jit(function: Callable[..., Any], effort: Effort = "full", **optio
 
 
 def compiler_options(effort: Effort = "full") -> dict[str, Any]:
-    """None on an accelerator. Those that this version of XLA does not know are left out."""
+    """Empty on an accelerator. Options that this version of XLA does not know are left out."""
     if jax.default_backend() != "cpu":
         return {}
     unoptimised = jax.config.values.get("jax_disable_most_optimizations")

@@ -51,7 +51,7 @@ def capture(call: Callable[..., Any], *arguments: Any) -> Reply:
 
 
 class Server:
-    """Holds one object. The method `open(factory, *arguments)` builds it; others go to it."""
+    """Holds one object. `open(factory, *arguments)` builds it, and other calls are forwarded."""
 
     def __init__(self) -> None:
         self.held: Any = None

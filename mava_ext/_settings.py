@@ -1,7 +1,6 @@
 """The base of every config class, and the types of its fields.
 
-A size has a limit far above what any run needs, so that a slip of the keyboard is refused before
-anything is built.
+A size has a limit far above what any run needs, so that a typo is refused before anything is built.
 """
 
 import functools
@@ -14,7 +13,7 @@ from pydantic.fields import FieldInfo
 MAX_WHOLE = 2**31 - 1
 """Compiled programs count in 32 bits."""
 _SMALLEST_LIMIT = 1_000
-"""A lower bound than this belongs to a setting's meaning, as 1 does to a probability."""
+"""An upper bound below this is part of a setting's meaning, like 1 for a probability."""
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -24,7 +23,7 @@ def _not_a_flag(value: Any) -> Any:
 
 
 def _whole(value: Any) -> Any:
-    """People write counts as `1e5`, in quotes or not."""
+    """Accepts counts written as `1e5`, quoted or not."""
     if isinstance(value, str) and "e" in value.lower():
         try:
             return float(value)

@@ -50,7 +50,7 @@ def make_setup(
 
 
 def team_update_class(run: Config, learning: Sequence[AgentConfig]) -> type[TeamUpdate]:
-    """The way in which the groups that learn, which have these settings, update together."""
+    """The `TeamUpdate` for the learning groups, whose settings are `learning`."""
     names = dict.fromkeys(group.base_needs.team_update for group in learning)
     if run.mixer != "none" and learning:
         names = dict.fromkeys([run.mixer])
@@ -77,7 +77,7 @@ class SkillParts(NamedTuple):
 def skill_parts(
     run: Config, group: AgentConfig, plugin: Plugin, features: int, layout: Layout, setup: Setup
 ) -> SkillParts:
-    """The skill reward that `plugin` names, for so many `features`, and what holds it to a task."""
+    """The skill reward that `plugin` names, with its SMERL gate and baseline if it has them."""
     model = make_reward(plugin, features, group.skills, group.section(plugin), setup)
     if not group.keeps_to_task:
         return SkillParts(model)

@@ -21,9 +21,9 @@ from mava_ext.learners.base import PyTree
 # An update holds its state before and after, and gradients; likewise for each layer's output.
 _COPIES = 3
 _FLOAT = np.float32().itemsize
-# Ordinary sizes stay below this share of their limits.
+# A size above this share of its limit counts as unusual.
 _ORDINARY = 1 / 50
-# A setting is a cause if a tenth of its value leaves no more than this share of the memory.
+# A setting is blamed if dividing it by ten cuts the memory to this share or less.
 _RELIEF = 0.75
 
 

@@ -21,11 +21,11 @@ from mava_ext.learners.base import PyTree
 
 log = logging.getLogger("mava_ext")
 
-# The rest is for batches and environments.
+# The share of free memory to plan for. The rest is for batches and environments.
 _USABLE = 0.7
 _QUEUED_ROLLOUTS = 4
 _LONG_EPISODE = 2_000
-# A replay of fewer steps would change what is learned too much to be chosen for the user.
+# Replay is never shrunk automatically below this, which would change learning too much.
 _LEAST_FITTED_REPLAY = 10_000
 
 
@@ -45,7 +45,7 @@ def _device_bytes() -> float:
     return _USABLE * (stats["bytes_limit"] - stats.get("bytes_in_use", 0))
 
 
-def _lower(system: System, measure: Callable[[System], float], usual: Sequence[str]) -> str:
+def _advice(system: System, measure: Callable[[System], float], usual: Sequence[str]) -> str:
     """Advice that names the sizes which make `measure` large, or else the `usual` ones."""
     return f"Lower {' or '.join(footprint.causes(system, measure) or usual)}."
 
@@ -58,25 +58,25 @@ def _batch_settings(system: System) -> list[str]:
 
 
 def check_learner_fits(system: System) -> None:
-    networks, room = footprint.network_bytes(system), _device_bytes()
+    networks, free = footprint.network_bytes(system), _device_bytes()
     batch, measure = footprint.batch_bytes(system), footprint.learner_bytes
-    if networks + batch <= room and system.learning and footprint.unusual_sizes(system.config):
+    if networks + batch <= free and system.learning and footprint.unusual_sizes(system.config):
         batch, measure = max(batch, footprint.traced_bytes(system)), footprint.traced_bytes
-    if networks + batch > room:
+    if networks + batch > free:
         rows = _batch_settings(system)
         usual = ["network.hidden", *(rows if batch > networks else [])]
         raise UsageError(
             f"Learning would take {networks / 1e9:,.1f} GB for the networks and "
-            f"{batch / 1e9:,.1f} GB for a batch, and the limit here is {room / 1e9:.1f} GB. "
-            f"{_lower(system, measure, usual)}"
+            f"{batch / 1e9:,.1f} GB for a batch, and the limit here is {free / 1e9:.1f} GB. "
+            f"{_advice(system, measure, usual)}"
         )
 
 
 def check_data_fits(rows: PyTree) -> None:
     """Refuses a dataset that the learner's device could not hold."""
-    if (needed := footprint.bytes_in(rows)) > (room := _device_bytes()):
+    if (needed := footprint.bytes_in(rows)) > (free := _device_bytes()):
         raise UsageError(
-            f"The dataset takes {needed / 1e9:,.1f} GB, and {room / 1e9:.1f} GB can be spared on "
+            f"The dataset takes {needed / 1e9:,.1f} GB, and {free / 1e9:.1f} GB can be spared on "
             "the learner's device. Use fewer episodes, or narrow them with observation.keys or "
             "observation.image_size."
         )
@@ -88,13 +88,13 @@ def _safely_below(most: float) -> int:
     return int(digits[0].ljust(len(digits), "0"))
 
 
-def _memories(rings: int) -> int:
-    """How many separate memories hold a replay of so many rings. CPU devices have one."""
+def _devices(rings: int) -> int:
+    """How many devices hold a replay of `rings` rings. CPU devices share memory, so count once."""
     return 1 if jax.default_backend() == "cpu" else rings
 
 
 def _replay_room(system: System, rings: int) -> float:
-    return _memories(rings) * max(0, _device_bytes() - footprint.learner_bytes(system))
+    return _devices(rings) * max(0, _device_bytes() - footprint.learner_bytes(system))
 
 
 def _bytes_per_step(system: System) -> float:
@@ -125,9 +125,9 @@ def with_replay_that_fits(
         return config
     if system.needs.on_policy:
         return config
-    room = _replay_room(system, ring_count(config) if compiled else 1)
-    room -= _waiting_bytes(system, episode_limit) if compiled else 0
-    most = max(0, room) / _bytes_per_step(system)
+    free = _replay_room(system, ring_count(config) if compiled else 1)
+    free -= _waiting_bytes(system, episode_limit) if compiled else 0
+    most = max(0, free) / _bytes_per_step(system)
     # The margin is for memory that is taken between now and the last check.
     if min(config.replay.size, config.steps) <= 0.9 * most:
         return config
@@ -141,9 +141,9 @@ def with_replay_that_fits(
 
 def replay_capacity(system: System, episode_limit: int | None, rings: int = 1) -> int:
     """The rows that this run's replay holds, in all its rings."""
-    config, row, room = system.config, footprint.row_bytes(system), _replay_room(system, rings)
+    config, row, free = system.config, footprint.row_bytes(system), _replay_room(system, rings)
     if system.needs.on_policy:
-        return _rollout_capacity(system, episode_limit, room)
+        return _rollout_capacity(system, episode_limit, free)
     if config.replay.episodes and not episode_limit:
         raise UsageError("replay.episodes needs to know how long one can be: set episode_limit.")
     wanted = config.replay.episodes * (episode_limit or 0) or config.replay.size
@@ -153,9 +153,9 @@ def replay_capacity(system: System, episode_limit: int | None, rings: int = 1) -
             f"{config.replay.min_size:,}. Raise replay.size or lower replay.min_size."
         )
     capacity = math.ceil(min(wanted, config.steps) / system.windows.period)
-    if capacity * row > room:
+    if capacity * row > free:
         setting, rows = ("episodes", episode_limit or 1) if config.replay.episodes else ("size", 1)
-        most = _safely_below(room / _bytes_per_step(system) / rows)
+        most = _safely_below(free / _bytes_per_step(system) / rows)
         advice = f"Set replay.{setting} to {most} or less."
         if causes := footprint.causes(system, _bytes_per_step):
             advice = f"Lower {' or '.join(causes)}."
@@ -163,12 +163,12 @@ def replay_capacity(system: System, episode_limit: int | None, rings: int = 1) -
             advice = "Make rows smaller, with observation.keys or observation.image_size."
         raise UsageError(
             f"Replay would take {capacity * row / 1e9:,.1f} GB ({capacity:,} rows of "
-            f"{row:,} bytes), and {room / 1e9:.1f} GB can be spared. {advice}"
+            f"{row:,} bytes), and {free / 1e9:.1f} GB can be spared. {advice}"
         )
     return capacity
 
 
-def _rollout_capacity(system: System, episode_limit: int | None, room: float) -> int:
+def _rollout_capacity(system: System, episode_limit: int | None, free: float) -> int:
     def capacity(system: System) -> int:
         # Rows that wait for their episode to end arrive together.
         config, windows = system.config, system.windows
@@ -178,10 +178,10 @@ def _rollout_capacity(system: System, episode_limit: int | None, room: float) ->
     def measure(system: System) -> int:
         return capacity(system) * footprint.row_bytes(system)
 
-    if (needed := measure(system)) > room:
+    if (needed := measure(system)) > free:
         raise UsageError(
-            f"Rollouts would take {needed / 1e9:,.1f} GB, and {room / 1e9:.1f} GB can be spared. "
-            f"{_lower(system, measure, _batch_settings(system))}"
+            f"Rollouts would take {needed / 1e9:,.1f} GB, and {free / 1e9:.1f} GB can be spared. "
+            f"{_advice(system, measure, _batch_settings(system))}"
         )
     return capacity(system)
 
@@ -189,8 +189,8 @@ def _rollout_capacity(system: System, episode_limit: int | None, room: float) ->
 def check_compiled_fits(system: System, episode_limit: int | None, seeds: int = 1) -> None:
     """The compiled loop keeps each seed's replay and unfinished episodes on the device."""
     limit, rings = _longest_episode(system.config, episode_limit), ring_count(system.config)
-    stored = replay_capacity(system, limit, rings) * footprint.row_bytes(system) // _memories(rings)
-    waiting = _waiting_bytes(system, limit) // _memories(rings)
+    stored = replay_capacity(system, limit, rings) * footprint.row_bytes(system) // _devices(rings)
+    waiting = _waiting_bytes(system, limit) // _devices(rings)
     learner = footprint.learner_bytes(system)
     # Many seeds' replays are made from one empty one.
     if seeds * (stored + waiting + learner) + (seeds > 1) * stored > _device_bytes():
@@ -199,7 +199,7 @@ def check_compiled_fits(system: System, episode_limit: int | None, seeds: int = 
         raise UsageError(
             f"Replay takes {stored / 1e9:,.1f} GB, unfinished episodes {waiting / 1e9:,.1f} GB and "
             f"learning {learner / 1e9:,.1f} GB{each}, and {_device_bytes() / 1e9:.1f} GB can be "
-            f"spared. {_lower(system, lambda own: _waiting_bytes(own, limit) + stored, usual)}"
+            f"spared. {_advice(system, lambda own: _waiting_bytes(own, limit) + stored, usual)}"
         )
 
 
@@ -224,5 +224,5 @@ def check_episodes_fit(system: System, episode_limit: int | None) -> None:
         raise UsageError(
             f"This run holds each episode until it ends, which can take {needed / 1e9:,.1f} GB, "
             f"and {host_bytes() / 1e9:.1f} GB can be spared. "
-            f"{_lower(system, measure, ['episode_limit', 'num_envs'])}"
+            f"{_advice(system, measure, ['episode_limit', 'num_envs'])}"
         )

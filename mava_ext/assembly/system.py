@@ -188,7 +188,7 @@ class System:
             raise UsageError(
                 f"{setting} needs agents that move at the same time, and this game is turn-based."
             )
-        if len({(g.skill_reward, g.skills.count, g.skills.dimensions) for g in shared}) > 1:
+        if len({(x.skill_reward, x.skills.count, x.skills.dimensions) for x in shared}) > 1:
             raise UsageError(
                 "Groups with skills.scope=team share one skill, so they need the same method, "
                 "skills.count and skills.dimensions."
@@ -198,7 +198,7 @@ class System:
                 group.skills.check_draw(name, len(agents))
 
     def _n_step(self, g: int) -> int:
-        """Windows that must end together must be equally long."""
+        """Joint learning needs windows that end together, so every group takes the longest."""
         lengths = [group.steps_per_decision or group.n_step for group in self.groups]
         return (
             max((lengths[other] for other in self.learning), default=1)

@@ -29,7 +29,7 @@ from mava_ext.replay.sources import (
 )
 from mava_ext.specs.batches import TeamBatch
 
-# A row that is predicted perfectly can still be drawn.
+# Added to each priority, so that a row with no error can still be drawn.
 _LEAST_ERROR = 1e-6
 
 
@@ -104,11 +104,11 @@ class Updates:
         if drawn is None:
             drawn = self.source.start(replay, jax.random.fold_in(state.key, 1 << 16))
 
-        def step(number: Array, carry: tuple[TrainState, TeamMetrics]) -> PyTree:
+        def step(index: Array, carry: tuple[TrainState, TeamMetrics]) -> PyTree:
             state = carry[0]
             if position is not None:
-                state = with_progress(state, self._progress(position, number, count))
-            state, metrics = self._step(state, replay, demonstrations, drawn, number)
+                state = with_progress(state, self._progress(position, index, count))
+            state, metrics = self._step(state, replay, demonstrations, drawn, index)
             return state, jax.tree.map(jnp.add, carry[1], metrics)
 
         _, shapes = jax.eval_shape(self._step, state, replay, demonstrations, drawn, jnp.int32(0))
@@ -117,14 +117,14 @@ class Updates:
         replay = self.source.finish(replay, drawn, lambda rows: self.td_errors(state, replay, rows))
         return with_progress(state, UNSET), replay._replace(rows=None), sums
 
-    def _progress(self, position: Position, number: Array, count: Array) -> Array:
+    def _progress(self, position: Position, index: Array, count: Array) -> Array:
         """A round's updates are spread over its steps; a rollout's, over those that made it."""
         system, (start, progress) = self._system, position
         length = count if system.offline else float(system.schedule.round_steps)
         if self.source.consumes_rows:
             start = start - length
         return progress(
-            start + (number + 0.5) / count * (progress.steps[-1] - start).clip(0, length)
+            start + (index + 0.5) / count * (progress.steps[-1] - start).clip(0, length)
         )
 
     def update(
@@ -156,14 +156,14 @@ class Updates:
         def error(key: Key, row: TeamBatch) -> Array:
             row = jax.tree.map(lambda x: x[None], row)
             _, metrics = self.update(state, key, row, recent)
-            judged = [g for g, names in enumerate(metrics) if "critic_loss" in names]
-            if not judged:
+            scored = [g for g, names in enumerate(metrics) if "critic_loss" in names]
+            if not scored:
                 raise UsageError(
                     "Prioritised replay ranks rows by the metric critic_loss, which this learner "
                     "does not report. Set replay.priority_exponent=0."
                 )
-            losses = jnp.concatenate([metrics[g]["critic_loss"] for g in judged])
-            acted = jnp.concatenate([self._flatten(row).groups[g].valid.any(0) for g in judged])
+            losses = jnp.concatenate([metrics[g]["critic_loss"] for g in scored])
+            acted = jnp.concatenate([self._flatten(row).groups[g].valid.any(0) for g in scored])
             mean = jnp.where(acted, losses, 0.0).sum() / jnp.maximum(acted.sum(), 1)
             return jnp.sqrt(mean) + _LEAST_ERROR
 
@@ -176,10 +176,10 @@ class Updates:
         replay: Replay,
         demonstrations: Replay | None,
         drawn: Drawn | None,
-        number: Array,
+        index: Array,
     ) -> tuple[TrainState, TeamMetrics]:
         key, batch_key, recent_key, demo_key, update_key = jax.random.split(state.key, 5)
-        rows = self.source.batch(replay, batch_key, drawn, number)
+        rows = self.source.batch(replay, batch_key, drawn, index)
         if demonstrations is not None:
             rows = self.with_demonstrations(rows, demonstrations, demo_key)
         rows, recent = self._devices.split((rows, self._newest(rows, replay, recent_key)))
@@ -196,7 +196,7 @@ class Updates:
         count = round((self._system.needs.demonstrations or 0) * len(rows.state))
         demos = source.sample(key, count)
         if rows.groups[0].importance is not None:
-            ones = (g._replace(importance=jnp.ones_like(g.rewards)) for g in demos.groups)
+            ones = (x._replace(importance=jnp.ones_like(x.rewards)) for x in demos.groups)
             demos = demos._replace(groups=tuple(ones))
         return jax.tree.map(lambda live, other: jnp.concatenate([other, live[count:]]), rows, demos)
 

@@ -28,7 +28,7 @@ Changes = dict[str, Any]
 """New values, by dotted name."""
 
 
-class _Pace(NamedTuple):
+class _Scaling(NamedTuple):
     steps_per_copy: int
     """Each copy of the environment gets at least this much of the run."""
     most_copies: int
@@ -37,22 +37,22 @@ class _Pace(NamedTuple):
     lowest_rate: float
 
 
-_PYTHON = _Pace(50_000, 32, 200_000, 1 / 8)
-_COMPILED = _Pace(5_000, 128, 50_000, 1 / 64)
+_PYTHON = _Scaling(50_000, 32, 200_000, 1 / 8)
+_COMPILED = _Scaling(5_000, 128, 50_000, 1 / 64)
 _EPISODES_PER_COPY = 5
 _WARM_UP_SHARE, _LONGEST_WARM_UP = 1 / 200, 10_000
 _ACCELERATOR_WIDTH = 8
 _MOST_REPLAY_GROWTH = 4
 """Replay is most of a run's memory, so it grows less than the rest of a widened run."""
 _LARGEST_CODE = 31
-"""A sample that is no brighter than this holds codes: as a picture it would be all but black."""
+"""A uint8 sample with no value above this holds codes: as an image it would be nearly black."""
 
 
 def fit_to_budget(config: Config, origins: Mapping[str, str], source: EnvSource) -> Resolved:
-    """Sets the run's pace for its steps and its device. The environment need not be buildable."""
+    """Scales the run to its steps and its device. The environment need not be buildable."""
     given = _given(origins)
     tuned = {name for name, origin in origins.items() if isinstance(origin, FromTable)}
-    changes = _pace(config, given | tuned, source)
+    changes = _scaled_to_budget(config, given | tuned, source)
     changes |= _short_waits(config.model_copy(update=changes), given)
     origins = {**origins, **dict.fromkeys(changes, Default("derived from steps"))}
     config = changed(config, changes)
@@ -74,23 +74,23 @@ def _given(origins: Mapping[str, str]) -> set[str]:
     return {name for name, origin in origins.items() if not isinstance(origin, Default)}
 
 
-def _pace(config: Config, fixed: Set[str], source: EnvSource) -> Changes:
+def _scaled_to_budget(config: Config, fixed: Set[str], source: EnvSource) -> Changes:
     """A longer run gets more copies and fewer updates for each step, the more so if compiled."""
     replays = all(group.base_needs.data == "replay" for group in config.possible_groups())
     if config.preset == "reference" or not replays or config.launcher != "none":
         return {}
-    pace, steps_per_copy = _PYTHON, _PYTHON.steps_per_copy
+    scaling, steps_per_copy = _PYTHON, _PYTHON.steps_per_copy
     if config.steps >= 2 * _COMPILED.steps_per_copy and (
         episode := _compiled_limit(config, source)
     ):
-        pace = _COMPILED
-        steps_per_copy = max(pace.steps_per_copy, _EPISODES_PER_COPY * episode)
+        scaling = _COMPILED
+        steps_per_copy = max(scaling.steps_per_copy, _EPISODES_PER_COPY * episode)
 
     copies = config.num_envs
     if "num_envs" not in fixed:
         room = int(_power_of_two(config.steps / steps_per_copy))
-        copies = max(copies, min(room, pace.most_copies))
-    rate = max(_power_of_two(pace.updates / config.steps), pace.lowest_rate)
+        copies = max(copies, min(room, scaling.most_copies))
+    rate = max(_power_of_two(scaling.updates / config.steps), scaling.lowest_rate)
     warm_up = min(int(config.steps * _WARM_UP_SHARE), _LONGEST_WARM_UP)
     wanted = {
         "num_envs": copies,
@@ -141,13 +141,13 @@ def _value(config: Config, name: str) -> int:
 
 
 def _width(config: Config, given: Set[str], source: EnvSource) -> int | None:
-    """How many times as wide as its family's a compiled round should be, if it should be wider.
+    """The factor by which to widen a compiled round beyond its preset's, or None.
 
     An accelerator makes a wide round in about the time of a narrow one. So a budget that is several
-    times the family's gets the family's number of rounds, each with more environments and rows.
+    times the preset's gets the preset's number of rounds, each with more environments and rows.
     """
-    own_pace = given & {"train_every", "updates_per_step", "batch_size"}
-    if own_pace or config.preset != "tuned" or config.loop == "host" or config.launcher != "none":
+    user_set = given & {"train_every", "updates_per_step", "batch_size"}
+    if user_set or config.preset != "tuned" or config.loop == "host" or config.launcher != "none":
         return None
     budgets = [own["steps"] for _, own in presets_for(config, config.algo) if "steps" in own]
     width = (
@@ -157,7 +157,7 @@ def _width(config: Config, given: Set[str], source: EnvSource) -> int | None:
 
 
 def device_width(config: Config) -> int:
-    """How many times as wide as on one CPU a round can be."""
+    """The factor by which the devices can widen a round, relative to one CPU."""
     if (gpus := planned_gpus()) is None:
         found, accelerated = jax.local_device_count(), jax.default_backend() != "cpu"
     else:

@@ -1,6 +1,6 @@
 """The settings that a new run takes from the earlier runs that it builds on.
 
-They beat the presets, and whatever the user gives beats them.
+They override the presets, and the user's settings override them.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Set
@@ -10,9 +10,9 @@ from mava_ext.config.resolution import Layer
 from mava_ext.config.settings import Config, merge
 
 # How a policy's observations and actions are encoded.
-_FRAMES = {"observation", "action"}
-# And what else decides the shape and the meaning of its weights.
-_WEIGHTS = _FRAMES | {"network", "normalize_observations", "share_weights"}
+_ENCODING = {"observation", "action"}
+# Those, and the other settings that decide the shape and the meaning of its weights.
+_WEIGHTS = _ENCODING | {"network", "normalize_observations", "share_weights"}
 
 
 def inherited_layers(
@@ -20,30 +20,34 @@ def inherited_layers(
 ) -> Iterator[Layer]:
     """Weakest first. `given` holds the nested settings that make up `asked`; `read` opens a run."""
     for run in asked.partners.runs[:1]:
-        yield Layer(f"partner {run}", _for_reading(_taken(read(run), _FRAMES)))
+        yield Layer(f"partner {run}", _no_history(_settings(read(run), _ENCODING)))
     if asked.init_from:
-        yield Layer(f"init_from {asked.init_from}", _to_go_on(read(asked.init_from), asked, given))
+        yield Layer(
+            f"init_from {asked.init_from}", _warm_start(read(asked.init_from), asked, given)
+        )
     if run := asked.hierarchy.skills:
-        yield Layer(f"skills {run}", _for_reading(_taken(read(run), _FRAMES | {"share_weights"})))
+        yield Layer(
+            f"skills {run}", _no_history(_settings(read(run), _ENCODING | {"share_weights"}))
+        )
     for name, group in asked.groups.items():
         if run := asked.for_group(name).hierarchy.skills if "hierarchy" in group else "":
-            settings = read(run).for_group(name).model_dump(include=_FRAMES | {"share_weights"})
-            yield Layer(f"skills {run}", _for_reading({"groups": {name: settings}}))
+            settings = read(run).for_group(name).model_dump(include=_ENCODING | {"share_weights"})
+            yield Layer(f"skills {run}", _no_history({"groups": {name: settings}}))
 
 
-def _to_go_on(earlier: Config, asked: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+def _warm_start(earlier: Config, asked: Config, given: Mapping[str, Any]) -> dict[str, Any]:
     # Exploring at random would waste what the policy knows.
     no_decay = {"dqn": {"epsilon_decay": 0}}
     if "algo" not in given or asked.algo == earlier.algo:
-        settings = _taken(earlier, earlier.group_model.model_fields.keys())
+        settings = _settings(earlier, earlier.group_model.model_fields.keys())
         return merge(settings | {"mixer": earlier.mixer}, no_decay)
-    settings = _taken(earlier, _WEIGHTS) | no_decay
+    settings = _settings(earlier, _WEIGHTS) | no_decay
     if earlier.base_needs.online:
         settings["skills"] = {"learner": earlier.base_learner.name}
     return settings
 
 
-def _taken(earlier: Config, names: Set[str]) -> dict[str, Any]:
+def _settings(earlier: Config, names: Set[str]) -> dict[str, Any]:
     """Those per-group settings, for the whole run and for any groups that have their own."""
     groups = {
         name: {key: value for key, value in group.items() if key in names or key == "agents"}
@@ -54,7 +58,7 @@ def _taken(earlier: Config, names: Set[str]) -> dict[str, Any]:
     }
 
 
-def _for_reading(settings: dict[str, Any]) -> dict[str, Any]:
+def _no_history(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings without `observation.history`, which each policy keeps for itself."""
     kept = {name: value for name, value in settings.items() if name != "history"}
-    return {name: _for_reading(x) if isinstance(x, dict) else x for name, x in kept.items()}
+    return {name: _no_history(x) if isinstance(x, dict) else x for name, x in kept.items()}

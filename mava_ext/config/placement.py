@@ -41,7 +41,7 @@ def planned_gpus() -> int | None:
 
 
 def _deciding_groups(config: Config) -> list[AgentConfig]:
-    """Those that show how the team learns, before the environment's groups are known.
+    """The group settings that decide how the team learns, before its groups are known.
 
     Offline and online learners never share a team, so a named group that learns decides.
     """
@@ -123,10 +123,10 @@ def check(config: Config, given: Collection[str], env: Any, allow_open_ports: bo
     elif uses_reverb(config):
         check_open_ports(allow_open_ports)
     if config.launcher != "none":
-        _check_travels(env)
+        _check_picklable(env)
 
 
-def _check_travels(env: Any) -> None:
+def _check_picklable(env: Any) -> None:
     try:
         cloudpickle.dumps(env)
     except Exception as error:

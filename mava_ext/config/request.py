@@ -41,7 +41,7 @@ class Request(NamedTuple):
 def read_request(
     file: str | os.PathLike | None, flags: Mapping[str, Any], trust_code: bool = False
 ) -> Request:
-    """Flags beat the file, which beats the presets. `flags["env"]` may be a Python object."""
+    """Flags override the file, which overrides the presets. `flags["env"]` may be an object."""
     if file is None:
         return make_request(None, {}, flags, trust_code)
     file = Path(file).expanduser()
@@ -61,13 +61,13 @@ def make_request(
     """`written` holds the nested settings that stand in `file`."""
     flags = dict(flags)
     env = flags.pop("env", None)
-    written = written if file is None else _beside(Path(file).parent, written)
+    written = written if file is None else _relative_to(Path(file).parent, written)
 
     @functools.cache
     def earlier(run: str) -> Config:
         return saved_config(open_to_borrow(run, trust_code), trust_code)
 
-    # Of what an earlier config had discovered, only where its plug-ins are cannot be found again.
+    # Discovered values are dropped and found again, except for the locations of plug-ins.
     given, found = discovered.split(merge(written, nest(flags)))
     written, flags = (discovered.split(nest(x))[0] for x in (written, flags))
     plugins = merge(_plugins_of_runs(given, earlier), {"plugins": found.get("plugins", {})})
@@ -214,7 +214,7 @@ def with_moved_files(settings: dict[str, Any], folder: RunFolder) -> dict[str, A
     return _with_paths(settings, folder.locate)
 
 
-def _beside(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
+def _relative_to(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
     """Files that a config names are looked for in the working folder, then beside the config."""
 
     def find(path: str) -> str:

@@ -51,7 +51,7 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 
 def resolve(given: Sequence[Layer]) -> Resolved:
-    """Puts the presets under `given`, in which later layers beat earlier ones."""
+    """Puts the presets under `given`, in which later layers override earlier ones."""
     given = [Layer(label, nest(settings)) for label, settings in given]
     asked = validate(Config, _stack(given))
     # A family's preset may choose the algorithm, whose own presets then apply too.

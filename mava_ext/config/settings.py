@@ -49,7 +49,7 @@ class AgentConfig(Settings):
     algo: str = "sac"
     """The [algorithm](algorithms.md), or a [plug-in](extending.md). `random` never learns."""
     discount: Fraction = 0.98
-    """The learner's discount, g."""
+    """The learner's discount, gamma."""
     n_step: Annotated[Count, pydantic.Field(le=1_000)] = 3
     """The most steps in one transition."""
     share_weights: bool = False

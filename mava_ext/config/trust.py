@@ -40,7 +40,7 @@ class Code(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Trust:
-    """What may not run, of the code that one run names."""
+    """Which of the code that one run names may not run."""
 
     run: Path = Path()
     own: bool = True
@@ -75,7 +75,7 @@ class Trust:
             log.warning("%s has changed since %s was trained with it.", file, self.run)
 
     def disarm(self, settings: dict[str, Any]) -> None:
-        """Edits the run's settings, so that what is copied from them carries no trust along."""
+        """Marks untrusted code in the settings, so that copies of them cannot run it either."""
         for code in self.untrusted:
             if code.kind == "descriptor":
                 _put(settings, code.place, UNTRUSTED + code.name)

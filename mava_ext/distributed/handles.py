@@ -137,7 +137,7 @@ class NodeGroup:
             node.poll(self._timeouts)
 
     def close(self) -> None:
-        """Closes every node without waiting for one that hangs. The first, replay, goes last."""
+        """Closes every node, with a timeout. The first, which may be replay, is closed last."""
         for node in self._nodes:
             node.cancel_requests()
         for nodes in (self._nodes[1:], self._nodes[:1]):

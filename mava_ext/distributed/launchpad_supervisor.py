@@ -50,7 +50,7 @@ class Mailbox:
         self.folder, self.program_spec, self.logs = folder, folder / "program_spec", folder / "logs"
         self.outcome, self.loss = folder / "outcome", folder / "loss"
         self.stop, self.end = folder / "stop", folder / "end"
-        """While these exist, the learner is asked to save at once, or to evaluate and save."""
+        """If `stop` exists the learner saves at once. If `end` does, it evaluates first."""
         self._events, self._read = folder / "events", 0
 
     def stop_signal(self) -> int | None:

@@ -52,7 +52,7 @@ class LearnerNode:
         self._policies, self._published = PolicySource(run.trainer.policy), monitor.updates
         self._actors: list[NodeHandle] = []
         self._evaluator: NodeHandle | None = None
-        self._timed = time.monotonic()
+        self._last_timed = time.monotonic()
 
     def run(self, between_steps: Callable[[], None] = lambda: None) -> None:
         with contextlib.ExitStack() as stack:
@@ -110,9 +110,9 @@ class LearnerNode:
         with _timing(waits, "replay_wait"):
             self._store.flush()
 
-        before, self._timed = self._timed, time.monotonic()
+        before, self._last_timed = self._last_timed, time.monotonic()
         for name, seconds in waits.items():
-            monitor.add_share(name, seconds, self._timed - before)
+            monitor.add_share(name, seconds, self._last_timed - before)
         # The last step ends the run, so it is not announced while updates are owed.
         if limiter.collected < self._config.steps or limiter.finished or monitor.interrupted:
             monitor.advance(limiter.collected)
@@ -209,7 +209,7 @@ class RateLimiter:
         """With `on_policy`, no request is queued, so rows come from as new a policy as can be."""
         self.requested = self.collected = steps
         self._total, self._round = total, round_steps
-        self._unlearned = 0
+        self._backlog = 0
         # The two rounds beyond the actors' are the one being learned and the one being filled.
         self.lead = (actors if on_policy else REQUESTS_PER_ACTOR * actors + 2) * round_steps
         """The most steps by which actors can be ahead of the learner."""
@@ -217,12 +217,12 @@ class RateLimiter:
     @property
     def owes_round(self) -> bool:
         """Whether enough steps have come in for another round of updates."""
-        return self._unlearned >= self._round
+        return self._backlog >= self._round
 
     @property
     def learned(self) -> int:
         """The step at which the oldest round that is owed began."""
-        return self.collected - self._unlearned
+        return self.collected - self._backlog
 
     @property
     def finished(self) -> bool:
@@ -230,7 +230,7 @@ class RateLimiter:
 
     def request(self) -> int:
         """Reserves the steps of one more request, and returns how many. 0 means wait."""
-        ahead = self.requested - self.collected + self._unlearned
+        ahead = self.requested - self.collected + self._backlog
         steps = min(self._round, self._total - self.requested)
         if ahead + steps > self.lead:
             return 0
@@ -242,10 +242,10 @@ class RateLimiter:
 
     def collect(self, steps: int, earns_updates: bool) -> None:
         self.collected += steps
-        self._unlearned += steps * earns_updates
+        self._backlog += steps * earns_updates
 
     def learn_round(self) -> None:
-        self._unlearned -= self._round
+        self._backlog -= self._round
 
 
 @contextlib.contextmanager

@@ -22,7 +22,7 @@ def train(monitor: Monitor) -> None:
     config = monitor.run.config
     with connected(config.address) as ray:
         head = _HeadWatch(ray.get_runtime_context().gcs_address, monitor.save)
-        LearnerNode(monitor, _Placer(ray, head), config.restarts).run(head.check_now_and_then)
+        LearnerNode(monitor, _Placer(ray, head), config.restarts).run(head.check_if_due)
 
 
 class _HeadWatch:
@@ -30,25 +30,25 @@ class _HeadWatch:
 
     def __init__(self, address: str, save: Callable[[], None]) -> None:
         self._address, self._save = address, save
-        self._answers, self._checked = True, time.monotonic()
+        self._reachable, self._checked = True, time.monotonic()
 
-    def check_now_and_then(self) -> None:
+    def check_if_due(self) -> None:
         if time.monotonic() - self._checked > _SECONDS_BETWEEN_CHECKS:
             self.check()
 
     def check(self) -> None:
         try:
             check_reachable(self._address)
-            self._answers = True
+            self._reachable = True
         except OSError:
-            if self._answers:
+            if self._reachable:
                 self._save()
                 log.warning(
                     "Ray's head at %s does not answer, so the run has saved. Unless the head comes "
                     "back, Ray will end this process.",
                     self._address,
                 )
-            self._answers = False
+            self._reachable = False
         self._checked = time.monotonic()
 
 

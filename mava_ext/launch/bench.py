@@ -14,7 +14,7 @@ from mava_ext._jax import top_level_jit
 from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.sharding import Devices
 from mava_ext.assembly.system import System
-from mava_ext.config.placement import has_actors, uses_reverb
+from mava_ext.config.placement import has_actors
 from mava_ext.config.request import Request, read_request
 from mava_ext.config.resolution import changed
 from mava_ext.envs.batch import open_batch, usable_cores
@@ -32,7 +32,7 @@ from mava_ext.training.compilation import COMPILATION_CACHE
 from mava_ext.training.starting import NewRun
 from mava_ext.training.trainer import Trainer
 
-# Few enough lines that writing them costs little, and enough to stop on time.
+# Steps between lines of metrics: enough that logging is cheap, few enough to stop on time.
 _COMPILED_STEPS_IN_A_LINE, _HOST_STEPS_IN_A_LINE = 8_192, 256
 _TICKS_IN_A_CALL = 16
 _UNDISTURBED = {
@@ -54,7 +54,7 @@ def bench(
 ) -> dict[str, Any]:
     """What `mava-ext bench --json` prints. Rates count from the first line with an update."""
     began, request = time.perf_counter(), read_request(file, settings, trust_code)
-    if has_actors(request.config) or uses_reverb(request.config):
+    if has_actors(request.config):
         raise UsageError("bench times one process. Leave out the launcher, the actors and Reverb.")
     in_jax = request.source is not None and request.source.is_jax and request.config.loop != "host"
     every = _COMPILED_STEPS_IN_A_LINE if in_jax else _HOST_STEPS_IN_A_LINE
@@ -117,8 +117,8 @@ def _time_compiled_step(trainer: Trainer, source: EnvSource, seconds: float) -> 
     skills, memory = system.blank_skills(envs.count), system.learner.initial_memory(envs.count)
 
     def walk(policy: Params, start: PyTree, key: Key, acts: Array) -> PyTree:
-        def tick(now: PyTree, key: Key) -> tuple[PyTree, None]:
-            state, frame = now
+        def tick(carry: PyTree, key: Key) -> tuple[PyTree, None]:
+            state, frame = carry
             actions = jax.lax.cond(
                 acts,
                 lambda: system.learner.act(policy, key, frame.groups, skills, memory, "explore")[0],
@@ -131,11 +131,11 @@ def _time_compiled_step(trainer: Trainer, source: EnvSource, seconds: float) -> 
 
     key, program = derive_key(0, "timing"), top_level_jit(walk, system.config.compile_effort)
     given = trainer.policy, top_level_jit(envs.reset)(key), key
-    alone, both = (
+    env_only, both = (
         _mean_time(functools.partial(program, *given, acts), seconds) for acts in (False, True)
     )
     steps = _TICKS_IN_A_CALL * envs.count
-    return alone / steps, max(both - alone, 0.0) / steps
+    return env_only / steps, max(both - env_only, 0.0) / steps
 
 
 def _time_host_step(trainer: Trainer, source: EnvSource, seconds: float) -> tuple[float, float]:

@@ -42,7 +42,7 @@ def train(
         steps: Environment steps; for an offline learner, updates.
         seed: Decides the whole run, unless it is distributed.
         out: The run's folder. The default is a new one under `runs/`.
-        config: A TOML file of settings. Arguments beat it.
+        config: A TOML file of settings. Arguments override it.
         callbacks: Functions that are called with an `Event` for each line of metrics.
         progress: Whether to show a progress bar.
         allow_open_ports: Lets Reverb and Launchpad start. They listen on every interface.

@@ -58,19 +58,19 @@ class TeamActor:
         Returns:
             Actions for those agents, in the form that the environment's `step` takes.
         """
-        places, seen = self._reader.read(observations, infos)
+        places, encoded = self._reader.read(observations, infos)
         # A finished agent's last observation may allow nothing; it needs no action either.
-        able = {a: (g, i) for a, (g, i) in places.items() if seen[g].mask[0, i].any(-1).all()}
+        able = {a: (g, i) for a, (g, i) in places.items() if encoded[g].mask[0, i].any(-1).all()}
         if places and not able:
             raise UsageError(f"Agent {next(iter(places))!r}: its action_mask allows no action.")
         vectors = self._skills if skills is None else self._skill_vectors(skills)
         self._tick += 1
         tick = np.uint32(self._tick % 2**32)
-        acting = [np.zeros(observation.vector.shape[:2], bool) for observation in seen]
+        acting = [np.zeros(observation.vector.shape[:2], bool) for observation in encoded]
         for g, i in able.values():
             acting[g][0, i] = True
         # Only `reset` clears memory here, so every agent counts as having moved.
-        views = [View.of(o, now, np.ones_like(now)) for o, now in zip(seen, acting, strict=True)]
+        views = [View.of(o, now, np.ones_like(now)) for o, now in zip(encoded, acting, strict=True)]
         decision = self._system.act(
             self._policy, self._key, tick, views, vectors, self._memory, self._mode
         )

@@ -22,7 +22,7 @@ from mava_ext.specs.ids import AgentId
 from mava_ext.specs.trees import Leaf, map_leaves
 
 
-class _Given(NamedTuple):
+class _AgentInput(NamedTuple):
     """What the caller gave for one agent. Every array has the same leading axes."""
 
     observation: list[Array]  # the leaves that the codec reads
@@ -70,11 +70,11 @@ class Policy:
         if not places:
             raise UsageError("The policy needs the observation of at least one agent.")
         self._reader.check_masks(places, by_agent, infos, has_infos)
-        leaves, lead = self._observations(places, by_agent)
-        vectors = self._skill_vectors(places, skills, lead)
-        moving = self._acting(places, acting, lead)
+        leaves, batch = self._observations(places, by_agent)
+        vectors = self._skill_vectors(places, skills, batch)
+        moving = self._acting(places, acting, batch)
         given = [
-            _Given(
+            _AgentInput(
                 leaves[agent],
                 system.codec.groups[g].find_mask(by_agent[agent], infos.get(agent)),
                 vectors[agent],
@@ -84,28 +84,28 @@ class Policy:
         ]
         if key is not None and not isinstance(key, jax.Array | np.ndarray):
             raise UsageError(f"key should be a JAX key, such as jax.random.key(0); it is {key!r}.")
-        memory = system.learner.initial_memory(*lead) if memory is None else memory
+        memory = system.learner.initial_memory(*batch) if memory is None else memory
         keys = None
         if key is not None:
-            keys = jax.random.split(key, math.prod(lead))
-            keys = keys.reshape(*lead, *keys.shape[1:])
+            keys = jax.random.split(key, math.prod(batch))
+            keys = keys.reshape(*batch, *keys.shape[1:])
 
-        def act(given: list[_Given], memory: TeamMemory, key: Key | None) -> Any:
+        def act(given: list[_AgentInput], memory: TeamMemory, key: Key | None) -> Any:
             return self._act_once(
                 params, dict(zip(places.values(), given, strict=True)), memory, key
             )
 
-        for _ in lead:
+        for _ in batch:
             act = jax.vmap(act)
         actions, memory = act(given, memory, keys)
         by_agent = dict(zip(places, actions, strict=True))
-        answer = actions_in_env_form(system.spec, by_agent, observations)
-        return (answer, memory) if system.has_memory else answer
+        env_actions = actions_in_env_form(system.spec, by_agent, observations)
+        return (env_actions, memory) if system.has_memory else env_actions
 
     def _act_once(
         self,
         params: Params,
-        given: Mapping[tuple[int, int], _Given],
+        given: Mapping[tuple[int, int], _AgentInput],
         memory: TeamMemory,
         key: Key | None,
     ) -> tuple[list[Any], TeamMemory]:
@@ -133,7 +133,7 @@ class Policy:
             actions.append(map_leaves(lambda x, i=i: x[0, i], decoded))  # type: ignore[misc]
         return actions, jax.tree.map(lambda x: x[0], decision.memory)
 
-    def _view(self, g: int, members: Mapping[int, _Given]) -> View:
+    def _view(self, g: int, members: Mapping[int, _AgentInput]) -> View:
         codec = self._system.codec.groups[g]
         action_spec = self._system.spec.agents[codec.agents[0]].actions
         rows = []
@@ -149,9 +149,9 @@ class Policy:
         # The caller clears memory, so no agent is at its first move.
         return View.of(observation, acting, np.ones(acting.shape, np.int32))
 
-    def _acting(self, places: Places, acting: Any, lead: tuple[int, ...]) -> dict[AgentId, Array]:
+    def _acting(self, places: Places, acting: Any, batch: tuple[int, ...]) -> dict[AgentId, Array]:
         if acting is None:
-            return dict.fromkeys(places, jnp.ones(lead, bool))
+            return dict.fromkeys(places, jnp.ones(batch, bool))
         spec = self._system.spec
         if spec.container == "bare":
             acting = dict.fromkeys(places, acting)
@@ -163,9 +163,9 @@ class Policy:
             if spec.find(agent) not in by_id:
                 raise UsageError(f"acting has no entry for agent {agent!r}.")
             flag = jnp.asarray(by_id[spec.find(agent)], bool)
-            if flag.shape not in ((), lead):
-                raise UsageError(f"Agent {agent!r}: acting has shape {flag.shape}, not {lead}.")
-            flags[agent] = jnp.broadcast_to(flag, lead)
+            if flag.shape not in ((), batch):
+                raise UsageError(f"Agent {agent!r}: acting has shape {flag.shape}, not {batch}.")
+            flags[agent] = jnp.broadcast_to(flag, batch)
         return flags
 
     def _observations(
@@ -173,19 +173,19 @@ class Policy:
     ) -> tuple[dict[AgentId, list[Array]], tuple[int, ...]]:
         """Each agent's checked leaves, and the batch axes that they share."""
         found: dict[AgentId, list[Array]] = {}
-        leads = set()
+        batch_shapes = set()
         for agent, (g, _) in places.items():
             found[agent] = []
             for leaf in self._system.codec.groups[g].observations.leaves:
                 value = _leaf(leaf, observations[agent], agent)
                 found[agent].append(value)
-                leads.add(value.shape[: value.ndim - len(leaf.spec.shape)])
-        if len(leads) > 1:
-            raise UsageError(f"The observations have different batch axes: {sorted(leads)}.")
-        return found, next(iter(leads), ())
+                batch_shapes.add(value.shape[: value.ndim - len(leaf.spec.shape)])
+        if len(batch_shapes) > 1:
+            raise UsageError(f"The observations have different batch axes: {sorted(batch_shapes)}.")
+        return found, next(iter(batch_shapes), ())
 
     def _skill_vectors(
-        self, places: Places, skills: Any, lead: tuple[int, ...]
+        self, places: Places, skills: Any, batch: tuple[int, ...]
     ) -> dict[AgentId, Array]:
         system = self._system
         if skills is not None:
@@ -204,12 +204,12 @@ class Policy:
                 vector = jax.nn.one_hot(jnp.asarray(skill), space.size, dtype=jnp.float32)
             else:
                 vector = jnp.asarray(skill, jnp.float32)
-            wanted = (*lead, system.learner.plans[g].skill_size)
+            wanted = (*batch, system.learner.plans[g].skill_size)
             if vector.shape not in (wanted, wanted[-1:]):
                 given = getattr(skill, "shape", vector.shape)
                 raise UsageError(
                     f"The skill of agent {agent!r} has shape {given}, which suits "
-                    f"neither one skill nor a batch of shape {lead}."
+                    f"neither one skill nor a batch of shape {batch}."
                 )
             vectors[agent] = jnp.broadcast_to(vector, wanted)
         return vectors

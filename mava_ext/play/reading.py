@@ -56,7 +56,7 @@ class Reader:
     ) -> None:
         """Refuses to act for an agent without the mask that it had in training.
 
-        Of one that had a mask only at some steps, no more can be asked than `infos`.
+        An agent that had a mask only at some steps is refused only if `infos` is missing.
         """
         for agent, (g, i) in places.items():
             group = self._codec.groups[g]
@@ -64,10 +64,10 @@ class Reader:
             needed = masked == "always" or (masked == "sometimes" and not has_infos)
             if needed and group.find_mask(observations[agent], infos.get(agent)) is None:
                 by_method = self._spec.mask_source == "action_masks()"
-                cure = 'infos={"action_mask": env.action_masks()}' if by_method else "infos=infos"
+                advice = 'infos={"action_mask": env.action_masks()}' if by_method else "infos=infos"
                 raise UsageError(
                     f"Agent {agent!r} was trained with an action mask and was given none, so it "
-                    f"could choose an illegal action. Pass {cure}, with an action_mask for each "
+                    f"could choose an illegal action. Pass {advice}, with an action_mask for each "
                     "agent that is to act. A mask of ones allows everything."
                 )
 
@@ -84,7 +84,7 @@ class Reader:
                 groups[g].read(observations[agent], infos.get(agent), values[g], (0, i))
             except UsageError as error:
                 raise UsageError(f"Agent {agent!r}: {error}.") from None
-        encoded = tuple(group.encode(room) for group, room in zip(groups, values, strict=True))
+        encoded = tuple(group.encode(buffer) for group, buffer in zip(groups, values, strict=True))
         for agent, (g, i) in places.items():
             if not np.isfinite(encoded[g].vector[0, i]).all():
                 raise UsageError(f"Agent {agent!r}: observation is NaN or infinite.")
@@ -94,17 +94,17 @@ class Reader:
 
     def views(self, observations: Any, infos: Any) -> tuple[Places, list[View]]:
         """One moment as skill models see it: the observations, and what is described of them."""
-        places, seen = self.read(observations, infos, needs_masks=False)
+        places, encoded = self.read(observations, infos, needs_masks=False)
         _, observations, infos = self.by_agent(observations, infos)
         groups = self._codec.groups
         described = [group.blank_described(1, len(group.agents)) for group in groups]
         for agent, (g, i) in places.items():
-            if (describer := groups[g].describer) and (room := described[g]) is not None:
+            if (describer := groups[g].describer) and (buffer := described[g]) is not None:
                 try:
-                    room[0, i] = describer(observations[agent], infos.get(agent))
+                    buffer[0, i] = describer(observations[agent], infos.get(agent))
                 except UsageError as error:
                     raise UsageError(f"Agent {agent!r}: {error}.") from error
-        views = (View.of(observation, None, None) for observation in seen)
+        views = (View.of(observation, None, None) for observation in encoded)
         return places, [v._replace(described=x) for v, x in zip(views, described, strict=True)]
 
     def write(self, actions: Sequence[Action], places: Places, observations: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Checkpoints: a folder of safetensors files, and a JSON header that vouches for them."""
+"""Checkpoints: a folder of safetensors files, and a JSON header with their checksums."""
 
 import contextlib
 import dataclasses
@@ -49,7 +49,7 @@ class Counters:
 
 
 class Checkpoint:
-    """One whole checkpoint. Opening a damaged one raises. Its replay is no part of that."""
+    """One intact checkpoint. Opening a damaged one raises. Its replay is not checked."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -204,10 +204,10 @@ class Checkpoints:
                 file.unlink()
 
     def _remove(self, step: int) -> None:
-        doomed = self.path / ".removed"
-        shutil.rmtree(doomed, ignore_errors=True)
+        trash = self.path / ".removed"
+        shutil.rmtree(trash, ignore_errors=True)
         if self._folder(step).exists():
-            shutil.rmtree(self._folder(step).rename(doomed))
+            shutil.rmtree(self._folder(step).rename(trash))
 
     def _folder(self, step: int) -> Path:
         return self.path / f"step_{step:010d}"

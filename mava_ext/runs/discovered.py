@@ -12,16 +12,16 @@ NAMES = ("plugins", "skills.sizes", "partners.stored", "hierarchy.stored")
 
 
 def split(settings: Mapping[str, Any], prefix: str = "") -> tuple[dict[str, Any], dict[str, Any]]:
-    """Nested settings without the discovered values, and those of them that are not empty."""
-    chosen, found = {}, {}
+    """Splits nested settings into the user's and the non-empty discovered ones."""
+    chosen, discovered = {}, {}
     for key, value in settings.items():
         is_group = prefix == "groups."
         if f"{prefix}{key}" in NAMES:
-            found[key] = value
+            discovered[key] = value
         elif isinstance(value, Mapping) and value and (is_group or not prefix):
-            inner, found[key] = split(value, "" if is_group else f"{key}.")
+            inner, discovered[key] = split(value, "" if is_group else f"{key}.")
             if inner or key == "groups":
                 chosen[key] = inner
         else:
             chosen[key] = value
-    return chosen, {key: value for key, value in found.items() if value}
+    return chosen, {key: value for key, value in discovered.items() if value}

@@ -68,25 +68,25 @@ def write_replay(path: Path, replay: Snapshot, notes: Mapping[str, Any]) -> None
 
 
 class ReplayFile:
-    """One whole file. Opening a damaged one raises."""
+    """One intact replay file. Opening a damaged one raises."""
 
-    def __init__(self, path: Path, beside: Mapping[str, Any]) -> None:
-        """Formats 1 and 2 kept the checksum in the checkpoint's header, which is `beside`."""
+    def __init__(self, path: Path, header: Mapping[str, Any]) -> None:
+        """Formats 1 and 2 kept the checksum in the checkpoint's `header`."""
         self._path = path
         with path.open("rb") as file:
             length, opening = int.from_bytes(file.read(8), "little"), file.read(len(_OPENING))
             if opening == _OPENING:
-                whole = int(file.read(_DIGITS)) == checksum(path, _CHECKED_FROM)
+                intact = int(file.read(_DIGITS)) == checksum(path, _CHECKED_FROM)
             else:
-                whole = beside.get("crc32", {}).get("replay") == checksum(path)
-            if not whole or length > path.stat().st_size:
+                intact = header.get("crc32", {}).get("replay") == checksum(path)
+            if not intact or length > path.stat().st_size:
                 raise ValueError("it does not match its checksum")
             file.seek(8)
             self._columns, self._start = json.loads(file.read(length)), 8 + length
         if metadata := self._columns.pop("__metadata__", None):
             self.notes: dict[str, Any] = json.loads(metadata["notes"])
         else:
-            self.notes = {"format": beside["format"], "step": beside["counters"]["steps"]}
+            self.notes = {"format": header["format"], "step": header["counters"]["steps"]}
 
     def snapshot(self, row: Rows) -> Snapshot:
         """Its rows, which must be like `row`. Each block is read when it is asked for."""

@@ -74,7 +74,7 @@ def _configure(options: dict[str, object]) -> dict[str, object]:
 
 
 def _tidy(folder: Path) -> None:
-    """Keeps the whole entries that were used last. Each is read only once, unless it changes.
+    """Deletes truncated entries, and the least recently used beyond the size limit.
 
     JAX writes an entry in place and never replaces it, so one that a kill or a full disk cut short
     would fail in every later run. JAX's own size limit reads the whole folder at each write.
@@ -82,7 +82,7 @@ def _tidy(folder: Path) -> None:
     before, kept, total = _checked(folder), {}, 0
     for path, stat in sorted(_entries(folder), key=lambda x: -max(x[1].st_atime, x[1].st_mtime)):
         version, fits = [stat.st_size, stat.st_mtime_ns], total + stat.st_size <= MOST_BYTES
-        if fits and (before.get(path.name) == version or _is_whole(path)):
+        if fits and (before.get(path.name) == version or _is_intact(path)):
             kept[path.name], total = version, total + stat.st_size
         else:
             with contextlib.suppress(OSError):
@@ -102,14 +102,14 @@ def _entries(folder: Path) -> list[tuple[Path, os.stat_result]]:
 
 
 def _checked(folder: Path) -> dict[str, list[int]]:
-    """The size and the time of change that each entry had when it was found whole."""
+    """The size and the time of change that each entry had when it was last found intact."""
     try:
         return dict(json.loads((folder / _CHECKED).read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
 
 
-def _is_whole(entry: Path) -> bool:
+def _is_intact(entry: Path) -> bool:
     try:
         return bool(decompress_executable(entry.read_bytes()))
     except Exception:  # Each of the compressors that JAX may use has its own error.

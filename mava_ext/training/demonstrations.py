@@ -116,11 +116,9 @@ def _pretrain(
     system: System, g: int, plan: Pretraining, state: PyTree, rows: Batch
 ) -> tuple[PyTree, list[dict[str, float]]]:
     """Group `g`'s state after pre-training, and lines of metrics."""
-    group, name, replay = (
-        system.learner.groups[g],
-        system.codec.groups[g].name,
-        Replay.holding(rows),
-    )
+    group = system.learner.groups[g]
+    name = system.codec.groups[g].name
+    replay = Replay.holding(rows)
     sample_key, key = jax.random.split(derive_key(system.config.seed, "candidates", g))
     pretrain = functools.partial(group.apply, group.learner.pretrain)
 

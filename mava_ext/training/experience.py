@@ -1,4 +1,4 @@
-"""What every loop makes of a step: the rewards to learn from, and sums for the monitor."""
+"""Per-step processing that every loop shares: learning rewards, and sums for the monitor."""
 
 from collections.abc import Sequence
 from types import ModuleType
@@ -13,8 +13,8 @@ from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.frames import Frame
 
 
-def with_learning_rewards(config: Config, step: TeamStep, left: Array | float) -> TeamStep:
-    """The step as adders take it: clipped, and with the share `left` of the shaping's weight."""
+def with_learning_rewards(config: Config, step: TeamStep, fade: Array | float) -> TeamStep:
+    """The step with its rewards clipped, and shaping added at `fade` times its initial weight."""
     outcome, limit, shaping = step.outcome, config.reward_clip, config.shaping
     if limit:
         # The product turns an infinite reward into NaN, so that it is still reported.
@@ -23,7 +23,7 @@ def with_learning_rewards(config: Config, step: TeamStep, left: Array | float) -
             for view in outcome.groups
         )
         outcome = outcome._replace(groups=tuple(groups))
-    weight = shaping.initial_weight * left if shaping.initial_weight else None
+    weight = shaping.initial_weight * fade if shaping.initial_weight else None
     outcome = outcome.for_learning(weight, shaping.shared)
     return step._replace(frame=step.frame.for_learning(), outcome=outcome)
 
@@ -41,7 +41,7 @@ class Outcomes(NamedTuple):
 
     @classmethod
     def none(cls, codec: TeamCodec, measures: Sequence[str] = ()) -> "Outcomes":
-        """Before anything has happened. Compiled code must name its `measures` in advance."""
+        """All zeros. Compiled code must name its `measures` in advance."""
         zeros = tuple(np.zeros(len(group.agents), np.float32) for group in codec.groups)
         sums: dict[str, Array] = {name: np.zeros(2, np.float32) for name in measures}
         return cls(np.zeros((), np.int32), zeros, zeros, zeros, sums, *np.zeros(2, np.float32))
@@ -55,12 +55,12 @@ class Outcomes(NamedTuple):
             return so_far
 
         views, ended = outcome.groups, outcome.over & active
-        now = self._replace(
+        updated = self._replace(
             largest_reward=largest(self.largest_reward, [view.reward for view in views]),
             largest_shaping=largest(self.largest_shaping, outcome.shaping or ()),
         )
         if xp is np and not ended.any():
-            return now
+            return updated
 
         played = [ended[:, None] & (view.moves > 0) for view in views]
 
@@ -75,7 +75,7 @@ class Outcomes(NamedTuple):
             reported = ended & xp.isfinite(values)
             sums = xp.stack([xp.where(reported, values, 0), reported]).sum(1, dtype=np.float32)
             measures[name] = measures.get(name, 0) + sums
-        return now._replace(
+        return updated._replace(
             episodes=self.episodes + ended.sum(dtype=np.int32),
             played=added(self.played, played),
             returns=added(self.returns, [view.score for view in views]),

@@ -122,17 +122,17 @@ class Health:
             return None
         if self._system.offline:
             return "This run has seen no reward: every reward in its dataset is 0. Check the data."
-        seen = f"This run has seen no reward in {step:,} steps"
+        intro = f"This run has seen no reward in {step:,} steps"
         if not self._peaks.get("largest_shaping"):
             group = self._system.groups[self.task_groups[0]]
             turn_on = "" if self._config.shaping.weight else " and set shaping.weight=1"
             return (
-                f"{seen}, so it has nothing to learn from. Check that the environment pays. If it "
+                f"{intro}, so it has nothing to learn from. Check that the environment pays. If it "
                 f"pays rarely, raise {_exploration(group)}, or have it give "
                 f'info["shaped_reward"]{turn_on}.'
             )
         if not self._config.shaping.weight:
-            return f"{seen}. The environment offers shaping: set shaping.weight=1."
+            return f"{intro}. The environment offers shaping: set shaping.weight=1."
         return None
 
     def _no_shaping(self) -> str | None:
@@ -204,9 +204,9 @@ def diagnose(
                 f"of {latest[f'smerl_threshold/{shut[0]}']:.4g}, so skills earn nothing and this "
                 "is plain task learning. Lower smerl.target, widen smerl.margin, or raise steps."
             )
-        unpaid = [key for key in codec.keys if key not in shut and _at_chance(key, latest, group)]
-        if unpaid and not judged:
-            yield f"The skills of {', '.join(unpaid)} stay at chance. {diversity_advice(group)}"
+        alike = [key for key in codec.keys if key not in shut and _at_chance(key, latest, group)]
+        if alike and not judged:
+            yield f"The skills of {', '.join(alike)} stay at chance. {diversity_advice(group)}"
     if judged:
         yield from verdict["advice"]["distinct"]
         # Skills that were never asked to do the task are not at fault for failing it.

@@ -118,7 +118,7 @@ class Monitor:
 
     @property
     def overdue(self) -> bool:
-        """Whether the clock asks for a checkpoint."""
+        """Whether enough wall-clock time has passed for another checkpoint."""
         return self._saver.overdue
 
     @property
@@ -276,8 +276,8 @@ class Monitor:
         added = np.array([total, weight], float)
         self._sums[name, group] = self._sums.get((name, group), 0.0) + added
 
-    def _log(self, more: dict[str, float], awaited: Future | None = None) -> None:
-        """Writes a line: each metric for each agent, its mean under the bare name, and `more`."""
+    def _log(self, extra: dict[str, float], awaited: Future | None = None) -> None:
+        """Writes a line: each metric for each agent, its mean under the bare name, and `extra`."""
         by_name: dict[str, dict[str, float]] = {}
         for (name, g), (totals, weights) in self._sums.items():
             keys = self._system.codec.groups[g].keys
@@ -295,7 +295,7 @@ class Monitor:
 
         counts = {"episodes": self.episodes, "updates": self.updates}
         seconds = round(time.monotonic() - self._started, 3)
-        line = {"seconds": seconds, **counts, **line, **more}
+        line = {"seconds": seconds, **counts, **line, **extra}
         self._unwritten.append(_Line(self._save_point(), line, awaited))
         self.note = self._progress_note()
         self.write_lines()

@@ -198,12 +198,12 @@ def _log_schedules(folder: RunFolder, system: System, timeline: Timeline, step: 
     config, sentences = system.config, []
     schedules = {system.groups[g].learning_rate_schedule for g in system.learning} - {"constant"}
     for schedule in sorted(schedules):
-        now, then = (
+        now, later = (
             remaining_rate(schedule, timeline.progress(x), np) for x in (step, timeline.settled_at)
         )
         sentences.append(
             f"The {schedule} schedule takes the learning rate from {now:.0%} of its setting to "
-            f"{then:.0%} by step {timeline.settled_at:,}, and then to 0 at step {config.steps:,}."
+            f"{later:.0%} by step {timeline.settled_at:,}, and then to 0 at step {config.steps:,}."
         )
     shaped = any(line.get("largest_shaping") for line in read_metrics(folder.path))
     if shaped and config.shaping.initial_weight and config.shaping.fade:

@@ -35,7 +35,7 @@ class Run:
     """Plays the evaluations. None if the run has none."""
     episode_limit: int | None
     is_trial: bool = False
-    """Whether the run is a tiny try of the code, which may end without having learned."""
+    """Whether the run is a smoke test, which may end without having learned."""
     start: Counters = dataclasses.field(default_factory=Counters)
     """The counters of the checkpoint from which training goes on."""
     first_metrics: Sequence[dict[str, float]] = ()

@@ -90,7 +90,7 @@ class Saver:
         self._saved_time = time.monotonic()
 
     def save_if_best(self, point: SavePoint, score: float, sides: Sides) -> None:
-        """Replaces the best checkpoint, unless that scored higher. `sides` earned the score."""
+        """Replaces the best checkpoint, unless that scored higher with the same task and sides."""
         played = json.dumps(sorted(map(sorted, sides.values()))) if sides else ""
         task = hashlib.sha256((self._task_settings + played).encode()).hexdigest()[:16]
         if task not in self._best_scores:

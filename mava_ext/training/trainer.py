@@ -59,7 +59,7 @@ class Trainer:
         return self.system.schedule.updates_in(self.rounds)
 
     def spread(self) -> None:
-        """Moves whatever has been assigned since the last call to the devices."""
+        """Places the state, demonstrations and replay on the devices."""
         devices = self._devices
         self.state, self.demonstrations = devices.to_all((self.state, self.demonstrations))
         place = devices.to_each if isinstance(self.replay, Shards) else devices.to_all

@@ -29,7 +29,7 @@ def delays_learning(system: System, setting: str) -> bool:
 
 
 def is_trial(system: System, origins: Mapping[str, str]) -> bool:
-    """Whether a run only tries out the code: it is tiny, and only defaults delay its learning."""
+    """Whether a run is a smoke test: it is tiny, and only defaults delay its learning."""
     labels = (label for name, label in origins.items() if delays_learning(system, name))
     return system.config.steps < FEWEST_STEPS and all(isinstance(x, Default) for x in labels)
 
@@ -53,18 +53,18 @@ def longest_wait(system: System, step: int = 0, rows: int = 0) -> Wait | None:
     if rows < schedule.min_rows:
         each = math.ceil((schedule.min_rows - rows) / envs)
         filled += envs * (windows.length + (each - 1) * windows.period)
-    warm = learning_starts(system, step, rows)
-    until = step + math.ceil(max(filled - step, warm - step) / round_steps) * round_steps
+    warmup_end = learning_starts(system, step, rows)
+    until = step + math.ceil(max(filled - step, warmup_end - step) / round_steps) * round_steps
 
     if system.needs.on_policy:
         cause = f"a rollout of {windows.length:,} steps in each of {envs:,} environments"
         group = system.groups[system.learning[0]]
         rollout = group.rollout_setting or f"the length of {group.base_learner.section}'s rollouts"
         return Wait(until, cause, f"num_envs or {rollout}")
-    if max(warm, filled) < config.steps <= until or round_steps >= config.steps > warm:
+    if max(warmup_end, filled) < config.steps <= until or round_steps >= config.steps > warmup_end:
         cause = f"the end of a round of {round_steps:,} steps"
         return Wait(until, cause, "train_every or num_envs, or raise updates_per_step")
-    if warm >= filled:
+    if warmup_end >= filled:
         return Wait(until, f"warmup_steps ({config.warmup_steps:,})", "warmup_steps")
     cause, remedy = f"replay.min_size ({config.replay.min_size:,})", "replay.min_size"
     if windows.length > 1:

@@ -37,7 +37,7 @@ class DiversityMeter:
         self._samples = [_Reservoir() for _ in self._kinds]
 
     def watch(self, segment: Segment) -> None:
-        """Offers the sample every observation on which an agent acts."""
+        """Adds the observations on which agents act to the reservoir sample."""
         for groups, sample in zip(self._kinds, self._samples, strict=True):
             for g in groups:
                 view = segment.frames.groups[g]
@@ -80,8 +80,8 @@ class _Reservoir:
 
     def would_keep(self, ranks: np.ndarray) -> np.ndarray:
         """The positions of the ranks that could enter the sample."""
-        bar = self._ranks[-1] if len(self._ranks) == _OBSERVATIONS else 1.0
-        (low,) = (ranks < bar).nonzero()
+        cutoff = self._ranks[-1] if len(self._ranks) == _OBSERVATIONS else 1.0
+        (low,) = (ranks < cutoff).nonzero()
         return low[np.argsort(ranks[low])[:_OBSERVATIONS]]
 
     def add(self, ranks: np.ndarray, rows: tuple[Observation, tuple[Array, ...]]) -> None:
@@ -122,7 +122,7 @@ def _frequencies(choices: Array, options: int) -> np.ndarray:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _sample(group: Lifted, policy: Params, key: Key, seen: Observation, skills: Array) -> Action:
+def _sample(group: Lifted, policy: Params, key: Key, obs: Observation, skills: Array) -> Action:
     """Every agent's actions [N, samples, B, ...] on the observations [B, ...].
 
     All agents get the same random numbers, so equal policies are at distance 0 exactly.
@@ -136,7 +136,7 @@ def _sample(group: Lifted, policy: Params, key: Key, seen: Observation, skills: 
             keys
         )
 
-    for_all = jax.tree.map(lambda x: x[:, None].repeat(group.size, axis=1), seen)
+    for_all = jax.tree.map(lambda x: x[:, None].repeat(group.size, axis=1), obs)
     for_all = group.identify(for_all._replace(skill=skills))
     return jax.vmap(draw, in_axes=(None if group.shared else 0, 1))(policy, for_all)
 

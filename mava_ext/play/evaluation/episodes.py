@@ -137,7 +137,7 @@ class Player:
             skills: [episodes, N, Z] for each group. By default each is played equally often.
             watch: Sees every frame, a short segment at a time. It can raise to give up.
             keep_paths: Whether the agents' paths are kept.
-            scene: Calls with equal numbers start alike. By default every episode is new.
+            scene: Calls with the same scene get the same starts. By default every episode is new.
             most_steps: Episodes are stopped after so many steps, and marked as `cut`.
             at_random: Whether agents that learn take random legal actions, as in warm-up.
             seating: int [agents], group after group: who plays each seat, as in a `Seating`. By
@@ -147,10 +147,8 @@ class Player:
         skills = self.balanced_skills(episodes) if skills is None else skills
         mode: Mode = "random" if at_random else "greedy" if greedy else "explore"
         seating = np.full(len(self.spec.agents), OWN) if seating is None else seating
-        count, seats = (
-            self._rollout.count,
-            by_group(seating.astype(np.int32)[None], self.system.learner),
-        )
+        count = self._rollout.count
+        seats = by_group(seating.astype(np.int32)[None], self.system.learner)
         # A batch is played to its end. Taking the first to finish would favour short episodes.
         for first in range(0, episodes, count):
             chosen = tuple(group[first : min(first + count, episodes)] for group in skills)

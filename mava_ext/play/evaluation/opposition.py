@@ -44,7 +44,7 @@ class Evidence:
         rounding = 1e-5 * self._largest
         self._shared = all((rewards == rewards[:, :1]).all() for rewards in episodes)
         losses = any((rewards < 0).any() for rewards in episodes)
-        self._bar = _OPPOSED if losses else _OPPOSED_WITHOUT_LOSSES
+        self._limit = _OPPOSED if losses else _OPPOSED_WITHOUT_LOSSES
         self._by_episode = _Samples((self._returns - self._returns.mean(axis=0))[:, None], rounding)
         # In turn-based games, one event reaches each agent at a different step.
         by_step = [] if turn_based else [_Samples(_changes(episodes), rounding)]
@@ -70,9 +70,9 @@ class Evidence:
         if not self._levels[0].varies.all():
             return False
         # Returns give few samples, so beside steps they need only show no strong opposition.
-        bars = (_LEANING, _OPPOSED)
+        thresholds = (_LEANING, _OPPOSED)
         lowest = (level.against_the_rest().min() for level in self._levels)
-        apart = all(x > bar for x, bar in zip(lowest, bars, strict=False))
+        apart = all(x > threshold for x, threshold in zip(lowest, thresholds, strict=False))
         return apart and _rivals_by_name(self._keys) is None
 
     def _from_rewards(self, errors: float) -> Labels | None:
@@ -81,7 +81,7 @@ class Evidence:
             for labels in self._candidates(level):
                 tests = (level.correlation(labels == side) for side in range(labels.max() + 1))
                 if labels.any() and all(
-                    (r < self._bar and z < -errors) or (exact and r < _EXACT) for r, z in tests
+                    (r < self._limit and z < -errors) or (exact and r < _EXACT) for r, z in tests
                 ):
                     return labels
         return None
@@ -92,25 +92,25 @@ class Evidence:
             return
         stems, pairs = [_stem(key) for key in self._keys], level.pairs()
 
-        def with_unpaid(found: np.ndarray) -> Labels:
+        def label_all(found: np.ndarray) -> Labels:
             """An agent whose reward never varied joins the others with its stem, if they agree."""
             labels = np.full(len(stems), -1)
             labels[level.varies] = found
             for i in np.flatnonzero(~level.varies):
-                kin = {labels[j] for j in np.flatnonzero(level.varies) if stems[j] == stems[i]}
-                labels[i] = kin.pop() if len(kin) == 1 else found[0]
+                same = {labels[j] for j in np.flatnonzero(level.varies) if stems[j] == stems[i]}
+                labels[i] = same.pop() if len(same) == 1 else found[0]
             return _numbered(labels.tolist())
 
         if (camps := _two_camps(pairs)) is not None:
-            yield with_unpaid(camps)
+            yield label_all(camps)
         for labels in (_numbered(list(map(_first_word, stems))), _numbered(stems)):
-            paid = labels[level.varies]
-            if not (pairs[paid[:, None] != paid] > _ALLIED).any():
+            varying = labels[level.varies]
+            if not (pairs[varying[:, None] != varying] > _ALLIED).any():
                 yield labels
-        yield with_unpaid((pairs > _ALLIED).argmax(axis=1))
+        yield label_all((pairs > _ALLIED).argmax(axis=1))
 
     def _from_names(self) -> Labels | None:
-        """Ids such as `predator_0` and `prey_0` need less evidence, and none if there is none."""
+        """Ids like `predator_0` and `prey_0` need weak evidence, or none if rewards never vary."""
         if (labels := _rivals_by_name(self._keys)) is None:
             return None
         first, varies = labels == 0, np.any([level.varies for level in self._levels], axis=0)

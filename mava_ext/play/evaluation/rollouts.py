@@ -64,13 +64,13 @@ class HostRollout:
         rng, layouts = np.random.default_rng(np.asarray(key)), self._layouts
         random_seats = [seats == RANDOM for seats in seating]
         some_random, all_random = (test(np.hstack(random_seats)) for test in (np.any, np.all))
-        wanted, key = len(skills[0]), jax.device_put(key)
-        padded, playing = _padded(skills, self.count), np.arange(self.count) < wanted
+        episodes, key = len(skills[0]), jax.device_put(key)
+        padded, playing = _padded(skills, self.count), np.arange(self.count) < episodes
         frame, tick = self._envs.reset(seeds), 0
         memory = self._initial_memory(self.count)
         while True:
-            frames = jax.tree.map(lambda x: x[None, :wanted], frame)
-            yield Segment(frames, playing[None, :wanted], skills)
+            frames = jax.tree.map(lambda x: x[None, :episodes], frame)
+            yield Segment(frames, playing[None, :episodes], skills)
             playing, tick = playing & ~frame.over, tick + 1
             if not playing.any():
                 return
@@ -109,13 +109,13 @@ class CompiledRollout:
         seating: Seating,
     ) -> Iterator[Segment]:
         """As `HostRollout`, except that the key alone decides the starts."""
-        wanted = len(skills[0])
+        episodes = len(skills[0])
 
         def on_host(frames: Frame, live: Array) -> Segment:
-            frames, live = jax.tree.map(lambda x: np.asarray(x)[:, :wanted], (frames, live))
+            frames, live = jax.tree.map(lambda x: np.asarray(x)[:, :episodes], (frames, live))
             return Segment(frames, live, skills)
 
-        padded, playing = _padded(skills, self.count), np.arange(self.count) < wanted
+        padded, playing = _padded(skills, self.count), np.arange(self.count) < episodes
         carry = self._program.start(self._traced, key, playing)
         yield on_host(jax.tree.map(lambda x: np.asarray(x)[None], carry.frame), playing[None])
         # Random play shares the program of the play before it, which can be slow to compile.

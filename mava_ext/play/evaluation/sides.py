@@ -72,13 +72,13 @@ def find_sides(
     order, segments = [seat_of[key] for key in keys], list[np.ndarray]()
 
     def keep_rewards(segment: Segment) -> None:
-        paid = [np.where(x.acting | x.done, x.reward, 0) for x in segment.frames.groups]
-        segments.append(np.concatenate(paid, axis=-1)[..., order])
+        by_group = [np.where(x.acting | x.done, x.reward, 0) for x in segment.frames.groups]
+        segments.append(np.concatenate(by_group, axis=-1)[..., order])
         if watch:
             watch(segment)
 
     episodes: list[np.ndarray] = []
-    steps, next_look = 0, FEWEST_EPISODES
+    steps, next_check = 0, FEWEST_EPISODES
     for batch in player.batches(
         policy,
         _MOST_EPISODES,
@@ -95,8 +95,8 @@ def find_sides(
         steps += sum(episode.steps for episode in batch)
         if steps >= min(_MOST_STEPS, _MOST_MOVES / len(keys)):
             break
-        if len(episodes) >= next_look:
-            next_look = 2 * len(episodes)
+        if len(episodes) >= next_check:
+            next_check = 2 * len(episodes)
             if Evidence(keys, episodes, spec.turn_based).is_enough():
                 break
     return Evidence(keys, episodes, spec.turn_based).sides()
@@ -119,7 +119,7 @@ def sides_of_game(config: Config, spec: TeamSpec, source: EnvSource) -> Sides:
 
 
 def with_sides_for_partners(config: Config, spec: TeamSpec, source: EnvSource | None) -> Config:
-    """Fills in `sides` where they decide the learner's seats. Two agents sit alike either way."""
+    """Fills in `sides` where they decide the learner's seats, which takes three agents or more."""
     if config.sides or not config.partners.runs or source is None or len(spec.agents) < 3:
         return config
     return changed(config, {"sides": sides_of_game(config, spec, source)})
@@ -170,11 +170,7 @@ class Matches:
         return self._player.play(policy, episodes, greedy, seating=seating, **options)
 
     def play_all(
-        self,
-        policy: Params,
-        self_play: list[Episode],
-        greedy: bool,
-        watch: Watch | None = None,
+        self, policy: Params, self_play: list[Episode], greedy: bool, watch: Watch | None = None
     ) -> dict[str, list[Episode]]:
         """Episodes for each side that learns. Together they are about twice `self_play`."""
         if len(self.learning) < 2:  # Its opponents are fixed already.
@@ -196,11 +192,7 @@ def group_seats(system: System, groups: Sequence[int]) -> np.ndarray:
 
 
 def evaluate_in_training(
-    player: Player,
-    policy: Params,
-    episodes: int,
-    sides: Sides,
-    watch: Watch | None = None,
+    player: Player, policy: Params, episodes: int, sides: Sides, watch: Watch | None = None
 ) -> dict[str, Any]:
     """One of a run's periodic evaluations: `score`'s result, and with sides their matches."""
     greedy = player.system.config.evaluation.greedy

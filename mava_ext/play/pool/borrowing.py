@@ -79,8 +79,8 @@ def _with_frozen(config: Config, spec: TeamSpec, borrowed: Borrowed, trust_code:
 
 def _with_skills(config: Config, spec: TeamSpec, borrowed: Borrowed, trust_code: bool) -> Config:
     groups = {name: config.for_group(name) for name in spec.groups}
-    if any(g.hierarchy.skills for g in groups.values()) and not any(
-        g.chooses_skills for g in groups.values()
+    if any(group_index.hierarchy.skills for group_index in groups.values()) and not any(
+        group_index.chooses_skills for group_index in groups.values()
     ):
         raise UsageError(
             f"hierarchy.skills is set, but algo is {config.algo}. Set it to hierarchy."
@@ -95,14 +95,14 @@ def _with_skills(config: Config, spec: TeamSpec, borrowed: Borrowed, trust_code:
         earlier = EarlierRun(settings.hierarchy.skills, trust_code)
         problem = f"Group {name!r} cannot take its skills from {earlier.folder.path}"
         earlier.system.check_fits(spec, problem)
-        g, borrowed.skills[name] = earlier.group_policy(spec, name, problem, settings)
-        theirs = earlier.system.groups[g]
+        group_index, borrowed.skills[name] = earlier.group_policy(spec, name, problem, settings)
+        theirs = earlier.system.groups[group_index]
         if not theirs.has_skills:
             raise UsageError(
                 f"{problem}: it has no skills, since it was trained with {theirs.algo}."
             )
         shared = settings.share_weights and len(spec.groups[name]) > 1
-        if shared != earlier.system.learner.groups[g].shared:
+        if shared != earlier.system.learner.groups[group_index].shared:
             raise UsageError(
                 f"{problem}: the new run has share_weights = {settings.share_weights}, "
                 f"not {theirs.share_weights}."

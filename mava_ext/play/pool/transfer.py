@@ -19,7 +19,7 @@ InputAxes = dict[Name, tuple[int, int]]
 """For each array that reads the input vector: along which axis, and in how many frames."""
 
 # An optimiser's momentum and SMERL's target return belong to the task that they were learned on.
-_ALWAYS_AFRESH = {"optimiser", "gate"}
+_NEVER_COPIED = {"optimiser", "gate"}
 
 
 class Inputs(NamedTuple):
@@ -36,7 +36,7 @@ class Inputs(NamedTuple):
 def named(state: PyTree) -> Arrays:
     """The arrays that can be carried over. Whole numbers are counters, which start again."""
     pairs = ((_name(path), x) for path, x in jax.tree_util.tree_leaves_with_path(state))
-    return {name: x for name, x in pairs if x.dtype.kind == "f" and not _ALWAYS_AFRESH & {*name}}
+    return {name: x for name, x in pairs if x.dtype.kind == "f" and not _NEVER_COPIED & {*name}}
 
 
 def filled(state: PyTree, arrays: Arrays) -> PyTree:
@@ -60,14 +60,16 @@ def input_axes(usual: Arrays, wider: Arrays) -> InputAxes:
     }
 
 
-def fitting_parts(fresh: Arrays, old: Arrays, axes: InputAxes, now: Inputs, then: Inputs) -> Arrays:
+def fitting_parts(
+    fresh: Arrays, old: Arrays, axes: InputAxes, new: Inputs, saved: Inputs
+) -> Arrays:
     """The old values of those parts of `fresh` in which every array fits."""
     found = {name: old[name] for name in fresh if name in old}
-    same_inputs = (len(now.identity), len(now.skill)) == (len(then.identity), len(then.skill))
+    same_inputs = (len(new.identity), len(new.skill)) == (len(saved.identity), len(saved.skill))
     for name in [] if same_inputs else [name for name in found if name in axes]:
         (axis, frames), bias = axes[name], (*name[:-1], "b")
         new_rows, old_rows = (np.moveaxis(x, axis, 0) for x in (fresh[name], found.pop(name)))
-        if moved := _move_rows(new_rows, old_rows, frames, now, then):
+        if moved := _move_rows(new_rows, old_rows, frames, new, saved):
             found[name] = np.moveaxis(moved[0], 0, axis)
             if bias in found and found[bias].shape == moved[1].shape:
                 found[bias] = found[bias] + moved[1]
@@ -76,16 +78,17 @@ def fitting_parts(fresh: Arrays, old: Arrays, axes: InputAxes, now: Inputs, then
 
 
 def _move_rows(
-    fresh: np.ndarray, old: np.ndarray, frames: int, now: Inputs, then: Inputs
+    fresh: np.ndarray, old: np.ndarray, frames: int, new: Inputs, saved: Inputs
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """`old` with its rows where the new inputs are, and what lost inputs added to each output."""
-    new_sizes, old_sizes = _sizes(len(fresh), frames, now), _sizes(len(old), frames, then)
+    new_sizes = _sizes(len(fresh), frames, new)
+    old_sizes = _sizes(len(old), frames, saved)
     if fresh.shape[1:] != old.shape[1:] or not new_sizes[-1] == old_sizes[-1] >= 0:
         return None
     # An array with one axis holds statistics of the inputs, and new ones start as they do afresh.
     statistics = fresh.ndim == 1
     rows, offset = fresh.copy() if statistics else np.zeros_like(fresh), np.zeros_like(old[0])
-    stand_ins = [*(None, then.identity) * frames, then.skill, None]
+    stand_ins = [*(None, saved.identity) * frames, saved.skill, None]
     targets, sources = np.split(rows, np.cumsum(new_sizes)), np.split(old, np.cumsum(old_sizes))
     for target, source, stand_in in zip(targets, sources, stand_ins, strict=False):
         count = min(len(target), len(source))

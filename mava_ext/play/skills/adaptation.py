@@ -34,7 +34,7 @@ _Place = tuple[int, int]
 
 
 class _Chooser(NamedTuple):
-    """Those who make one choice: an agent, all that share a team skill, or a group with roles."""
+    """Agents with one choice: one agent, all that share a team skill, or a group with roles."""
 
     places: list[_Place]
     space: SkillSpace
@@ -83,12 +83,12 @@ def choose_skills(
         for (g, i), skill in by_place(choices).items():
             vectors[g][0, i] = skill
         (episode,) = player.play(policy, 1, skills=vectors, scene=scene)
-        lives = [
+        by_chooser = [
             [episode.returns[g][i] for g, i in chooser.places if episode.moves[g][i]]
             for chooser in choosers
         ]
         tried.append({"skills": by_agent(choices), "return": episode.team_return})
-        return np.array([np.mean(returns) if returns else np.nan for returns in lives])
+        return np.array([np.mean(returns) if returns else np.nan for returns in by_chooser])
 
     with Player(system, source, 1, play_seed) as player:
         found = search([chooser.space for chooser in choosers], play, budget, rng)
@@ -179,7 +179,7 @@ def save_choice(run: Path, choice: Mapping[str, Any], steps: int, policy: Params
 
 
 def read_choice(run: Path, steps: int, system: System, policy: Params) -> dict[str, Any] | None:
-    """The saved choice, if it was made for this checkpoint. A run is whole without it."""
+    """The saved choice, if it was made for this checkpoint. A damaged file is ignored."""
     path = run / _FILE
     if not path.exists():
         return None

@@ -47,7 +47,7 @@ class Planner:
 
     def plan(
         self,
-        seen: Sequence[View],
+        views: Sequence[View],
         places: Mapping[AgentId, tuple[int, int]],
         goals: Any,
         horizon: int,
@@ -56,24 +56,24 @@ class Planner:
         """The next skill of each agent in `places` that has a goal, or shares a skill with one."""
         check_count("horizon", horizon)
         check_count("hold", hold)
-        now = [np.array(f.own(seen[f.group], f.group)[0]) for f in self._features]
-        wanted = self._goals(goals, now)
-        for g, own in enumerate(now):
+        current = [np.array(f.own(views[f.group], f.group)[0]) for f in self._features]
+        targets = self._goals(goals, current)
+        for g, own in enumerate(current):
             absent = [i for i in range(len(own)) if (g, i) not in places.values()]
-            own[absent], wanted[g][absent] = 0, np.nan  # Joint features show the absent as zeros.
+            own[absent], targets[g][absent] = 0, np.nan  # Joint features show the absent as zeros.
 
         skills: dict[tuple[int, int], Any] = {}
         for g, (model, state) in self._models.items():
-            features, size = self._system.features[g], len(now[g])
+            features, size = self._system.features[g], len(current[g])
             assert features is not None
-            start, goal, holders = now[g], wanted[g], [[(g, i)] for i in range(size)]
+            start, goal, holders = current[g], targets[g], [[(g, i)] for i in range(size)]
             if features.joint:
                 start, goal = (
                     np.concatenate([part[s].ravel() for s in features.sources])[None]
-                    for part in (now, wanted)
+                    for part in (current, targets)
                 )
                 # Every member has learned the same joint model, so the first one's is used.
-                holders = [[(s, i) for s in features.sources for i in range(len(now[s]))]]
+                holders = [[(s, i) for s in features.sources for i in range(len(current[s]))]]
             if np.isnan(goal).all() or holders[0][0] in skills:
                 continue
             found = np.asarray(first_skills(model, horizon, hold, state, self._key, start, goal))
@@ -83,9 +83,9 @@ class Planner:
                     skills |= dict.fromkeys(held_by, value)
         return {agent: skills[place] for agent, place in places.items() if place in skills}
 
-    def _goals(self, goals: Any, now: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _goals(self, goals: Any, current: Sequence[np.ndarray]) -> list[np.ndarray]:
         """[N, F] for each group, with NaN for what does not matter."""
-        system, wanted = self._system, [np.full_like(features, np.nan) for features in now]
+        system, targets = self._system, [np.full_like(features, np.nan) for features in current]
         if not isinstance(goals, Mapping):
             able = (agent for g in self._models for agent in system.codec.groups[g].agents)
             goals = dict.fromkeys(able, goals)
@@ -94,13 +94,13 @@ class Planner:
             if g not in self._models:
                 raise UsageError(f"Agent {agent!r} has no DADS model to plan with.")
             try:
-                values = np.array(goal, np.float32).reshape(wanted[g].shape[1])
+                values = np.array(goal, np.float32).reshape(targets[g].shape[1])
             except (TypeError, ValueError):
                 values = None
             if values is None or np.isinf(values).any() or np.isnan(values).all():
                 raise UsageError(
-                    f"The goal of agent {agent!r} should be {wanted[g].shape[1]} numbers, one for "
+                    f"The goal of agent {agent!r} should be {targets[g].shape[1]} numbers, one for "
                     f"each of skills.features, with NaN for any that do not matter; it is {goal!r}."
                 )
-            wanted[g][i] = values
-        return wanted
+            targets[g][i] = values
+        return targets

@@ -1,7 +1,7 @@
 """One verdict on a team's skills, `distinct` and `competent`, and what to change if one is false.
 
 An untrained policy often acts differently for each skill, by the accident of its first weights.
-So the run's own first weights play the same episodes, and whatever they match earns no credit.
+So the run's initial weights play the same episodes, as a control that the team must beat.
 """
 
 import functools
@@ -84,7 +84,7 @@ def play_and_judge(
     policy: Params,
     episodes: int,
     greedy: bool,
-    least_returns: Mapping[str, float],
+    min_returns: Mapping[str, float],
     watch: Watch | None = None,
     watch_controls: Watch | None = None,
     sides: Sides | None = None,
@@ -130,11 +130,11 @@ def play_and_judge(
     alike = list(_not_distinct(system, pair[0]))
     if not alike and not (beats(_has_learned) or a_side_earns_more()):
         alike = ["The skills differ no more than an untrained team's do. Raise steps."]
-    poor = list(_not_competent(system, played, least_returns))
+    poor = list(_not_competent(system, played, min_returns))
     if not poor and not (beats(_earns_more) or a_side_earns_more()):
         poor = ["The team earns no more than an untrained one. Raise steps."]
     verdict: dict[str, Any] = {"distinct": not alike, "competent": not poor}
-    verdict |= _figures(system, *pair, least_returns) | {
+    verdict |= _figures(system, *pair, min_returns) | {
         "advice": {"distinct": alike, "competent": poor}
     }
     return score(system, played, pair[0].skills) | {"verdict": verdict}, played
@@ -153,7 +153,7 @@ def _untrained(system: System, policy: Params) -> Params:
 
 
 def _figures(
-    system: System, team: _Trial, control: _Trial, least_returns: Mapping[str, float]
+    system: System, team: _Trial, control: _Trial, min_returns: Mapping[str, float]
 ) -> dict[str, Any]:
     def summary(trial: _Trial) -> dict[str, float | None]:
         return {
@@ -167,7 +167,7 @@ def _figures(
         "shuffled": max(team.figures("shuffled"), default=None),
         "noise_floor": max(team.figures("noise_floor"), default=None),
         "lowest_return": min((float(returns.mean()) for _, returns in by_skill), default=None),
-        "thresholds": dict(least_returns),
+        "thresholds": dict(min_returns),
         "untrained": summary(control),
     }
 
@@ -245,7 +245,7 @@ def diversity_advice(config: AgentConfig) -> str:
 
 
 def _not_competent(
-    system: System, episodes: Sequence[Episode], least_returns: Mapping[str, float]
+    system: System, episodes: Sequence[Episode], min_returns: Mapping[str, float]
 ) -> Iterator[str]:
     for config, codec in zip(system.groups, system.codec.groups, strict=True):
         if config.has_skills and not config.keeps_to_task:
@@ -254,23 +254,23 @@ def _not_competent(
                 "to domino, or add -smerl to it."
             )
         shortfalls = [
-            (least_returns[key] - returns.mean(), key, name, returns)
+            (min_returns[key] - returns.mean(), key, name, returns)
             for key in codec.keys
-            if key in least_returns
+            if key in min_returns
             for name, returns in _by_skill(system, key, episodes)
-            if returns.mean() < least_returns[key]
+            if returns.mean() < min_returns[key]
         ]
         if not shortfalls:
             continue
         shortfall, key, name, returns = max(shortfalls, key=lambda found: found[0])
         error, others = standard_error(returns) or 0.0, len(shortfalls) - 1
         scale = "max_scale" if config.smerl.scale == "adaptive" else "scale"
-        cure = f"Raise steps, lower smerl.{scale}, or set a smerl.target that can be reached."
+        advice = f"Raise steps, lower smerl.{scale}, or set a smerl.target that can be reached."
         if shortfall < 2 * error:
-            cure = f"That may be luck, which more episodes would show. If not: {cure}"
+            advice = f"That may be luck, which more episodes would show. If not: {advice}"
         yield (
             f"{name} of {key} returns {returns.mean():.4g} ± {error:.2g}, below the threshold of "
-            f"{least_returns[key]:.4g}{f' (and {others} more are below it)' * bool(others)}. {cure}"
+            f"{min_returns[key]:.4g}{f' (and {others} more are below it)' * bool(others)}. {advice}"
         )
 
 

@@ -58,12 +58,12 @@ class _OneSeed:
     def __call__(self, limits: Limits, totals: Sequence[Totals]) -> CallResult:
         trainer = self._trainer
         limits, sums = self._devices.to_all(jax.device_put((limits, totals[0])))
-        now = self._run(limits, trainer.state, self._loop, sums, trainer.demonstrations)
+        progress = self._run(limits, trainer.state, self._loop, sums, trainer.demonstrations)
         sums, steps, rounds, rows = jax.device_get(
-            (now.totals, now.steps, now.rounds, now.loop.replay.size)
+            (progress.totals, progress.steps, progress.rounds, progress.loop.replay.size)
         )
-        self._loop = now.loop
-        trainer.state, trainer.replay = now.state, now.loop.replay
+        self._loop = progress.loop
+        trainer.state, trainer.replay = progress.state, progress.loop.replay
         trainer.rows = int(rows.sum())
         return CallResult([sums], [int(steps)], rounds)
 
@@ -79,7 +79,7 @@ def drive(monitors: Sequence[Monitor], program: Program) -> None:
     timing changes no result.
     """
     first, totals = monitors[0].run, [program.zero_totals] * len(monitors)
-    config, pace = first.config, np.ones(2, np.int32)
+    config, quota = first.config, np.ones(2, np.int32)
     schedule, timeline = first.system.schedule, first.trainer.timeline.as_float32()
     learned = first.trainer.rounds % schedule.updates.denominator
     learning_starts = max(monitor.run.learning_starts for monitor in monitors)
@@ -91,11 +91,13 @@ def drive(monitors: Sequence[Monitor], program: Program) -> None:
         )
         stop = np.minimum(stop, np.int32(_MOST_STEPS // 2))
         digits = np.array(divmod(start, STEP_BASE), np.int32)
-        limits = Limits(stop, end, warm, learn, pace, np.array(learned, np.int32), digits, timeline)
+        limits = Limits(
+            stop, end, warm, learn, quota, np.array(learned, np.int32), digits, timeline
+        )
 
         started = time.perf_counter()
         totals, steps, rounds = program(limits, totals)
-        pace = _next_pace(pace, rounds, time.perf_counter() - started)
+        quota = _rounds_per_call(quota, rounds, time.perf_counter() - started)
         learned = (learned + int(rounds[1])) % schedule.updates.denominator
 
         failed = not all(each.healthy for each in totals)
@@ -120,10 +122,10 @@ def drive(monitors: Sequence[Monitor], program: Program) -> None:
             _report(monitor, unreported, monitor.steps)
 
 
-def _next_pace(pace: np.ndarray, rounds: np.ndarray, seconds: float) -> np.ndarray:
+def _rounds_per_call(quota: np.ndarray, rounds: np.ndarray, seconds: float) -> np.ndarray:
     """How many rounds fit into a call: without learning, and with it, which costs far more."""
     affordable = rounds * _CALL_SECONDS / max(seconds, 1e-6)
-    return np.where(rounds > 0, np.clip(affordable, 1, 2**20), pace).astype(np.int32)
+    return np.where(rounds > 0, np.clip(affordable, 1, 2**20), quota).astype(np.int32)
 
 
 def _report(monitor: Monitor, totals: Totals, steps: int) -> None:

@@ -55,11 +55,11 @@ class _ManySeeds:
 
     def __call__(self, limits: Limits, totals: Sequence[Totals]) -> compiled.CallResult:
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *totals)
-        now = self._run(limits, self._state, self._loop, stacked, self._demonstrations)
-        self._state, self._loop = now.state, now.loop
-        for i, state in enumerate(self._unstack(now.state)):
+        progress = self._run(limits, self._state, self._loop, stacked, self._demonstrations)
+        self._state, self._loop = progress.state, progress.loop
+        for i, state in enumerate(self._unstack(progress.state)):
             self._trainers[i].state = state
-        sums, steps, rounds = jax.device_get((now.totals, now.steps, now.rounds))
+        sums, steps, rounds = jax.device_get((progress.totals, progress.steps, progress.rounds))
         each = [_of_seed(sums, i) for i in range(len(totals))]
         return compiled.CallResult(each, steps.tolist(), rounds[0])
 

@@ -138,24 +138,24 @@ class Rounds:
             return ~self._in_any_seed(~(wanted & now.totals.healthy))
 
         def one_round(carry: tuple[Array, Progress]) -> tuple[Array, Progress]:
-            begun, now = carry
+            round_start, now = carry
             ready = now.loop.replay.holds(self._system.schedule.min_rows)
-            ready &= (begun >= limits.learn) & self._learns
+            ready &= (round_start >= limits.learn) & self._learns
             learning = self._in_any_seed(ready).astype(np.int32)
             state, totals, replay = now.state, now.totals, now.loop.replay
             if self._learns:
                 count = self._system.schedule.updates_in(limits.learned + now.rounds[1])
-                position = Position(limits.run_step(begun), limits.timeline.progress)
+                position = Position(limits.run_step(round_start), limits.timeline.progress)
                 given = ready, count, position, replay.rows, demonstrations
                 learn = functools.partial(self._learn_if, *given)
                 before = state, totals, replay._replace(rows=None)
                 state, totals, ring = jax.lax.fori_loop(0, learning, learn, before)
                 replay = ring._replace(rows=replay.rows)
-            tick = functools.partial(self._tick, limits, begun, self._policy(state))
+            tick = functools.partial(self._tick, limits, round_start, self._policy(state))
             start = (now.loop._replace(replay=replay), totals, now.steps)
             loop, totals, steps = jax.lax.fori_loop(0, self._ticks, tick, start)
             rounds = jnp.asarray(now.rounds).at[learning].add(1)
-            return begun + round_steps, Progress(state, loop, totals, steps, rounds)
+            return round_start + round_steps, Progress(state, loop, totals, steps, rounds)
 
         now = Progress(state, loop, totals, np.zeros((), np.int32), np.zeros(2, np.int32))
         start: tuple[Array, Progress] = np.zeros((), np.int32), now
@@ -187,7 +187,7 @@ class Rounds:
     def _tick(
         self,
         limits: Limits,
-        begun: Array,
+        round_start: Array,
         policy: Params,
         tick: Array,
         before: tuple[LoopState, Totals, Array],
@@ -195,7 +195,7 @@ class Rounds:
         loop, totals, steps = before
         count, learner = self._envs.count, self._system.learner
         key, act_key, env_key, skill_key = jax.random.split(loop.key, 4)
-        taken = begun + tick * count
+        taken = round_start + tick * count
 
         def act(mode: Mode) -> TeamDecision:
             return learner.act(policy, act_key, loop.frame.groups, loop.skills, loop.memory, mode)
@@ -214,8 +214,8 @@ class Rounds:
 
         # Nothing past the run's end counts, and nothing from a fault on.
         active = taken + jnp.arange(count) < limits.end
-        left = limits.timeline.shaping(limits.run_step(taken))
-        shaped = with_learning_rewards(self._system.config, step, left)
+        fade = limits.timeline.shaping(limits.run_step(taken))
+        shaped = with_learning_rewards(self._system.config, step, fade)
         fault = tree_where(totals.fault.found, totals.fault, Fault.find(shaped, active))
         active &= ~fault.found
         staging, replay = self._record(loop.staging, loop.replay, shaped, active)
@@ -253,7 +253,7 @@ class Rounds:
         return function if self._rings == 1 else jax.vmap(function)
 
     def _in_any_seed(self, flag: Array) -> Array:
-        """Keeps seeds in step: if some left a mapped loop, each turn would copy their replay."""
+        """True in all seeds if in any. If some left a mapped loop, each turn would copy replay."""
         return jax.lax.pmax(flag.astype(np.int32), SEEDS) > 0 if self._many_seeds else flag
 
     def _placed(self, loop: LoopState) -> LoopState:
