@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from mava_ext.sweeps.results import Summary
     from mava_ext.sweeps.trials import Trial
 
-# The bootstrap interval of so few seeds is their range.
+# With this many seeds or fewer, the bootstrap interval is just their range.
 _MOST_SEEDS_IN_A_RANGE = 4
 
 

@@ -42,12 +42,12 @@ def find_plugins(settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[Plug
     """
     settings = _copied(settings)
     groups = settings.get("groups")
-    levels = [settings, *(groups.values() if isinstance(groups, dict) else ())]
+    scopes = [settings, *(groups.values() if isinstance(groups, dict) else ())]
     origins = settings.pop("plugins", {})
     found: dict[str, Plugin] = {}
     paths = list(_PATHS)
     for path in paths:
-        for section, key in _places(levels, path):
+        for section, key in _places(scopes, path):
             section[key] = name = registry.name_of(section[key])
             if name == "auto" and key in ("reward", "encoder"):
                 continue
@@ -57,10 +57,10 @@ def find_plugins(settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[Plug
             if key == "algo" and plugin.is_a(Wrapper) and inner not in paths:
                 paths.append(inner)
     # A descriptor is only named here. Like an environment, it runs when episodes are played.
-    for section, key in _places(levels, "skills.descriptor"):
+    for section, key in _places(scopes, "skills.descriptor"):
         given = section[key]
         section[key] = (registry.name_with_origin if callable(given) else registry.name_of)(given)
-    for stored in _stored_settings(levels):
+    for stored in _stored_settings(scopes):
         found |= {plugin.name: plugin for plugin in find_plugins(stored)[1]}
     registered = [p.name for p in found.values() if not (p.built_in or registry.is_code(p.name))]
     if registered:
@@ -68,10 +68,10 @@ def find_plugins(settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[Plug
     return settings, list(found.values())
 
 
-def _stored_settings(levels: list[Any]) -> Iterator[Mapping[str, Any]]:
+def _stored_settings(scopes: list[Any]) -> Iterator[Mapping[str, Any]]:
     """Those of the earlier runs that give this one its partners or its skills."""
-    for level, name in itertools.product(levels, ("partners", "hierarchy")):
-        section = level.get(name) if isinstance(level, dict) else None
+    for scope, name in itertools.product(scopes, ("partners", "hierarchy")):
+        section = scope.get(name) if isinstance(scope, dict) else None
         runs = section.get("stored") if isinstance(section, dict) else None
         for run in runs if isinstance(runs, list | tuple) else ():
             if isinstance(run, Mapping) and isinstance(run.get("settings"), Mapping):
@@ -85,11 +85,11 @@ def _copied(settings: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _places(levels: list[Any], path: str) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each section that gives `path` a name or a class. Other values are left to validation."""
+def _places(scopes: list[Any], path: str) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each (section, key) that sets `path` to a name or a class, for the run or a group."""
     within, _, key = path.rpartition(".")
-    for level in levels:
-        section = level.get(within) if within and isinstance(level, dict) else level
+    for scope in scopes:
+        section = scope.get(within) if within and isinstance(scope, dict) else scope
         if isinstance(section, dict) and isinstance(section.get(key), str | Callable):
             yield section, key
 

@@ -133,7 +133,7 @@ def _panels(team: Team, skills: Any) -> list[_Panel]:
         vectors = system.blank_step(1).skills
         for g, choices in options.items():
             plan = system.learner.plans[g]
-            if plan.distinct_skills:  # Roles pass round the group, from panel to panel.
+            if plan.distinct_skills:  # Roles rotate through the group from panel to panel.
                 roles = (k + np.arange(plan.size)) % plan.skill_size
                 vectors[g][:] = np.eye(plan.skill_size)[roles]
             else:
@@ -141,8 +141,8 @@ def _panels(team: Team, skills: Any) -> list[_Panel]:
         values = ", ".join([f"{value:.1f}" for value in skill[:3]] + ["..."] * (len(skill) > 3))
         label = f"skill {k}" if spaces[leader].kind == "discrete" else f"[{values}]"
         if system.learner.plans[leader].distinct_skills:
-            dealt = [str(role) for role in vectors[leader][0].argmax(axis=-1)]
-            label = f"skills {', '.join(dealt[:4] + ['...'] * (len(dealt) > 4))}"
+            assigned = [str(role) for role in vectors[leader][0].argmax(axis=-1)]
+            label = f"skills {', '.join(assigned[:4] + ['...'] * (len(assigned) > 4))}"
         panels.append((label, vectors))
     return panels
 

@@ -49,12 +49,12 @@ def behaviour(
             system, team.params, source, count, thresholds=team.thresholds, sides=sides
         )
         film = film_of_skills(team, source) if system.has_skills else None
-    except Exception as error:  # A user's environment can fail in any way; the curves still stand.
+    except Exception as error:  # A user's environment can fail in any way. Keep the curves.
         log.warning("The report shows no episodes of %s: %s", run.path, error)
         return tag("p.problem", f"No episodes could be played. {type(error).__name__}: {error}")
 
     present = [agent for agent, key in team.spec.keys.items() if scores["agents"][key] is not None]
-    # Taking groups in turn shows every kind of agent, however many there are of the first.
+    # Interleave the groups, so that a large one does not crowd out the others.
     drawn = sorted(present, key=lambda agent: system.codec.places[agent][1])[:_MOST_AGENTS]
     note = f"{len(played)} fresh greedy episodes."
     if env is not None or env_args:

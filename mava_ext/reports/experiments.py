@@ -16,7 +16,7 @@ from mava_ext.reports.failures import OF_THE_TASK, has_failed, worst_scores
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
 
-# These do not change what is being tried.
+# Runs that differ only in these settings belong to one experiment.
 _INCIDENTAL = ("seed", "env_workers", "log_every", "checkpoint")
 _MOST_NAMED = 3
 _SEED = re.compile(r"seed-\d+")
@@ -69,9 +69,9 @@ def read_runs(given: Sequence[str | os.PathLike | Team]) -> list[SavedRun]:
     # The page may be passed on, so it names no more of a path than tells the runs apart.
     root = os.path.commonpath([path.parent for path in found])
     runs = []
-    for whole, (path, team) in found.items():
+    for resolved, (path, team) in found.items():
         settings = dict(flatten(stored_settings(RunFolder.open(path))))
-        name = str(whole.relative_to(root))
+        name = str(resolved.relative_to(root))
         runs.append(SavedRun(path, name, settings, read_metrics(path), team, has_failed(path)))
     return [_penalised(run, runs) if run.failed else run for run in runs]
 
@@ -126,15 +126,15 @@ def _identity(run: SavedRun) -> dict[str, Any]:
 
 
 def _label(run: SavedRun, everyone: Sequence[SavedRun]) -> str:
-    """The algorithm, and what sets it apart from its other experiments in this environment."""
+    """The algorithm, and the settings that differ from its other experiments on this task."""
     settings, algo = _identity(run), run.settings.get("algo")
-    kin = [
+    peers = [
         _identity(other)
         for other in everyone
         if (_environment(other), other.settings.get("algo")) == (_environment(run), algo)
     ]
-    names = dict.fromkeys(name for other in kin for name in other)
-    differing = [k for k in names if any(other.get(k) != settings.get(k) for other in kin)]
-    if len(differing) > _MOST_NAMED or kin.count(settings) > 1:
+    names = dict.fromkeys(name for other in peers for name in other)
+    differing = [k for k in names if any(other.get(k) != settings.get(k) for other in peers)]
+    if len(differing) > _MOST_NAMED or peers.count(settings) > 1:
         return f"{algo}, as in {run.name}"
     return ", ".join([str(algo), *(f"{k}={settings.get(k, 'unset')}" for k in differing)])

@@ -1,4 +1,4 @@
-"""An episode's picture at any moment: the environment's own, or a drawing of feature paths."""
+"""An episode's picture at any step: the environment's own, or a drawing of feature paths."""
 
 import functools
 import logging
@@ -88,8 +88,8 @@ def draw_paths(system: System, episodes: Sequence[Episode]) -> list[Film]:
             lines[e].append((line, colours[g, i]))
     label = labels.pop() if len(labels) == 1 else "each group on its own axes"
     # In a turn-based game an agent moves at only some of the moments.
-    pace = len(system.spec.agents) if system.spec.turn_based else 1
-    return [functools.partial(_drawing, panel, label, pace) for panel in lines]
+    stride = len(system.spec.agents) if system.spec.turn_based else 1
+    return [functools.partial(_drawing, panel, label, stride) for panel in lines]
 
 
 def _to_pixels(plane: paths.Plane) -> list[np.ndarray]:
@@ -100,12 +100,12 @@ def _to_pixels(plane: paths.Plane) -> list[np.ndarray]:
 
 
 def _drawing(
-    lines: Sequence[tuple[np.ndarray, str]], label: str, pace: int, moment: int
+    lines: Sequence[tuple[np.ndarray, str]], label: str, stride: int, moment: int
 ) -> Image.Image:
     picture = Image.new("RGB", (SIDE * _SMOOTHING,) * 2, "white")
     pen, radius = ImageDraw.Draw(picture), 4 * _SMOOTHING
     for line, colour in lines:
-        so_far = line[: -(-moment // pace) + 1]
+        so_far = line[: -(-moment // stride) + 1]
         pen.line(so_far.ravel().tolist(), colour, 2 * _SMOOTHING)
         pen.ellipse([*(so_far[-1] - radius), *(so_far[-1] + radius)], colour)
     picture = picture.reduce(_SMOOTHING)

@@ -115,15 +115,15 @@ def _learning(env: str, experiments: Sequence[Experiment]) -> Markup:
     returns, *others = _CURVES.items()
     for metric, title in (returns, *measures.items(), *others):
         bands = []
-        for experiment, ink in zip(experiments, colours, strict=True):
+        for experiment, shade in zip(experiments, colours, strict=True):
             if curves := [c for run in experiment.runs if len((c := run.curve(metric))[0])]:
-                bands.append((combine_curves(curves), ink))
+                bands.append((combine_curves(curves), shade))
         if bands:
             chart = charts.curves(bands, share=metric in _SHARES)
             figures.append(figure(title, chart))
     points = [
-        charts.Point(accuracy, mean_return, 0.0, ink)
-        for experiment, ink in zip(experiments, colours, strict=True)
+        charts.Point(accuracy, mean_return, 0.0, shade)
+        for experiment, shade in zip(experiments, colours, strict=True)
         for run in experiment.runs
         if (accuracy := run.last("eval_accuracy")) is not None
         and (mean_return := run.last("eval_return")) is not None

@@ -12,7 +12,7 @@ NAMES = ("plugins", "skills.sizes", "partners.stored", "hierarchy.stored")
 
 
 def split(settings: Mapping[str, Any], prefix: str = "") -> tuple[dict[str, Any], dict[str, Any]]:
-    """Splits nested settings into the user's and the non-empty discovered ones."""
+    """Splits nested settings into the user's own and the non-empty discovered ones."""
     chosen, discovered = {}, {}
     for key, value in settings.items():
         is_group = prefix == "groups."

@@ -26,15 +26,15 @@ Place = tuple[Any, ...]
 """The keys and indices that lead to a value."""
 Values = Sequence[tuple[Place, Any]]
 
-# Beside names of code, which all hold a colon: their arguments, values that are decoded from a
-# `$tag`, and where metrics are sent.
+# Signed as well as names of code (any string with a colon): their arguments, values that are
+# decoded from a `$tag`, and where metrics are sent.
 _SIGNED_PLACE = re.compile(r"env_args|\$|wandb\.(project|entity)")
 _KEY_BYTES = 32
 
 
 class ChangedFile(NamedTuple):
     name: str
-    """The code that is in it, as it would be named now."""
+    """The `file.py:Name` or `module:Name` of its code, at its current location."""
     file: Path
     moved: bool
     """Whether it is also at another path than the file that the run was trained with."""

@@ -69,16 +69,16 @@ class DADS(SkillReward[DADSState]):
 
     def reward(self, state: DADSState, key: Key, features: Array, skill: Array) -> Array:
         if self.space.kind == "discrete":
-            others = jnp.eye(self.space.size, dtype=jnp.float32)[:, None]
+            skills = jnp.eye(self.space.size, dtype=jnp.float32)[:, None]
         else:
             drawn = self.space.sample(key, (self.config.prior_samples, len(skill)))
-            others = jnp.concatenate([skill[None], drawn])
+            skills = jnp.concatenate([skill[None], drawn])
         before, after = features[:, :-1], features[:, 1:]
-        log_q = self.log_density(state.dynamics.params, state, before, after, others[:, :, None])
-        log_posterior = jax.nn.log_softmax(log_q, axis=0)  # [rivals, B, n]
+        log_q = self.log_density(state.dynamics.params, state, before, after, skills[:, :, None])
+        log_posterior = jax.nn.log_softmax(log_q, axis=0)  # [skills, B, n]
         if self.space.kind == "discrete":
-            return jnp.log(len(others)) + (log_posterior * skill.T[..., None]).sum(axis=0)
-        return jnp.log(len(others)) + log_posterior[0]
+            return jnp.log(len(skills)) + (log_posterior * skill.T[..., None]).sum(axis=0)
+        return jnp.log(len(skills)) + log_posterior[0]
 
     def update(self, state: DADSState, steps: SkillSteps) -> tuple[DADSState, Metrics]:
         dynamics, metrics = state.dynamics.descend(
@@ -95,11 +95,11 @@ class DADS(SkillReward[DADSState]):
         """How often a step is likeliest under its own skill; if continuous, than its opposite."""
         steps = jax.tree.map(lambda x: x[:_JUDGED_STEPS], steps)
         if self.space.kind == "discrete":
-            others = jnp.eye(self.space.size, dtype=jnp.float32)[:, None]
+            skills = jnp.eye(self.space.size, dtype=jnp.float32)[:, None]
             played = steps.skill.argmax(axis=-1)
         else:
-            others, played = jnp.stack([-steps.skill, steps.skill]), jnp.int32(1)
-        log_q = self.log_density(state.dynamics.params, state, steps.before, steps.after, others)
+            skills, played = jnp.stack([-steps.skill, steps.skill]), jnp.int32(1)
+        log_q = self.log_density(state.dynamics.params, state, steps.before, steps.after, skills)
         return masked_mean(log_q.argmax(axis=0) == played, steps.valid)
 
     def loss(self, params: Params, state: DADSState, steps: SkillSteps) -> tuple[Array, Metrics]:

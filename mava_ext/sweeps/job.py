@@ -32,7 +32,7 @@ class Job:
     """The trials that early stopping compares it with."""
     working_folder: Path
     origins: dict[str, str]
-    """Its file holds every setting. These say which are defaults, and may still be fitted."""
+    """Which settings are defaults that may still be fitted. The trial's file does not say."""
     trust_code: bool = False
 
     def run(self, callbacks: Sequence[Callback] = ()) -> None:

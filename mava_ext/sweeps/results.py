@@ -100,7 +100,7 @@ class Summary(NamedTuple):
 def summarise(results: list[Result]) -> list[Summary]:
     """One summary for each task and method. Within a task, the best comes first.
 
-    A smaller share of failed seeds beats a higher return, since the mean trims its worst seeds.
+    Fewer failed seeds rank above a higher return, since the mean trims its worst seeds.
     """
     by_name = {result.trial.name: result for result in counted(results)}
     summaries = [

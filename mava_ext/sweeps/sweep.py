@@ -32,7 +32,7 @@ def checked_plan(file: str | os.PathLike, trust_code: bool = False) -> Plan:
     plan = read_plan(file, trust_code)
     warnings: dict[str, None] = {}
     for trials in by_setting(plan.trials):
-        # Seeds change nothing that can be refused, unless something is derived from them.
+        # Check one seed per setting, unless other settings are derived from the seed.
         distinct = {repr(trial.values): trial for trial in reversed(trials)}
         for trial in distinct.values():
             try:

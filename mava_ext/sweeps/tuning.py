@@ -51,7 +51,7 @@ def run_jobs(jobs: Sequence[Job], folder: SweepFolder, config: SweepConfig, addr
         connected(address) as ray,
     ):
         tune = require("ray.tune", "ray")
-        # It would miss the files of the loggers that are switched off.
+        # It would warn that the disabled loggers' files are missing.
         logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
         if not address:
             _check_resources(config, ray.cluster_resources())

@@ -22,7 +22,7 @@ _OPPOSED, _OPPOSED_WITHOUT_LOSSES, _OPPOSED_BY_NAME = -0.5, -0.75, -0.2
 _ALLIED, _LEANING, _EXACT = 0.5, -0.3, -0.999
 # How far a correlation must be below 0, in standard errors.
 _ERRORS, _ERRORS_BY_NAME, _ERRORS_TO_STOP = 3.0, 2.0, 4.0
-_BLOCK = 25
+_BLOCK = 25  # steps in each block that counts as an independent sample
 FEWEST_EPISODES = 8
 
 _RIVAL_WORDS = (
@@ -69,7 +69,7 @@ class Evidence:
             return bool(labels.max() == 1)
         if not self._levels[0].varies.all():
             return False
-        # Returns give few samples, so beside steps they need only show no strong opposition.
+        # Returns are few, so if there are per-step samples too, they need only a looser threshold.
         thresholds = (_LEANING, _OPPOSED)
         lowest = (level.against_the_rest().min() for level in self._levels)
         apart = all(x > threshold for x, threshold in zip(lowest, thresholds, strict=False))
@@ -87,7 +87,7 @@ class Evidence:
         return None
 
     def _candidates(self, level: "_Samples") -> Iterator[Labels]:
-        """Two camps, the stems of the ids, and then clusters of agents that gain together."""
+        """Labellings to test: a two-way split, ids' stems, then clusters of correlated rewards."""
         if level.varies.sum() < 2:
             return
         stems, pairs = [_stem(key) for key in self._keys], level.pairs()

@@ -61,15 +61,16 @@ def input_axes(usual: Arrays, wider: Arrays) -> InputAxes:
 
 
 def fitting_parts(
-    fresh: Arrays, old: Arrays, axes: InputAxes, new: Inputs, saved: Inputs
+    fresh: Arrays, old: Arrays, axes: InputAxes, inputs: Inputs, saved: Inputs
 ) -> Arrays:
     """The old values of those parts of `fresh` in which every array fits."""
     found = {name: old[name] for name in fresh if name in old}
-    same_inputs = (len(new.identity), len(new.skill)) == (len(saved.identity), len(saved.skill))
+    same_inputs = len(inputs.identity) == len(saved.identity)
+    same_inputs &= len(inputs.skill) == len(saved.skill)
     for name in [] if same_inputs else [name for name in found if name in axes]:
         (axis, frames), bias = axes[name], (*name[:-1], "b")
         new_rows, old_rows = (np.moveaxis(x, axis, 0) for x in (fresh[name], found.pop(name)))
-        if moved := _move_rows(new_rows, old_rows, frames, new, saved):
+        if moved := _move_rows(new_rows, old_rows, frames, inputs, saved):
             found[name] = np.moveaxis(moved[0], 0, axis)
             if bias in found and found[bias].shape == moved[1].shape:
                 found[bias] = found[bias] + moved[1]
@@ -78,10 +79,10 @@ def fitting_parts(
 
 
 def _move_rows(
-    fresh: np.ndarray, old: np.ndarray, frames: int, new: Inputs, saved: Inputs
+    fresh: np.ndarray, old: np.ndarray, frames: int, inputs: Inputs, saved: Inputs
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """`old` with its rows where the new inputs are, and what lost inputs added to each output."""
-    new_sizes = _sizes(len(fresh), frames, new)
+    new_sizes = _sizes(len(fresh), frames, inputs)
     old_sizes = _sizes(len(old), frames, saved)
     if fresh.shape[1:] != old.shape[1:] or not new_sizes[-1] == old_sizes[-1] >= 0:
         return None

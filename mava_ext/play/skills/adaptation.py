@@ -27,7 +27,7 @@ log = logging.getLogger("mava_ext")
 LARGEST_BUDGET = 10_000
 _FILE, _FORMAT = "adapted.json", 1
 _LEAST_BUDGET = 20
-_MOST_DEALS = 120
+_MOST_ASSIGNMENTS = 120
 
 _Place = tuple[int, int]
 """An agent's group, and its index there."""
@@ -38,7 +38,7 @@ class _Chooser(NamedTuple):
 
     places: list[_Place]
     space: SkillSpace
-    deals: np.ndarray | None = None  # [choices, agents, skills]: the roles that each choice means
+    deals: np.ndarray | None = None  # [choices, agents, skills]: each choice's one-hot roles
 
     def skills(self, choice: np.ndarray) -> list[np.ndarray]:
         """The skill at each place."""
@@ -111,7 +111,7 @@ def _choosers(system: System, budget: int, rng: np.random.Generator) -> list[_Ch
         if plan.team_skill:
             team = _Chooser([*(team.places if team else ()), *places], plan.skills)
         elif plan.distinct_skills:
-            deals = _deals(plan.skills.size, plan.size, budget // 2, rng)
+            deals = _assignments(plan.skills.size, plan.size, budget // 2, rng)
             choosers.append(
                 _Chooser(places, SkillSpace(len(deals)), np.eye(plan.skills.size)[deals])
             )
@@ -120,10 +120,10 @@ def _choosers(system: System, budget: int, rng: np.random.Generator) -> list[_Ch
     return [*choosers, team] if team else choosers
 
 
-def _deals(skills: int, agents: int, most: int, rng: np.random.Generator) -> np.ndarray:
-    """Ways [count, agents] to hand out roles: each role to each agent, then others up to `most`."""
+def _assignments(skills: int, agents: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    """Role assignments [count, agents]: every rotation, then random ones up to `most`."""
     deals = dict.fromkeys(tuple((k + np.arange(agents)) % skills) for k in range(skills))
-    while len(deals) < min(most, math.perm(skills, agents), _MOST_DEALS):
+    while len(deals) < min(most, math.perm(skills, agents), _MOST_ASSIGNMENTS):
         deals[tuple(rng.permutation(skills)[:agents])] = None
     return np.array(list(deals))
 

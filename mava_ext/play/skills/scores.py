@@ -10,14 +10,14 @@ from mava_ext.play.evaluation.traces import Episode, mean, standard_error
 from mava_ext.skills.recognition import noise_floor
 from mava_ext.skills.separation import continuous_figures, discrete_figures
 
-# The judge's cost grows as the cube of its paths, and more than these would tell it little.
+# Recognising skills costs the cube of the number of paths, and more would add little.
 _MOST_JUDGED = 400
 
 
 def skill_scores(
     system: System, episodes: Sequence[Episode], others: Sequence[Episode] = ()
 ) -> dict[str, dict[str, Any]]:
-    """The figures of each agent that played skills. `others` help to set the noise floor."""
+    """Skill metrics for each agent that played skills. `others` help to set the noise floor."""
     skills = {}
     for agent, key in system.spec.keys.items():
         g, i = system.codec.places[agent]

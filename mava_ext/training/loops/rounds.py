@@ -72,7 +72,7 @@ class Limits(NamedTuple):
     warm: Array  # actions are random before this
     learn: Array  # learning waits for this
     rounds: Array  # int32 [2]: it returns after so many rounds without learning, or with it
-    learned: Array  # the rounds that learned before this call
+    learned: Array  # rounds with updates before this call
     start: Array  # int32 [2]: the run's step at the start of the call, in `STEP_BASE`
     timeline: Timeline
 
@@ -212,7 +212,7 @@ class Rounds:
         drawn = learner.draw_skills(skill_key, count)
         skills = tree_where(outcome.over, drawn, loop.skills)
 
-        # Nothing past the run's end counts, and nothing from a fault on.
+        # Steps past the run's end are ignored, and so are all from the first fault on.
         active = taken + jnp.arange(count) < limits.end
         fade = limits.timeline.shaping(limits.run_step(taken))
         shaped = with_learning_rewards(self._system.config, step, fade)
