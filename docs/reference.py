@@ -32,7 +32,7 @@ M the options of the widest head, Z the size of a skill and F that of its featur
 # Members that only the library itself uses.
 _INTERNAL = {
     "TeamSpec": {
-        *("container", "mask_source", "masked", "masks_show_turn", "joins_late", "isolated"),
+        *("mask_source", "masked", "masks_show_turn", "joins_late", "isolated"),
         *("unsupported", "largest", "read_like"),
     },
     "Needs": {"online", "on_policy"},
@@ -80,7 +80,7 @@ def _members(owner: type, node: ast.ClassDef) -> Iterator[str]:
         if isinstance(method, ast.FunctionDef) and ast.get_docstring(method)
         if not method.name.startswith("_") and method.name not in internal
     ]
-    if owner.__base__.__name__ in ("Learner", "SkillReward"):
+    if owner.__base__.__name__ in ("Learner", "SkillReward") and not inspect.isabstract(owner):
         if methods:
             yield f"A subclass may override {', '.join(f'`{_call(x)}`' for x in methods)}.\n"
         return

@@ -20,7 +20,7 @@ def test_every_setting_is_listed_once():
 
 
 def test_a_row_has_the_default_the_range_and_the_meaning():
-    row = "| `discount` | `0.98` (0 to 1) | The learner's discount, g. |"
+    row = "| `discount` | `0.98` (0 to 1) | The learner's discount, gamma. |"
     assert row in configuration.page()
 
 

@@ -18,13 +18,14 @@ from mava_ext.config.resolution import nest, setting_names, validate
 from mava_ext.config.settings import Config
 from mava_ext.errors import UsageError
 from mava_ext.play.actor import TeamActor
+from mava_ext.runs import discovered
 from mava_ext.sweeps.config import SweepConfig
 from tests.manual import PAGES, ROOT, blocks, commands, inline_code
 
-SETTINGS = {*setting_names(Config), *setting_names(SweepConfig, "sweep.")}
+SETTINGS = {*setting_names(Config), *setting_names(SweepConfig, "sweep."), *discovered.NAMES}
 SECTIONS = {name.rpartition(".")[0] for name in SETTINGS} - {""}
 # They look like settings or like a team's attributes, but belong to other objects.
-LOOKALIKES = {"observation.mask", "action.discrete"}
+LOOKALIKES = {"observation.mask", "observation.present", "observation.vector", "action.discrete"}
 LOOKALIKES |= {"team.call", "team.in_avals", "team.in_tree", "team.jax"}
 FILE = re.compile(r".*\.(json|jsonl|safetensors|toml|py|md|csv|html)")
 TRAINING = (mava_ext.train, mava_ext.resume, mava_ext.train_seeds)
