@@ -115,7 +115,7 @@ def _longest_episode(config: Config, episode_limit: int | None) -> int:
 def with_replay_that_fits(
     system: System, origins: Mapping[str, str], episode_limit: int | None, compiled: bool
 ) -> Config:
-    """A new run's config, with a smaller `replay.size` if the default is too large for the device.
+    """The run's config, with a smaller `replay.size` if the default is too large for the device.
 
     A size that the user gave, or the published one of `preset=reference`, is never changed.
     """

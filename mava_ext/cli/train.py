@@ -74,7 +74,8 @@ def train(args: argparse.Namespace) -> Output:
         if set(args.seeds) != set(folder.unfinished() or folder.started()):
             raise UsageError("--resume takes its seeds from the folder itself. Leave out --seeds.")
     if args.print_config:
-        return _explained_config(args.file, settings, args.trust_code)
+        first_seed = {"seed": args.seeds[0]} if args.seeds else {}
+        return _explained_config(args.file, settings | first_seed, args.trust_code)
     if args.seeds or of_seeds:
         return _train_seeds(args, settings)
     ports, trust = args.allow_open_ports, args.trust_code
@@ -110,6 +111,7 @@ def _train_seeds(args: argparse.Namespace, settings: dict[str, Any]) -> Output:
 
 def _explained_config(file: str | None, settings: dict[str, Any], trust_code: bool) -> list[str]:
     """The `config.toml` that training would write, with each value's origin as a comment."""
+    from mava_ext.config import placement
     from mava_ext.config.files import toml_lines
     from mava_ext.config.request import read_request
     from mava_ext.runs import discovered
@@ -117,6 +119,7 @@ def _explained_config(file: str | None, settings: dict[str, Any], trust_code: bo
 
     request = read_request(file, settings, trust_code)
     try:
+        placement.check(request.config, request.origins, request.source, allow_open_ports=True)
         config = NewRun(request).system.config
     except UsageError as error:
         # The settings may be just what is needed to mend this.

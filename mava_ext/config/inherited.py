@@ -20,19 +20,19 @@ def inherited_layers(
 ) -> Iterator[Layer]:
     """Weakest first. `given` holds the nested settings that make up `asked`; `read` opens a run."""
     for run in asked.partners.runs[:1]:
-        yield Layer(f"partner {run}", _no_history(_settings(read(run), _ENCODING)))
+        yield Layer(f"partner {run}", _for_seating(_settings(read(run), _ENCODING)))
     if asked.init_from:
         yield Layer(
             f"init_from {asked.init_from}", _warm_start(read(asked.init_from), asked, given)
         )
     if run := asked.hierarchy.skills:
         yield Layer(
-            f"skills {run}", _no_history(_settings(read(run), _ENCODING | {"share_weights"}))
+            f"skills {run}", _for_seating(_settings(read(run), _ENCODING | {"share_weights"}))
         )
     for name, group in asked.groups.items():
         if run := asked.for_group(name).hierarchy.skills if "hierarchy" in group else "":
             settings = read(run).for_group(name).model_dump(include=_ENCODING | {"share_weights"})
-            yield Layer(f"skills {run}", _no_history({"groups": {name: settings}}))
+            yield Layer(f"skills {run}", _for_seating({"groups": {name: settings}}))
 
 
 def _warm_start(earlier: Config, asked: Config, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def _settings(earlier: Config, names: Set[str]) -> dict[str, Any]:
     }
 
 
-def _no_history(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings without `observation.history`, which each policy keeps for itself."""
-    kept = {name: value for name, value in settings.items() if name != "history"}
-    return {name: _no_history(x) if isinstance(x, dict) else x for name, x in kept.items()}
+def _for_seating(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings without those that need not agree between the policies of one team."""
+    kept = {name: x for name, x in settings.items() if name not in ("history", "state_images")}
+    return {name: _for_seating(x) if isinstance(x, dict) else x for name, x in kept.items()}

@@ -5,11 +5,13 @@ import logging
 import math
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from mava_ext.assembly.memory import with_replay_that_fits
 from mava_ext.assembly.saved import saved_state, saved_system
 from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Timeline, read_timeline, write_timeline
@@ -78,6 +80,11 @@ class ResumedRun:
             saved.check_fits(spec, problem, with_state=True)
 
             system, checkpoint = System(config, spec), folder.checkpoints.newest()
+            if config.steps > saved.config.steps and config.replay.size == Config().replay.size:
+                compiled = loops.is_compiled(system, source)
+                config = system.config = with_replay_that_fits(
+                    system, self.request.origins, episode_limit, compiled
+                )
             capacity = replay_capacity(system, source, episode_limit)
             loops.check(system, source, episode_limit)
             replay = empty_replay(system, source, capacity)
@@ -173,8 +180,10 @@ def _saved_replay(folder: RunFolder, system: System, before: Config, step: int) 
 
 
 def _task_changed(before: Config, after: Config) -> bool:
-    """Whether the environment is another one. Where its code is kept makes no difference."""
-    names = {config.env.rpartition(":")[2].strip(" >") for config in (before, after)}
+    """Whether the environment is another one. The folder of its file makes no difference."""
+    names = {Path(x.env).name if ".py:" in x.env else x.env for x in (before, after)}
+    if any(name.startswith("<python") for name in names):  # An object has only its own name.
+        names = {name.rpartition(":")[2].strip(" >") for name in names}
     return len(names) > 1 or to_toml(before.env_args) != to_toml(after.env_args)
 
 
@@ -183,8 +192,7 @@ def _log_refill(system: System, before: Config, step: int, rows: int) -> None:
     config, wait = system.config, longest_wait(system, step, rows)
     if wait and system.needs.data == "replay" and step and not rows:
         other_task = _task_changed(before, config)
-        log.log(
-            logging.WARNING if before.checkpoint.replay and not other_task else logging.INFO,
+        log.info(
             "%s, so the run collects new rows until step %s before it learns.",
             "The saved replay is of another environment" if other_task else "No replay was saved",
             f"{wait.until:,}",

@@ -36,7 +36,7 @@ jax.monitoring.register_event_duration_secs_listener(
 
 
 def settings(**changes):
-    return TINY | {"env": CUES} | changes
+    return {k: v for k, v in TINY.items() if k != "progress"} | {"env": CUES} | changes
 
 
 def watched(out, **changes):

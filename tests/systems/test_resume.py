@@ -252,6 +252,12 @@ def test_damaged_replay_costs_no_weights_and_a_short_extension_still_learns(run,
     assert tiny.counters(run)["updates"] == tiny.counters(shorter)["updates"] + 2
 
 
+def test_rows_of_another_files_class_of_the_same_name_are_not_learned_from(run, tmp_path):
+    (tmp_path / "other.py").write_text(f"from {tiny.__name__} import Noisy")
+    mava_ext.resume(run, 104, progress=False, env=f"{tmp_path}/other.py:Noisy")
+    assert len(tiny.arrays(run, name="replay")["state"]) == 104 - 88
+
+
 def test_rows_of_another_task_are_not_learned_from(run):
     mava_ext.resume(run, 104, progress=False, env_args={"calm": 1000})
     assert len(tiny.arrays(run, name="replay")["state"]) == 104 - 88

@@ -93,3 +93,11 @@ def test_the_dataset_holds_what_was_saved(dataset, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, stored, fresh)
     rewards = np.concatenate([x for episode in episodes() for x in episode["rewards"].values()])
     assert sum(group.rewards.sum() for group in stored.groups) == pytest.approx(rewards.sum())
+
+
+def test_a_stored_run_plays_with_a_new_one(tmp_path):
+    old = shutil.copytree(RUNS["format_2/dqn"], tmp_path / "old")
+    config = mava_ext.load(old).config
+    new = mava_ext.train(Pair, "random", 8, out=tmp_path / "new", env_args=config.env_args)
+    result = mava_ext.crossplay([new.path, old], episodes=2, trust_code=True)
+    assert np.isfinite(result["returns"]).all()

@@ -16,7 +16,9 @@ from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
 from mava_ext.learners.stored import StoredRun
 from mava_ext.specs.ids import AgentId
-from mava_ext.specs.team import TeamSpec
+from mava_ext.specs.observations import has_image_shape
+from mava_ext.specs.team import AgentSpec, TeamSpec
+from mava_ext.specs.trees import leaves
 
 
 class EarlierRun:
@@ -93,9 +95,12 @@ def check_fit(
     given = TeamSpec({spec.keys[agent]: spec.agents[agent] for agent in seats})
     differences = wanted.differences(given, in_order=True)
     if settings:
-        # A policy keeps its history itself.
+        # A policy keeps its history itself, and never reads the global state.
+        ignored = {"history", "state_images"}
+        if not any(_has_stacked_frames(agent) for agent in given.agents.values()):
+            ignored.add("stacks")
         encoding = settings.model_dump(include={"observation", "action"})
-        names = [f"{s}.{name}" for s in encoding for name in encoding[s] if name != "history"]
+        names = [f"{s}.{name}" for s in encoding for name in encoding[s] if name not in ignored]
         one_of_each = {system.codec.places[other][0]: a for a, other in reversed([*seats.items()])}
         for g, agent in one_of_each.items():
             for name in (*names, *also):
@@ -106,6 +111,12 @@ def check_fit(
                     )
     if differences:
         raise UsageError(f"{problem}: {'; '.join(differences)}.")
+
+
+def _has_stacked_frames(agent: AgentSpec) -> bool:
+    return any(
+        has_image_shape(x.spec) and len(x.spec.shape) > 3 for x in leaves(agent.observations)
+    )
 
 
 def check_can_join(host: System, other: System, problem: str) -> None:
