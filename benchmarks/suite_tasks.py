@@ -29,7 +29,7 @@ TUNED_ON = {
     "warehouse": Task("rware-jax/tiny-2ag", 5_000_000, 18.9, (25, 100), 32, "team return"),
     "spread": Task(_SPREAD, 2_000_000, -8.3, (100, 50), 256),
     "spread-continuous": Task(
-        _SPREAD, 2_000_000, -8.3, (0.01, 0.2), 256, args={"continuous_actions": True}
+        _SPREAD, 2_000_000, -6.9, (0.01, 0.2), 256, args={"continuous_actions": True}
     ),
     "cheetah": Task("HalfCheetah-v5", 500_000, 14_465, (0.01, 20), 5),
     "hopper": Task("Hopper-v5", 500_000, 3_000, (100, 0.05), 10),

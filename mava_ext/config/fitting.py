@@ -57,7 +57,7 @@ def fit_to_budget(config: Config, origins: Mapping[str, str], source: EnvSource)
     origins = {**origins, **dict.fromkeys(changes, Default("derived from steps"))}
     config = changed(config, changes)
 
-    if isinstance(origins.get("num_envs"), FromTable) and (width := _width(config, given, source)):
+    if width := _width(config, given, source):
         changes = {name: x for name, x in _widened(config, width).items() if name not in given}
         origins |= dict.fromkeys(changes, Default(f"{width} times as wide, for the device"))
         config = changed(config, changes)
@@ -146,10 +146,10 @@ def _width(config: Config, given: Set[str], source: EnvSource) -> int | None:
     An accelerator makes a wide round in about the time of a narrow one. So a budget that is several
     times the preset's gets the preset's number of rounds, each with more environments and rows.
     """
-    user_set = given & {"train_every", "updates_per_step", "batch_size"}
+    user_set = given & {"num_envs", "train_every", "updates_per_step", "batch_size"}
     if user_set or config.preset != "tuned" or config.loop == "host" or config.launcher != "none":
         return None
-    budgets = [own["steps"] for _, own in presets_for(config, config.algo) if "steps" in own]
+    budgets = [own["steps"] for _, own in presets_for(config) if "steps" in own]
     width = (
         min(device_width(config), int(_power_of_two(config.steps / budgets[-1]))) if budgets else 1
     )

@@ -3,7 +3,7 @@
 They override the presets, and the user's settings override them.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Set
 from typing import Any
 
 from mava_ext.config.resolution import Layer
@@ -15,16 +15,12 @@ _ENCODING = {"observation", "action"}
 _WEIGHTS = _ENCODING | {"network", "normalize_observations", "share_weights"}
 
 
-def inherited_layers(
-    asked: Config, given: Mapping[str, Any], read: Callable[[str], Config]
-) -> Iterator[Layer]:
-    """Weakest first. `given` holds the nested settings that make up `asked`; `read` opens a run."""
+def inherited_layers(asked: Config, read: Callable[[str], Config]) -> Iterator[Layer]:
+    """Weakest first. `read` opens a run."""
     for run in asked.partners.runs[:1]:
         yield Layer(f"partner {run}", _for_seating(_settings(read(run), _ENCODING)))
     if asked.init_from:
-        yield Layer(
-            f"init_from {asked.init_from}", _warm_start(read(asked.init_from), asked, given)
-        )
+        yield Layer(f"init_from {asked.init_from}", _warm_start(read(asked.init_from), asked))
     if run := asked.hierarchy.skills:
         yield Layer(
             f"skills {run}", _for_seating(_settings(read(run), _ENCODING | {"share_weights"}))
@@ -35,10 +31,10 @@ def inherited_layers(
             yield Layer(f"skills {run}", _for_seating({"groups": {name: settings}}))
 
 
-def _warm_start(earlier: Config, asked: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+def _warm_start(earlier: Config, asked: Config) -> dict[str, Any]:
     # Exploring at random would waste what the policy knows.
     no_decay = {"dqn": {"epsilon_decay": 0}}
-    if "algo" not in given or asked.algo == earlier.algo:
+    if asked.algo in ("auto", earlier.algo):
         settings = _settings(earlier, earlier.group_model.model_fields.keys())
         return merge(settings | {"mixer": earlier.mixer}, no_decay)
     settings = _settings(earlier, _WEIGHTS) | no_decay

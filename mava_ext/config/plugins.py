@@ -49,7 +49,7 @@ def find_plugins(settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[Plug
     for path in paths:
         for section, key in _places(scopes, path):
             section[key] = name = registry.name_of(section[key])
-            if name == "auto" and key in ("reward", "encoder"):
+            if name == "auto" and key in ("algo", "reward", "encoder"):
                 continue
             plugin = _find(name, key, origins if isinstance(origins, dict) else {})
             found[plugin.name] = plugin

@@ -86,9 +86,10 @@ def make_request(
         name = {"env": EnvSource(env, asked.env_args).name}
         at = 0 if env == asked.env else 1
         layers[at] = Layer(layers[at].label, {**layers[at].settings, **name})
-    inherited = inherited_layers(asked, given, earlier)
-    config, origins = resolve([*inherited, Layer("found", plugins), *layers])
-    source = None if env is None else env_source(config, env)
+    layers = [*inherited_layers(asked, earlier), Layer("found", plugins), *layers]
+    # A variant may change the environment's arguments, so those are resolved first.
+    source = None if env is None else env_source(resolve(layers).config, env)
+    config, origins = resolve(layers, source)
     if source is not None:
         config, origins = fit_to_budget(config, origins, source)
     return Request(with_absolute_datasets(config), origins, source, trust_code)

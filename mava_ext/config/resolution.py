@@ -8,10 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 import pydantic
 
 from mava_ext._settings import MAX_WHOLE, Settings, fields, size_limits
+from mava_ext.config import recipe
 from mava_ext.config.plugins import find_plugins
-from mava_ext.config.presets import Default, presets_for
+from mava_ext.config.presets import Chosen, Default, presets_for
 from mava_ext.config.settings import AgentConfig, Config, merge, with_plugins
+from mava_ext.envs.sources.source import EnvSource
+from mava_ext.envs.survey import Survey
 from mava_ext.errors import UsageError, suggest
+from mava_ext.learners import registry
 from mava_ext.runs import discovered
 
 Model = TypeVar("Model", bound=Settings)
@@ -50,20 +54,29 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield f"{prefix}{name}", value
 
 
-def resolve(given: Sequence[Layer]) -> Resolved:
-    """Puts the presets under `given`, in which later layers override earlier ones."""
-    given = [Layer(label, nest(settings)) for label, settings in given]
+def resolve(given: Sequence[Layer], source: EnvSource | None = None) -> Resolved:
+    """Puts the defaults under `given`, in which later layers override earlier ones.
+
+    With a `source`, a long run surveys the environment, and gets the recipe.
+    """
+    given = [Layer(label, _without_auto(nest(settings))) for label, settings in given]
     asked = validate(Config, _stack(given))
-    # A family's preset may choose the algorithm, whose own presets then apply too.
-    algo = validate(Config, _stack([*_presets(asked, asked.algo), *given])).algo
-    layers = [*_presets(asked, algo), *given]
+    # A family's preset may set the budget.
+    budgeted = validate(Config, _stack([*_presets(asked, asked.algo, None), *given]))
+    task = recipe.survey_for(budgeted, source)
+    if asked.algo == "auto":
+        choice = recipe.choose(budgeted, dict(flatten(_stack(given))).keys(), task)
+        given.insert(0, Layer(Chosen(f"auto, since {choice.reason}"), choice.settings))
+        asked = validate(Config, _stack(given))
+    algo, asked = asked.algo, asked.model_copy(update={"steps": budgeted.steps})
+    layers = [*_presets(asked, algo, task), *given]
 
     # A group with an algorithm of its own gets that algorithm's presets.
     config = validate(Config, _stack(layers))
     shared, model = dict(flatten(config.model_dump())), config.group_model
     for name, group in config.groups.items():
         if (group_algo := group.get("algo", algo)) != algo:
-            preset = validate(Config, _stack([*_presets(asked, group_algo), *given]))
+            preset = validate(Config, _stack([*_presets(asked, group_algo, task), *given]))
             values = flatten(preset.model_dump(include=set(model.model_fields) - {"algo"}))
             differing = nest({key: value for key, value in values if value != shared[key]})
             label = Default(f"default for {group_algo}")
@@ -105,8 +118,34 @@ def _stack(layers: Sequence[Layer]) -> dict[str, Any]:
     return settings
 
 
-def _presets(asked: Config, algo: str) -> list[Layer]:
-    return [Layer(label, nest(settings)) for label, settings in presets_for(asked, algo)]
+def _without_auto(settings: dict[str, Any]) -> dict[str, Any]:
+    """`algo="auto"` is the same as naming none, for the run or for a group."""
+    kept = {name: value for name, value in settings.items() if (name, value) != ("algo", "auto")}
+    if isinstance(groups := kept.get("groups"), dict):
+        kept["groups"] = {
+            k: _without_auto(x) if isinstance(x, dict) else x for k, x in groups.items()
+        }
+    return kept
+
+
+def _presets(asked: Config, algo: str, task: Survey | None) -> list[Layer]:
+    asked = asked.model_copy(update={"algo": algo})
+    layers = presets_for(asked, task)
+    return [Layer(label, _for_subclasses(nest(settings), asked)) for label, settings in layers]
+
+
+def _for_subclasses(settings: dict[str, Any], asked: Config) -> dict[str, Any]:
+    """Repeats a built-in's section for each subclass in use, which has a section of its own."""
+    used = filter(None, (asked.base_learner, asked.outer_wrapper, asked.skill_reward))
+    for plugin in (plugin for plugin in used if not plugin.built_in):
+        for name, section in [*settings.items()]:
+            if name in registry.names() and plugin.is_a((parent := registry.find(name)).code):
+                own, parents = plugin.settings.model_fields, parent.settings.model_fields
+                # A default that the subclass declares for itself stays.
+                kept = {k for k in own.keys() & parents if own[k].default == parents[k].default}
+                if inherited := {key: x for key, x in section.items() if key in kept}:
+                    settings = merge({plugin.section: inherited}, settings)
+    return settings
 
 
 def setting_names(model: type[Settings], prefix: str = "") -> Iterator[str]:

@@ -46,8 +46,9 @@ Auto = Literal["auto"]
 class AgentConfig(Settings):
     """Settings that each group may change, under `groups.NAME`."""
 
-    algo: str = "sac"
-    """The [algorithm](algorithms.md), or a [plug-in](extending.md). `random` never learns."""
+    algo: str = "auto"
+    """The [algorithm](algorithms.md), or a [plug-in](extending.md). `auto`
+    [chooses one](choosing.md), which the run's config records. `random` never learns."""
     discount: Fraction = 0.98
     """The learner's discount, gamma."""
     n_step: Annotated[Count, pydantic.Field(le=1_000)] = 3
@@ -64,7 +65,8 @@ class AgentConfig(Settings):
     normalize_rewards: bool = True
     """Whether rewards are divided by the running size of those that are not 0."""
     optimiser: str = "adam"
-    """`adam`, `adamw`, `rmsprop`, or a [function](extending.md) that makes an optax optimiser."""
+    """`adam`, `adamw`, `muon`, `rmsprop`, or a [function](extending.md) that makes an optax
+    optimiser."""
     max_grad_norm: NonNegative = 0.0
     """Above 0, the norm to which each network's gradient is clipped."""
     learning_rate_schedule: Literal["constant", "linear", "cosine"] = "constant"
@@ -133,7 +135,7 @@ class AgentConfig(Settings):
         """The learner inside all the wrappers."""
         if self.outer_wrapper:
             return registry.find(self.section(self.outer_wrapper).learner)  # type: ignore[attr-defined]
-        return registry.find(self.skills.learner if self.has_skills else self.algo)
+        return registry.find(self.skills.learner) if self.has_skills else self.algorithm
 
     @property
     def base_needs(self) -> Needs:

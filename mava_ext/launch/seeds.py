@@ -16,7 +16,7 @@ from mava_ext.config.request import Request, names_same_code, read_request, stor
 from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
-from mava_ext.launch.train import check_launch, given, launch
+from mava_ext.launch.train import check_launch, given, launch, say_choice
 from mava_ext.play.team import Team
 from mava_ext.runs import discovered
 from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
@@ -186,6 +186,7 @@ def _train_all(
     folder.begin([run.request.config.seed for run in runs])
     try:
         if together:
+            say_choice(runs[0].request, progress)
             teams = _train_together(runs, progress, callbacks)
         else:
             teams = [launch(run, progress, callbacks, allow_open_ports) for run in runs]

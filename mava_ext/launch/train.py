@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+import logging
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from mava_ext.config import placement
 from mava_ext.config.given_episodes import episodes_on_disk
-from mava_ext.config.request import read_request
+from mava_ext.config.presets import Chosen
+from mava_ext.config.request import Request, read_request
 from mava_ext.play.team import Team
 from mava_ext.training import loops
 from mava_ext.training.callbacks import Callback, check_callbacks
@@ -17,6 +20,8 @@ from mava_ext.training.interrupts import Interrupts
 from mava_ext.training.monitor import Monitor
 from mava_ext.training.run import PendingRun, Run
 from mava_ext.training.starting import NewRun
+
+log = logging.getLogger("mava_ext")
 
 
 def train(
@@ -38,7 +43,8 @@ def train(
     Args:
         env: A name such as `mpe/simple_spread`, a function that builds an environment, or one to
             copy.
-        algo: An algorithm's name or a plug-in. The default is `sac`, unless a preset chooses.
+        algo: An algorithm's name or a plug-in. The default, `auto`, chooses one from the
+            environment and the budget.
         steps: Environment steps; for an offline learner, updates.
         seed: Decides the whole run, unless it is distributed.
         out: The run's folder. The default is a new one under `runs/`.
@@ -112,6 +118,7 @@ def launch(
     """Opens a run, and trains it to its end. It imports only the loop that the run uses."""
     check_launch(pending, callbacks, allow_open_ports)
     config = pending.request.config
+    say_choice(pending.request, progress)
     with contextlib.ExitStack() as stack:
         if placement.launcher(config) == "launchpad":
             from mava_ext.distributed import launchpad_launcher
@@ -128,6 +135,19 @@ def launch(
             if monitor.running:
                 loop(monitor)
     return monitor.team()
+
+
+def say_choice(request: Request, progress: bool) -> None:
+    """Says in one line what `algo="auto"` chose, and why."""
+    config, origins = request.config, request.origins
+    if not isinstance(chosen := origins.get("algo"), Chosen):
+        return
+    parts = {"mixer": f"mixer={config.mixer}", "central_critic": "a central critic"}
+    extras = "".join(f" with {text}" for name, text in parts.items() if origins.get(name) == chosen)
+    line = f"Chose {config.algo}{extras} ({chosen})."
+    log.info(line)
+    if progress and not log.isEnabledFor(logging.INFO):
+        print(line, file=sys.stderr)
 
 
 def check_launch(run: PendingRun, callbacks: Sequence[Callback], allow_open_ports: bool) -> None:

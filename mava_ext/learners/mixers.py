@@ -145,8 +145,9 @@ class Mixer:
         for g, share in zip(parts, jnp.split(gradient, ends, axis=1), strict=True):
             groups[g] = groups[g]._replace(value_gradient=share)
         metrics = {"critic_loss": value, "joint_q": masked_mean(next_value, valid)}
-        unshared = jnp.any(acting & ~jnp.isclose(rewards, reward[:, None], 1e-4, 1e-6), axis=-1)
-        metrics["unshared_rewards"] = masked_mean(unshared, valid)
+        # The share of the rewards' mean square that the agents do not have in common.
+        unshared, whole = (masked_mean(x**2, acting) for x in (rewards - reward[:, None], rewards))
+        metrics["unshared_rewards"] = unshared / jnp.maximum(whole, 1e-30)
         if sizes is not None:
             metrics["reward_scale"] = scale
         return state, batch._replace(groups=tuple(groups)), metrics

@@ -37,6 +37,7 @@ _BUILT_IN = {
     "flat": "mava_ext.networks.encoders:Flat",
     "adam": "optax:adam",
     "adamw": "optax:adamw",
+    "muon": "mava_ext.learners.muon:muon",
     "rmsprop": "optax:rmsprop",
 }
 GATED = "-smerl"
@@ -166,8 +167,11 @@ def _is_registered(code: Callable) -> bool:
 
 
 def algorithm(name: str) -> tuple[Plugin, bool]:
-    """What an algorithm's name stands for, and whether SMERL's gate goes on top."""
-    return find(name.removesuffix(GATED)), name.endswith(GATED)
+    """What an algorithm's name stands for, and whether SMERL's gate goes on top.
+
+    Until a run has chosen, `auto` stands for SAC, which suits every space.
+    """
+    return find("sac" if name == "auto" else name.removesuffix(GATED)), name.endswith(GATED)
 
 
 def origin(name: str) -> str:

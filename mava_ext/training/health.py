@@ -27,6 +27,8 @@ _EXPLORATION = ("epsilon", "entropy_bonus", "initial_temperature")
 # An agent's recent share of open gates, or skill reward in nats, below which it counts as none.
 _GATE_SHUT = 0.02
 _NO_SKILL_REWARD = 0.02
+# A mixer suits rewards of which no more than this share differs between agents.
+_MOST_UNSHARED = 0.2
 
 
 class Health:
@@ -58,7 +60,7 @@ class Health:
             "values": share >= _VALUES_FROM and self._critic_diverged(step, line),
             "reward": share >= _REWARD_BY and step >= FEWEST_STEPS and self._no_reward(step),
             "shaping": share >= _REWARD_BY and step >= FEWEST_STEPS and self._no_shaping(),
-            "unshared": line.get("unshared_rewards") and self._unshared(),
+            "unshared": line.get("unshared_rewards", 0) > _MOST_UNSHARED and self._unshared(),
         }
         for kind, warning in found.items():
             if warning and kind not in self._warned:

@@ -106,11 +106,6 @@ def test_a_subclass_adds_to_its_parents_defaults_and_the_user_beats_both():
     assert (origins["num_envs"], origins["max_grad_norm"]) == ("default of Child", "default of PPO")
 
 
-def test_foragers_with_short_sight_remember_what_they_saw():
-    assert config_for("lbf/2s-8x8-2p-2f-coop").observation.history == 4
-    assert config_for("lbf/8x8-2p-2f-coop").observation.history == 1
-
-
 @pytest.mark.parametrize(("limit", "waits"), [(30, (1000, 30)), (0, (1000, 1000))])
 def test_the_waits_follow_the_users_episode_limit(limit, waits):
     config = config_for("Ant-v5", episode_limit=limit, preset="reference")
@@ -226,17 +221,17 @@ def test_each_domain_assembles_on_the_real_environment(env):
 
 
 @pytest.mark.parametrize(
-    ("env", "algo"),
+    ("env", "algo", "mixer"),
     [
-        ("smax/3s5z", "dqn"),
-        ("overcooked/coord_ring", "ppo"),
-        ("lbf/10x10-3p-3f", "dqn"),
-        ("rware-jax/small-4ag", "ppo"),
-        ("mamujoco/Ant-2x4", "sac"),
+        ("smax/3m", "dqn", "vdn"),
+        ("overcooked/cramped_room", "ppo", "none"),
+        ("rware-jax/small-4ag", "ppo", "none"),
+        ("mamujoco/Ant-2x4", "sac", "none"),
     ],
 )
-def test_a_family_chooses_its_algorithm_unless_the_user_does(env, algo):
-    assert config_for(env).algo == algo
-    assert config_for(env, preset="reference").algo == "sac"
-    assert config_for(env, algo="sql").algo == "sql"
-    assert config_for(env, algo="sql").dqn.epsilon_decay == Config().dqn.epsilon_decay
+@pytest.mark.extra
+def test_a_benchmarks_name_gives_a_budget_for_which_auto_chooses(env, algo, mixer):
+    for module in ("jaxmarl", "rware", "gymnasium_robotics"):
+        needs(module)
+    config = read_request(None, {"env": env}).config
+    assert (config.algo, config.mixer) == (algo, mixer) and config.steps >= 10**6

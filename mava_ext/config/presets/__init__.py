@@ -1,13 +1,13 @@
 """The layers of settings that lie between the defaults and what a user gives.
 
-They are the algorithm's own defaults and the tuning for the environment's family, or in place of
-both the published settings.
+They are the recipe, the algorithm's own defaults and the tuning for the environment's family, or in
+place of those the published settings.
 """
 
 import fnmatch
 import functools
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,9 @@ import pydantic
 
 from mava_ext._settings import Settings
 from mava_ext.config.files import read_toml
+from mava_ext.config.recipe import recipe
 from mava_ext.config.settings import Config
+from mava_ext.envs.survey import Survey
 from mava_ext.errors import UsageError, suggest
 from mava_ext.learners import registry
 from mava_ext.learners.registry import Plugin
@@ -27,6 +29,10 @@ Layers = Iterator[tuple[str, Mapping[str, Any]]]
 
 class Default(str):
     """The label of a layer that the user did not write."""
+
+
+class Chosen(Default):
+    """The label of the layer in which `auto` chooses the algorithm. It gives the reason."""
 
 
 class FromTable(Default):
@@ -67,25 +73,33 @@ def table(name: str) -> tuple[Preset, ...]:
     return tuple(Preset(**entry) for entry in entries)
 
 
-def presets_for(asked: Config, algo: str) -> list[tuple[str, Mapping[str, Any]]]:
-    """The layers under what the user asked for, if the algorithm is `algo`."""
-    asked = asked.model_copy(update={"algo": algo})
-    chosen = _published(asked) if asked.preset == "reference" else _tuned(asked)
+def presets_for(asked: Config, task: Survey | None = None) -> list[tuple[str, Mapping[str, Any]]]:
+    """The layers under what the user asked for. With a `task`, the recipe is among them."""
+    chosen = _published(asked) if asked.preset == "reference" else _tuned(asked, task)
     return [*chosen, *_variants(asked)]
 
 
-def _tuned(asked: Config) -> Layers:
-    for plugin in filter(None, (asked.base_learner, asked.outer_wrapper, asked.skill_reward)):
-        yield from _class_defaults(plugin)
+def _tuned(asked: Config, task: Survey | None) -> Layers:
+    used = filter(None, (asked.base_learner, asked.outer_wrapper, asked.skill_reward))
+    classes = [cls for plugin in used for cls in _parents_first(plugin)]
+    built_in = [cls for cls in classes if cls.__module__.startswith("mava_ext.")]
+    yield from _class_defaults(built_in)
+    yield from _for_mixer(asked)
+    if task:
+        yield Default("recipe for a long run"), recipe(asked, task)
+    yield from _class_defaults([cls for cls in classes if cls not in built_in])
     yield from _implied(asked)
     for family in table("families"):
         if family.applies_to(asked.env):
             yield from family.layers("family", asked)
 
 
-def _class_defaults(plugin: Plugin) -> Layers:
-    """A subclass's go on top of its parents'."""
-    for cls in reversed(inspect.getmro(plugin.code)) if inspect.isclass(plugin.code) else ():
+def _parents_first(plugin: Plugin) -> Sequence[type]:
+    return inspect.getmro(plugin.code)[::-1] if inspect.isclass(plugin.code) else ()
+
+
+def _class_defaults(classes: Sequence[type]) -> Layers:
+    for cls in classes:
         if defaults := vars(cls).get("defaults"):
             yield Default(f"default of {cls.__name__}"), defaults
 
@@ -95,7 +109,6 @@ def _implied(asked: Config) -> Layers:
     if asked.network.memory:
         # A batch of sequences holds few episodes, and costs more than one of steps.
         yield Default("default with memory"), {"batch_size": 256, "updates_per_step": 0.125}
-    yield from _for_mixer(asked)
     is_diayn = asked.skill_reward is not None and asked.skill_reward.is_a(DIAYN)
     if is_diayn and asked.skills.whole_observation:
         # An observation often holds something that identifies the episode, such as its goal.

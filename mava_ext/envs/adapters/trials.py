@@ -6,6 +6,7 @@ Errors in a trial are suppressed. The real run meets the same fault, and reports
 import contextlib
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
@@ -68,13 +69,15 @@ def _mask_in(observation: Nest, info: Any) -> Any:
     return info.get(forms.MASK) if isinstance(info, Mapping) else None
 
 
-def random_timesteps(team: TeamEnv) -> Iterator[TimeStep]:
-    """The timesteps of random episodes, one after another, for as long as the caller reads."""
+def random_timesteps(team: TeamEnv, limit: float = math.inf) -> Iterator[TimeStep]:
+    """The timesteps of random episodes of at most `limit` steps, without end."""
     player = _RandomPlayer(team.spec)
     for seed in itertools.count():
         yield (timestep := team.reset(seed))
+        steps = 0
         while timestep.acting:
-            yield (timestep := team.step(player.act(timestep.acting, timestep)))
+            timestep, steps = team.step(player.act(timestep.acting, timestep)), steps + 1
+            yield (timestep := team.truncate(timestep) if steps >= limit else timestep)
 
 
 def rewards_each_agent(team: DictEnv) -> bool:

@@ -159,6 +159,13 @@ class EnvSource:
 
     def probe(self, like: TeamSpec | None = None) -> tuple[TeamSpec, int | None]:
         """The spec of a spare copy, and the most steps in an episode if the environment says."""
+        return self._first_probe if like is None else self._probe(like)
+
+    @functools.cached_property
+    def _first_probe(self) -> tuple[TeamSpec, int | None]:
+        return self._probe(None)
+
+    def _probe(self, like: TeamSpec | None) -> tuple[TeamSpec, int | None]:
         with contextlib.closing(self.make(like=like)) as team:
             return team.spec, team.episode_limit
 

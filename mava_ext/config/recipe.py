@@ -1,0 +1,173 @@
+"""One recipe for any task: which algorithm `auto` is, and the defaults of a long run.
+
+It reads a survey of the environment and the budget, and never a name. Its values were chosen on
+`benchmarks.suite`.
+"""
+
+import contextlib
+from collections.abc import Set
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mava_ext.config.settings import Config
+from mava_ext.envs.sources.source import EnvSource
+from mava_ext.envs.survey import Survey, survey
+from mava_ext.learners.algorithms.dqn import DQN
+from mava_ext.learners.algorithms.ppo import PPO
+from mava_ext.learners.algorithms.sac import SAC
+from mava_ext.specs.trees import leaves
+
+Settings = dict[str, Any]
+"""Values by dotted name."""
+
+# A shorter run keeps the plain defaults, which suit small tasks. Skill learners and other wrappers
+# keep theirs until a run is very long.
+_LONG_RUN, _VERY_LONG_RUN = 100_000, 1_000_000
+_SURVEY_SHARE = 0.01
+# PPO pays when episodes are longer than this, and the budget holds this many of them.
+_LONG_EPISODE, _PPO_EPISODES = 200, 2_000
+# Limits on the survey's `agreement`.
+_SHARED, _OPPOSED = 0.75, -0.3
+_LARGEST_CENTRAL_TEAM = 8
+_REPLAY_SETTINGS = ("replay.", "batch_size", "n_step", "updates_per_step", "warmup_steps")
+
+
+class Choice(NamedTuple):
+    settings: Settings
+    reason: str
+
+
+def survey_for(config: Config, source: EnvSource | None) -> Survey | None:
+    """None if the recipe does not apply to this run."""
+    learning = [group for group in config.possible_groups() if group.learns]
+    wrapped = any(group.has_skills or group.outer_wrapper for group in learning)
+    applies = config.preset == "tuned" and config.steps >= (
+        _VERY_LONG_RUN if wrapped else _LONG_RUN
+    )
+    if source and applies and learning and all(group.base_needs.online for group in learning):
+        with contextlib.suppress(Exception):  # Training will say why it cannot be built.
+            return survey(source, config.episode_limit, int(_SURVEY_SHARE * config.steps))
+    return None
+
+
+def choose(asked: Config, given: Set[str], task: Survey | None) -> Choice:
+    """What `auto` stands for. `given` holds the dotted names that the user set."""
+    algo, reason = _asked_for(asked, given) or _best_for(asked, given, task)
+    joint: Settings = {}
+    if task and _learns_as_one(asked, task):
+        if algo == "dqn":
+            joint = {"mixer": "vdn"}
+        elif algo == "sac" and len(task.spec.agents) <= _LARGEST_CENTRAL_TEAM:
+            joint = {"central_critic": True}
+    if joint and given.isdisjoint(joint):
+        return Choice({"algo": algo} | joint, f"{reason}, and the reward is shared")
+    return Choice({"algo": algo}, reason)
+
+
+def _asked_for(asked: Config, given: Set[str]) -> tuple[str, str] | None:
+    for algo in ("sac", "dqn", "ppo"):
+        if any(name.startswith(f"{algo}.") for name in given):
+            return algo, f"{algo}.* is set"
+    if asked.mixer != "none":
+        return "dqn", "a mixer is set"
+    return ("sac", "preset=reference is set") if asked.preset == "reference" else None
+
+
+def _best_for(asked: Config, given: Set[str], task: Survey | None) -> tuple[str, str]:
+    if task is None:
+        return "sac", "it needs few steps"
+    if any("algo" in group for group in asked.groups.values()):
+        return "sac", "it can learn beside the groups' own algorithms"
+    actions = (leaf for agent in task.spec.agents.values() for leaf in leaves(agent.actions))
+    if any(leaf.spec.dtype.kind == "f" for leaf in actions):
+        return "sac", "actions are continuous"
+    if task.spec.turn_based or len(asked.sides) > 1 or (task.agreement or 0) < _OPPOSED:
+        return "sac", "rivals would exploit a deterministic policy"
+    wants_replay = any(name.startswith(_REPLAY_SETTINGS) for name in given)
+    many_long_episodes = _LONG_EPISODE < task.horizon <= asked.steps / _PPO_EPISODES
+    if many_long_episodes and not (task.ends_early or wants_replay):
+        return "ppo", "actions are discrete, and the budget holds many long episodes"
+    if asked.central_critic:
+        return "sac", "a central critic is set"
+    return "dqn", "actions are discrete"
+
+
+def _learns_as_one(asked: Config, task: Survey) -> bool:
+    """Whether all agents move together, learn alike, and have nearly the same reward."""
+    apart = asked.partners.runs or asked.groups or len(asked.sides) > 1 or task.spec.turn_based
+    return not apart and (task.agreement or 0) >= _SHARED
+
+
+def recipe(asked: Config, task: Survey) -> Settings:
+    """The defaults of a long run, for the learner that `asked` names."""
+    settings: Settings = {"discount": _discount(task), "share_weights": True}
+    one_team = len(task.spec.agents) > len(task.spec.groups) == 1 and len(asked.sides) < 2
+    if one_team and (task.agreement is None or task.agreement >= _SHARED):
+        # An agent that only helps the others would earn no shaping of its own.
+        settings["shaping.shared"] = True
+    if asked.base_learner.is_a(PPO):
+        return settings | _ppo(task, asked.steps)
+    if asked.base_learner.is_a(DQN):
+        return settings | _dqn(task) | _with_replay(task, asked.steps)
+    if asked.base_learner.is_a(SAC):
+        return settings | _sac(task) | _with_replay(task, asked.steps)
+    return settings
+
+
+def _discount(task: Survey) -> float:
+    """Looks a third of an episode ahead. Steady pay with no risk of an end needs less foresight."""
+    highest = 0.98 if task.dense and not task.ends_early else 0.99
+    return round(float(np.clip(1 - 3 / task.horizon, 0.9, highest)), 3)
+
+
+def _with_replay(task: Survey, steps: int) -> Settings:
+    settings: Settings = {
+        "network.hidden": [128, 128],
+        # Under shared weights, each step of a batch gives a row for every agent.
+        "batch_size": 128 if len(task.spec.agents) < 3 else 64,
+        "learning_rate_schedule": "linear",
+    }
+    if task.is_jax and steps >= _VERY_LONG_RUN:
+        # A step costs far less than an update.
+        settings |= {"updates_per_step": 1 / 64, "replay.size": 200_000}
+    return settings
+
+
+def _dqn(task: Survey) -> Settings:
+    settings: Settings = {
+        "dqn.learning_rate": 2e-3,
+        "dqn.tau": 0.05,
+        # A large scale and a squared loss make a rare reward count, against the fixed temperature.
+        "dqn.reward_scale": 4,
+        "dqn.huber_delta": 100,
+        "dqn.epsilon": 0.03,
+        "dqn.epsilon_decay": 3_000,
+    }
+    if task.horizon >= 20:
+        settings["n_step"] = 5 if task.horizon >= 100 else 3
+    return settings
+
+
+def _sac(task: Survey) -> Settings:
+    return {
+        "optimiser": "muon",
+        "updates_per_step": 0.25,
+        "train_every": 64,
+        # Several steps carry a rare reward or a fall back sooner. Otherwise they only add bias.
+        "n_step": 3 if task.ends_early or not task.dense else 1,
+        "sac.initial_temperature": 0.05,
+        "sac.temperature_learning_rate": 1e-3,
+    }
+
+
+def _ppo(task: Survey, steps: int) -> Settings:
+    if steps < _VERY_LONG_RUN:
+        return {}
+    return {
+        "num_envs": 32,
+        "ppo.learning_rate": 2e-3,
+        "ppo.rollout": 64,
+        "ppo.epochs": 2,
+        "ppo.entropy_bonus": 0.02,
+    }
