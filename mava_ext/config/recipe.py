@@ -24,6 +24,7 @@ Settings = dict[str, Any]
 # A shorter run keeps the plain defaults, which suit small tasks. Skill learners and other wrappers
 # keep theirs until a run is very long.
 _LONG_RUN, _VERY_LONG_RUN = 100_000, 1_000_000
+_UNHURRIED_RUN = 3_000_000
 _SURVEY_SHARE = 0.01
 # PPO pays when episodes are longer than this, and the budget holds this many of them.
 _LONG_EPISODE, _PPO_EPISODES = 200, 2_000
@@ -109,16 +110,18 @@ def recipe(asked: Config, task: Survey) -> Settings:
     if asked.base_learner.is_a(PPO):
         return settings | _ppo(task, asked.steps)
     if asked.base_learner.is_a(DQN):
-        return settings | _dqn(task) | _with_replay(task, asked.steps)
+        return settings | _dqn(task, asked.steps) | _with_replay(task, asked.steps)
     if asked.base_learner.is_a(SAC):
         return settings | _sac(task) | _with_replay(task, asked.steps)
     return settings
 
 
 def _discount(task: Survey) -> float:
-    """Looks a third of an episode ahead. Steady pay with no risk of an end needs less foresight."""
+    """Looks a whole episode ahead if a life can end early, and otherwise a third of one."""
+    foresight = task.horizon if task.ends_early else task.horizon / 3
+    # Steady pay with no risk needs the least.
     highest = 0.98 if task.dense and not task.ends_early else 0.99
-    return round(float(np.clip(1 - 3 / task.horizon, 0.9, highest)), 3)
+    return round(float(np.clip(1 - 1 / foresight, 0.9, highest)), 3)
 
 
 def _with_replay(task: Survey, steps: int) -> Settings:
@@ -134,12 +137,13 @@ def _with_replay(task: Survey, steps: int) -> Settings:
     return settings
 
 
-def _dqn(task: Survey) -> Settings:
-    settings: Settings = {
-        "dqn.learning_rate": 2e-3,
-        "dqn.tau": 0.05,
+def _dqn(task: Survey, steps: int) -> Settings:
+    # The plain rates are slower. They escape a poor strategy more often, if there is time.
+    hurried = task.is_jax and steps < _UNHURRIED_RUN
+    settings: Settings = {"dqn.learning_rate": 2e-3, "dqn.tau": 0.05} if hurried else {}
+    settings |= {
         # A large scale and a squared loss make a rare reward count, against the fixed temperature.
-        "dqn.reward_scale": 4,
+        "dqn.reward_scale": 3,
         "dqn.huber_delta": 100,
         "dqn.epsilon": 0.03,
         "dqn.epsilon_decay": 3_000,

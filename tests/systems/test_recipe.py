@@ -142,7 +142,7 @@ def test_a_subclasses_own_defaults_beat_the_recipe():
     config = config_of(
         algo=type("Child", (DQN,), {"settings": Slow, "defaults": {"discount": 0.5}})
     )
-    assert (config.child.learning_rate, config.child.tau, config.discount) == (1e-5, 0.05, 0.5)
+    assert (config.child.learning_rate, config.child.epsilon, config.discount) == (1e-5, 0.03, 0.5)
 
 
 def test_a_run_says_and_records_what_it_chose(tmp_path, capsys, caplog):
