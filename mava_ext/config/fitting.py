@@ -103,6 +103,7 @@ def _scaled_to_budget(config: Config, fixed: Set[str], source: EnvSource) -> Cha
 
 def _short_waits(config: Config, given: Set[str]) -> Changes:
     """Shortens whatever would keep a run from learning in the first half of its steps."""
+    # `most` holds an upper limit for each setting, by dotted name.
     half, groups, most = config.steps // 2, config.possible_groups(), {}
     if any(group.base_needs.data == "replay" for group in groups):
         most = dict.fromkeys(("replay.min_size", "train_every", "num_envs"), half // 2)
@@ -141,8 +142,9 @@ def _value(config: Config, name: str) -> int:
 
 
 def _width(config: Config, given: Set[str], source: EnvSource) -> int | None:
-    """The factor by which to widen a compiled round beyond its preset's, or None.
+    """The factor by which to multiply a compiled round's environments and batch, or None.
 
+    A round is `train_every` steps and the updates that follow them.
     An accelerator makes a wide round in about the time of a narrow one. So a budget that is several
     times the preset's gets the preset's number of rounds, each with more environments and rows.
     """
@@ -189,7 +191,10 @@ def _power_of_two(value: float) -> float:
 
 
 def _boards(config: Config, fixed: Set[str], spec: TeamSpec) -> Changes:
-    """Which entries that are shaped like images hold codes, for the run or for each group."""
+    """Sets `observation.boards`, for the run or for each group.
+
+    A board is an entry that is shaped like an image but holds codes, such as a grid of cell types.
+    """
     names = {f"groups.{group}.observation.boards": ids for group, ids in spec.groups.items()}
     found = {name: _board_entries(spec, ids) for name, ids in names.items() if name not in fixed}
     if "observation.boards" in fixed or not any(found.values()):

@@ -93,7 +93,7 @@ class ReverbReplay(LocalReplay):
         self._client: Any = None
         self._sample: Sample | None = None
         self._reprioritising: futures.Future | None = None
-        self._copy: DiskRing | None = None
+        self._copy: DiskRing | None = None  # The table's rows, for checkpoints.
         self._in_table = 0
 
     def open(self, nodes: NodeGroup, receive: Callable[[float], bool]) -> None:
@@ -148,6 +148,7 @@ class ReverbReplay(LocalReplay):
         self._trainer.rows = self._in_table
 
     def fetch(self) -> bool:
+        # Take no new sample until the last round's priorities have been sent.
         if self._reprioritising and futures.wait([self._reprioritising], POLL_SECONDS).done:
             self._reprioritising.result()
             self._reprioritising = None
@@ -209,6 +210,7 @@ class ReverbReplay(LocalReplay):
                 self._copy.insert(rows)
 
     def _rows_to_keep(self, capacity: int) -> int:
+        """How many of the newest rows the learner needs in its own ring, beside the table."""
         system, config, period = self._run.system, self._config, self._run.system.windows.period
         if not any(needs.episode_returns for needs in system.group_needs):
             return math.ceil(config.replay.recent / period) * system.needs.recent_rows

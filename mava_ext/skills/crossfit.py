@@ -16,15 +16,16 @@ from mava_ext.learners.optimisers import Optimiser, Trainable
 from mava_ext.networks.builder import Network
 from mava_ext.specs.arrays import select
 
-# Trust is a learned scale on held-out predictions. It moves this many times as fast as a weight.
+# Trust is a learned factor on held-out predictions, which falls if they do not generalise. It is
+# stored divided by this gain, so that it moves this many times as fast as a weight.
 _TRUST_GAIN = 3.0
 
 
 class Outputs(NamedTuple):
-    """Put both through the loss. The first trains the networks, and the second the trust."""
+    """Apply the loss to both: `fitted` trains the networks, and `held_out` only the trust."""
 
     fitted: Array  # by the network that learns from the row
-    held_out: Array  # by the other one, times the trust that such predictions have earned
+    held_out: Array  # by the other one, with its gradient stopped, times the trust
 
 
 class CrossFitted:

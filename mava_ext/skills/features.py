@@ -1,4 +1,8 @@
-"""From `skills.features` and `skills.descriptor` to what is read, and where it is found."""
+"""Finds the inputs of a skill model, as `skills.features` and `skills.descriptor` name them.
+
+Some are entries of the observation. The others come from sources: an `info.KEY`, or the user's
+descriptor function. A `Describer` joins the sources' values into `View.described`.
+"""
 
 import functools
 import itertools
@@ -86,7 +90,7 @@ def team_features(
 
 
 def _is_info(item: int | str, observations: ObservationCodec) -> bool:
-    """An observation's own entry of that name comes first."""
+    """Whether `item` names a key of `info`. It does not if the observation has such an entry."""
     if not (isinstance(item, str) and item.startswith(INFO)):
         return False
     return not any(f"{name}.".startswith(f"{item}.") for name in observations.spans)

@@ -69,8 +69,9 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 def marl_eval_data(results: list[Result]) -> dict[str, Any]:
     """The results in the JSON layout that marl-eval reads: by task, method and run.
 
-    Failed trials are there, as `counted`. marl-eval needs the same methods on every task, and as
-    many runs and steps in each, so spare runs are left out, and so are measures that some lack.
+    A failed trial has the score that `counted` gives it. marl-eval needs the same methods on every
+    task, with equally many runs and steps. So extra runs are left out, as are methods and measures
+    that some tasks lack.
     """
     scored = [result for result in counted(results) if result.score is not None]
     tasks = dict.fromkeys(result.trial.task for result in scored)
@@ -83,12 +84,12 @@ def marl_eval_data(results: list[Result]) -> dict[str, Any]:
         log.warning("marl_eval.json leaves out %d run(s), to have as many of each kind.", left_out)
 
     points = max((len(result.curve) for result in results), default=0)
-    everywhere = (name for result in scored[:1] for name in result.measures if name != "return")
-    measures = [name for name in everywhere if all(name in each.measures for each in scored)]
+    candidates = (name for result in scored[:1] for name in result.measures if name != "return")
+    measures = [name for name in candidates if all(name in each.measures for each in scored)]
     data: dict[str, dict[str, Any]] = {}
     for method, by_task in methods.items():
         for task, runs in by_task.items():
-            # It refuses commas in a method's name.
+            # marl-eval refuses commas in a method's name.
             data.setdefault(task, {})[method.replace(",", ";")] = {
                 f"run_{i}": _marl_eval_run(result, points, measures)
                 for i, result in enumerate(runs[:count])

@@ -27,7 +27,7 @@ class TurnBasedTeam(WrappedEnv):
         self._live: list[AgentId] = []
         self._gone: set[AgentId] = set()
         self._api, self._masks = GymApi(env), mask_method(env)
-        self._accumulates = False
+        self._accumulates = False  # True once the game is seen to pass rewards on to `last()`.
         self._moves_since_first_reward = 0
         self.spec = zoo_spec(env, self._first_agents, turn_based=True)
 
@@ -104,6 +104,7 @@ class TurnBasedTeam(WrappedEnv):
                 )
             env.step(None)
 
+        # End the agents that left without a last turn, and all the rest if nobody can move.
         listed = [agent for agent in env.agents if agent not in self._gone]
         staying = listed if timestep.acting else []
         stays = set(staying)
@@ -133,6 +134,7 @@ def _any_nonzero(rewards: Nest) -> bool:
 
 
 def _with_endings(timestep: TimeStep, endings: Mapping[AgentId, _Ending]) -> TimeStep:
+    # `timestep[2:]` is observations, rewards, discounts and infos: the order of an `_Ending`.
     fields = [
         {**known, **{agent: ending[index] for agent, ending in endings.items()}}
         for index, known in enumerate(timestep[2:])

@@ -24,13 +24,14 @@ _IN_A_FRAME = (
         "Finish the agent, or give it an action that does nothing.",
     ),
 )
-# In the order in which they can happen, so that a cause comes before its effects.
+# Faults of the frame before the step, of the action, then of the frame after it. `Fault.find` takes
+# the first, so that a cause is reported and not its effects.
 _KINDS = (*_IN_A_FRAME, (TrainingError, _AT + "the policy's action is NaN."), *_IN_A_FRAME)
 
 
 class Fault(NamedTuple):
     found: Array  # bool
-    kind: Array  # int32
+    kind: Array  # int32: an index into `_KINDS`
     agent: Array  # int32: counted through the groups in order
     step: Array  # int32: of the episode
 
@@ -63,7 +64,7 @@ class Fault(NamedTuple):
 
 
 def _flags(frame: Frame) -> list[Array]:
-    """[E, A] for each of `_IN_A_FRAME`."""
+    """For each fault in `_IN_A_FRAME`, where it is found: bool [environments, agents]."""
     views = frame.groups
     bad_observation = _joined([~jnp.isfinite(view.observation.vector).all(-1) for view in views])
     return [

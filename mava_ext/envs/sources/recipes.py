@@ -33,6 +33,7 @@ MAMUJOCO_SPLITS = (
 _OWN_LIMITS = {"lbforaging": "max_episode_steps", "rware": "max_steps"}
 """The argument that sets the time limit of a library whose environments count their own steps."""
 _DEEPEST = 3
+"""How many levels of an object that cannot be copied are searched for attributes that can."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,6 +19,7 @@ Labels = np.ndarray
 # The correlation below which sides are opposed. Where nobody ever loses reward, it must be lower,
 # since team-mates that gather from one supply also earn at each other's cost.
 _OPPOSED, _OPPOSED_WITHOUT_LOSSES, _OPPOSED_BY_NAME = -0.5, -0.75, -0.2
+# Correlations that mark team-mates, a hint of opposition, and a zero-sum game.
 _ALLIED, _LEANING, _EXACT = 0.5, -0.3, -0.999
 # How far a correlation must be below 0, in standard errors.
 _ERRORS, _ERRORS_BY_NAME, _ERRORS_TO_STOP = 3.0, 2.0, 4.0
@@ -48,6 +49,7 @@ class Evidence:
         self._by_episode = _Samples((self._returns - self._returns.mean(axis=0))[:, None], rounding)
         # In turn-based games, one event reaches each agent at a different step.
         by_step = [] if turn_based else [_Samples(_changes(episodes), rounding)]
+        # The time scales at which rewards are compared, finest first.
         self._levels = [*by_step, self._by_episode]
 
     def sides(self) -> Sides | None:
@@ -72,10 +74,11 @@ class Evidence:
         # Returns are few, so if there are per-step samples too, they need only a looser threshold.
         thresholds = (_LEANING, _OPPOSED)
         lowest = (level.against_the_rest().min() for level in self._levels)
-        apart = all(x > threshold for x, threshold in zip(lowest, thresholds, strict=False))
-        return apart and _rivals_by_name(self._keys) is None
+        unopposed = all(x > threshold for x, threshold in zip(lowest, thresholds, strict=False))
+        return unopposed and _rivals_by_name(self._keys) is None
 
     def _from_rewards(self, errors: float) -> Labels | None:
+        """The first labelling in which every side opposes the rest, by `errors` standard errors."""
         for level in self._levels:
             exact = level is self._by_episode and len(self._returns) >= FEWEST_EPISODES
             for labels in self._candidates(level):
@@ -174,6 +177,7 @@ def _changes(episodes: Sequence[np.ndarray]) -> np.ndarray:
 
 def _two_camps(pairs: np.ndarray) -> np.ndarray | None:
     """The best split in two, if each agent opposes the other camp and nobody in its own."""
+    # Split by the signs of the correlation matrix's leading eigenvector.
     camps = np.linalg.eigh(pairs)[1][:, -1] > 0
     across = camps[:, None] != camps
     if not across.any():

@@ -91,6 +91,8 @@ class Trace:
 
     def episodes(self, cut_at: int | None) -> list[Episode]:
         """The episodes so far. One counts as cut if it is not over, or has `cut_at` steps."""
+        # A track holds an agent's own features. A path is the same, unless the team shares a skill:
+        # then it holds the joint features, which are the last column.
         tracks, paths = [], []
         for pieces in self._pieces:
             present, *columns = (np.concatenate(column) for column in zip(*pieces, strict=True))

@@ -25,7 +25,8 @@ _NEVER_COPIED = {"optimiser", "gate"}
 class Inputs(NamedTuple):
     """A learner's input vector is frames of (observation, identity), then a skill, then the rest.
 
-    `identity` and `skill` hold the values that stand in for those inputs if they go.
+    `observation` is a size. If a new learner lacks the identity or the skill, that input is fixed
+    at the value given here, and its effect is folded into the bias.
     """
 
     observation: int
@@ -44,7 +45,7 @@ def filled(state: PyTree, arrays: Arrays) -> PyTree:
 
 
 def part(name: Name) -> Name:
-    """What an array belongs to: its name, without those of its layer and itself."""
+    """The part of the state that holds an array: its path, less the layer and the array's name."""
     return name[: max(len(name) - 2, 1)]
 
 
@@ -81,7 +82,10 @@ def fitting_parts(
 def _move_rows(
     fresh: np.ndarray, old: np.ndarray, frames: int, inputs: Inputs, saved: Inputs
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """`old` with its rows where the new inputs are, and what lost inputs added to each output."""
+    """Moves the rows of `old` to their places in the new input vector. None if they do not fit.
+
+    Also returns what to add to the layer's bias, to make up for the inputs that were removed.
+    """
     new_sizes = _sizes(len(fresh), frames, inputs)
     old_sizes = _sizes(len(old), frames, saved)
     if fresh.shape[1:] != old.shape[1:] or not new_sizes[-1] == old_sizes[-1] >= 0:

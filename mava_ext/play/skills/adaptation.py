@@ -34,11 +34,15 @@ _Place = tuple[int, int]
 
 
 class _Chooser(NamedTuple):
-    """Agents with one choice: one agent, all that share a team skill, or a group with roles."""
+    """Agents whose skills the search picks as one choice.
+
+    They are one agent, all that share a team skill, or a group whose skills must all differ. Such a
+    group chooses among `deals`, each of which assigns a skill to every member.
+    """
 
     places: list[_Place]
     space: SkillSpace
-    deals: np.ndarray | None = None  # [choices, agents, skills]: each choice's one-hot roles
+    deals: np.ndarray | None = None  # [choices, agents, skills]: one-hot skills
 
     def skills(self, choice: np.ndarray) -> list[np.ndarray]:
         """The skill at each place."""
@@ -57,8 +61,8 @@ def choose_skills(
     play_seed, search_seed = derive_seeds(2, check_seed(seed), "adaptation")
     rng, plans = np.random.default_rng(search_seed), system.learner.plans
     spaces = [plan.skills for plan in plans if plan.skills]
-    most = max((space.size for space in spaces if space.kind == "discrete"), default=0)
-    budget = budget or max(_LEAST_BUDGET, 2 * most)
+    most_skills = max((space.size for space in spaces if space.kind == "discrete"), default=0)
+    budget = budget or max(_LEAST_BUDGET, 2 * most_skills)
     choosers = _choosers(system, budget, rng)
     tried: list[dict[str, Any]] = []
 
@@ -79,6 +83,7 @@ def choose_skills(
         return {key: chosen[place] for key, place in places if place in chosen}
 
     def play(choices: list[np.ndarray], scene: int) -> np.ndarray:
+        """Plays one episode. Returns each chooser's mean return, or NaN if it never moved."""
         vectors = system.blank_step(1).skills
         for (g, i), skill in by_place(choices).items():
             vectors[g][0, i] = skill
@@ -92,8 +97,10 @@ def choose_skills(
 
     with Player(system, source, 1, play_seed) as player:
         found = search([chooser.space for chooser in choosers], play, budget, rng)
-    if budget < most:
-        log.warning("A budget of %d cannot try each of the %d skills even once.", budget, most)
+    if budget < most_skills:
+        log.warning(
+            "A budget of %d cannot try each of the %d skills even once.", budget, most_skills
+        )
     return {
         "skills": by_agent(found.skills),
         **_environment(source),
