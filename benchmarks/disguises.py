@@ -27,7 +27,7 @@ class Units:
 
 
 def disguised(name: str, args: dict[str, Any], rewards: float, observations: float) -> Any:
-    """The environment `name`, with its rewards and observations multiplied by these factors."""
+    """The environment `name`, with its rewards scaled, and its observations shifted and scaled."""
     env, units = EnvSource(name, args).build(), Units(rewards, observations)
     if isinstance(env, JaxEnv):
         return _Compiled(env, units)

@@ -2,8 +2,9 @@
 
     python -m benchmarks.suite [TASK...] [--seeds ...] [--named] [--set NAME=VALUE]...
 
-Each finished run adds a line to `suite.jsonl`, and is not run again. The table gives each score as
-a share of the way from random play to the best that is known.
+Each finished run adds a line to `suite.jsonl`, and is not run again: delete that file after a
+change of defaults. The table gives each score as a share of the way from random play to the best
+that is known.
 """
 
 import argparse

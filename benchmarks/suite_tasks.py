@@ -38,8 +38,8 @@ TUNED_ON = {
 KEPT_ASIDE = {
     "8m": Task("smax/8m", 3_000_000, 0.91, (7, 500), 256, "win rate"),
     "forced_coord": Task("overcooked/forced_coord", 3_000_000, 340, (0.05, 0.003), 16),
-    "cartpole": Task("CartPole-v1", 50_000, 500, (0.001, 1000), 20),
-    "pendulum": Task("Pendulum-v1", 20_000, -138, (200, 0.01), 100),
+    "cartpole": Task("CartPole-v1", 100_000, 500, (0.001, 1000), 20),
+    "pendulum": Task("Pendulum-v1", 100_000, -138, (200, 0.01), 100),
 }
 """No default may be chosen by its score on these."""
 TASKS = TUNED_ON | KEPT_ASIDE

@@ -36,7 +36,12 @@ def _warm_start(earlier: Config, asked: Config) -> dict[str, Any]:
     no_decay = {"dqn": {"epsilon_decay": 0}}
     if asked.algo in ("auto", earlier.algo):
         settings = _settings(earlier, earlier.group_model.model_fields.keys())
-        return merge(settings | {"mixer": earlier.mixer}, no_decay)
+        settings["mixer"] = earlier.mixer
+        if asked.partners.runs or any("algo" in group for group in asked.groups.values()):
+            settings["mixer"] = "none"  # It needs every agent to learn by it.
+        if asked.partners.runs and not earlier.base_needs.on_policy:
+            settings["central_critic"] = False  # It would need the partners' next actions.
+        return merge(settings, no_decay)
     settings = _settings(earlier, _WEIGHTS) | no_decay
     if earlier.base_needs.online:
         settings["skills"] = {"learner": earlier.base_learner.name}

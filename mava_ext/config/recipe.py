@@ -16,7 +16,6 @@ from mava_ext.envs.survey import Survey, survey
 from mava_ext.learners.algorithms.dqn import DQN
 from mava_ext.learners.algorithms.ppo import PPO
 from mava_ext.learners.algorithms.sac import SAC
-from mava_ext.specs.trees import leaves
 
 Settings = dict[str, Any]
 """Values by dotted name."""
@@ -67,23 +66,24 @@ def choose(asked: Config, given: Set[str], task: Survey | None) -> Choice:
 
 
 def _asked_for(asked: Config, given: Set[str]) -> tuple[str, str] | None:
+    if asked.mixer != "none":
+        return "dqn", "a mixer is set"
+    if any(group.keys() - {"agents"} for group in asked.groups.values()):
+        return "sac", "it suits any group, and some have settings of their own"
     for algo in ("sac", "dqn", "ppo"):
         if any(name.startswith(f"{algo}.") for name in given):
             return algo, f"{algo}.* is set"
-    if asked.mixer != "none":
-        return "dqn", "a mixer is set"
     return ("sac", "preset=reference is set") if asked.preset == "reference" else None
 
 
 def _best_for(asked: Config, given: Set[str], task: Survey | None) -> tuple[str, str]:
     if task is None:
         return "sac", "it needs few steps"
-    if any("algo" in group for group in asked.groups.values()):
-        return "sac", "it can learn beside the groups' own algorithms"
-    actions = (leaf for agent in task.spec.agents.values() for leaf in leaves(agent.actions))
-    if any(leaf.spec.dtype.kind == "f" for leaf in actions):
+    if task.continuous:
         return "sac", "actions are continuous"
-    if task.spec.turn_based or len(asked.sides) > 1 or (task.agreement or 0) < _OPPOSED:
+    if task.spec.turn_based:
+        return "sac", "a game of turns needs a policy that stays random"
+    if len(asked.sides) > 1 or (task.agreement or 0) < _OPPOSED:
         return "sac", "rivals would exploit a deterministic policy"
     wants_replay = any(name.startswith(_REPLAY_SETTINGS) for name in given)
     many_long_episodes = _LONG_EPISODE < task.horizon <= asked.steps / _PPO_EPISODES
@@ -110,35 +110,36 @@ def recipe(asked: Config, task: Survey) -> Settings:
     if asked.base_learner.is_a(PPO):
         return settings | _ppo(task, asked.steps)
     if asked.base_learner.is_a(DQN):
-        return settings | _dqn(task, asked.steps) | _with_replay(task, asked.steps)
+        return settings | _dqn(task, asked.steps) | _with_replay(task, asked)
     if asked.base_learner.is_a(SAC):
-        return settings | _sac(task) | _with_replay(task, asked.steps)
+        return settings | _sac(task) | _with_replay(task, asked)
     return settings
 
 
 def _discount(task: Survey) -> float:
     """Looks a whole episode ahead if a life can end early, and otherwise a third of one."""
     foresight = task.horizon if task.ends_early else task.horizon / 3
-    # Steady pay with no risk needs the least.
+    # With a reward at most steps and no way to fail, a shorter horizon learns faster.
     highest = 0.98 if task.dense and not task.ends_early else 0.99
     return round(float(np.clip(1 - 1 / foresight, 0.9, highest)), 3)
 
 
-def _with_replay(task: Survey, steps: int) -> Settings:
+def _with_replay(task: Survey, asked: Config) -> Settings:
     settings: Settings = {
         "network.hidden": [128, 128],
         # Under shared weights, each step of a batch gives a row for every agent.
         "batch_size": 128 if len(task.spec.agents) < 3 else 64,
         "learning_rate_schedule": "linear",
     }
-    if task.is_jax and steps >= _VERY_LONG_RUN:
+    compiled = task.is_jax and asked.loop != "host" and asked.launcher == "none"
+    if compiled and asked.steps >= _VERY_LONG_RUN:
         # A step costs far less than an update.
         settings |= {"updates_per_step": 1 / 64, "replay.size": 200_000}
     return settings
 
 
 def _dqn(task: Survey, steps: int) -> Settings:
-    # The plain rates are slower. They escape a poor strategy more often, if there is time.
+    # High rates suit a run with few updates. A longer run would settle on a poor strategy too soon.
     hurried = task.is_jax and steps < _UNHURRIED_RUN
     settings: Settings = {"dqn.learning_rate": 2e-3, "dqn.tau": 0.05} if hurried else {}
     settings |= {
@@ -148,7 +149,7 @@ def _dqn(task: Survey, steps: int) -> Settings:
         "dqn.epsilon": 0.03,
         "dqn.epsilon_decay": 3_000,
     }
-    if task.horizon >= 20:
+    if task.horizon >= 20:  # In episodes this long, it pays even under a mixer.
         settings["n_step"] = 5 if task.horizon >= 100 else 3
     return settings
 
@@ -158,7 +159,7 @@ def _sac(task: Survey) -> Settings:
         "optimiser": "muon",
         "updates_per_step": 0.25,
         "train_every": 64,
-        # Several steps carry a rare reward or a fall back sooner. Otherwise they only add bias.
+        # Longer returns spread rare rewards and terminations sooner. Otherwise they only add bias.
         "n_step": 3 if task.ends_early or not task.dense else 1,
         "sac.initial_temperature": 0.05,
         "sac.temperature_learning_rate": 1e-3,

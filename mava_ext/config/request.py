@@ -80,6 +80,8 @@ def make_request(
             + "Name an environment with --env, such as --env mpe/simple_spread."
         )
 
+    if "algo" in flags:
+        written.pop("algo", None)  # Or the file's would stand where the flag says `auto`.
     layers = [Layer(str(file), written), Layer("flag", flags)]
     if env is not None:
         # Presets match on the one spelling that a run records.

@@ -13,6 +13,7 @@ from mava_ext.envs.faults import Guard
 from mava_ext.envs.quiet import stdout_to_stderr
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.specs.team import TeamSpec
+from mava_ext.specs.trees import leaves
 
 _USUAL_MOVES = 500
 # A team in short episodes plays on until it has been paid a few times.
@@ -23,10 +24,12 @@ _MOST_AGENT_MOVES = 100_000
 class Survey(NamedTuple):
     spec: TeamSpec
     is_jax: bool
+    continuous: bool
+    """Whether any agent's action has a continuous part."""
     horizon: float
     """The most steps in an episode. It is infinite if no limit is known."""
     ends_early: bool
-    """Whether an agent's life ended by termination."""
+    """Whether an agent's life ended by termination before the horizon."""
     dense: bool
     """Whether most steps paid a reward."""
     agreement: float | None
@@ -50,18 +53,23 @@ def survey(source: EnvSource, episode_limit: int, most_moves: int) -> Survey:
         Guard(source.start_timeout, "timeouts.start"),
     ):
         play.watch(team, horizon, moves)
-    if len(play.lengths) > 1 and len(set(play.lengths)) == 1:
-        horizon = play.lengths[0] if horizon == math.inf or not play.terminated else horizon
+    actions = (leaf for agent in spec.agents.values() for leaf in leaves(agent.actions))
+    continuous = any(leaf.spec.dtype.kind == "f" for leaf in actions)
+    # Continuous trial moves are all alike, so they can end each episode at the same step too.
+    telling = not continuous or play.first_termination == math.inf
+    if telling and len(play.lengths) > 1 and len(set(play.lengths)) == 1:
+        horizon = play.lengths[0]
     rewards = np.nan_to_num(np.reshape(play.rewards, (-1, agents)), posinf=0, neginf=0)
     dense = 2 * play.paid > len(rewards)
-    return Survey(spec, source.is_jax, horizon, play.terminated, dense, _agreement(rewards))
+    ends_early = play.first_termination < horizon
+    return Survey(spec, source.is_jax, continuous, horizon, ends_early, dense, _agreement(rewards))
 
 
 class _RandomPlay:
     def __init__(self) -> None:
         self.rewards: list[list[float]] = []
         self.lengths: list[int] = []
-        self.paid, self.terminated = 0, False
+        self.paid, self.first_termination = 0, math.inf
 
     def watch(self, team: TeamEnv, horizon: float, moves: int) -> None:
         length = -1
@@ -71,7 +79,8 @@ class _RandomPlay:
                 rewards = [float(np.sum(timestep.rewards.get(a, 0))) for a in team.spec.agents]
                 self.rewards.append(rewards)
                 self.paid += any(rewards)
-                self.terminated |= any(timestep.discounts.get(a) == 0 for a in timestep.finished)
+                if any(timestep.discounts.get(agent) == 0 for agent in timestep.finished):
+                    self.first_termination = min(self.first_termination, length)
             if not timestep.acting:
                 self.lengths.append(length)
                 length = -1

@@ -1,6 +1,6 @@
 """Muon: each weight matrix moves along its momentum, with every singular value raised to about 1.
 
-Other parameters follow Adam. A matrix's step has about the size of Adam's, so one rate serves both.
+Parameters that are not matrices follow Adam. The two kinds of step have about the same size.
 """
 
 import jax

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from mava_ext._text import command
 from mava_ext.config.files import read_toml, toml_value
 from mava_ext.config.placement import planning_for
+from mava_ext.config.presets import Chosen
 from mava_ext.config.request import Request, make_request
 from mava_ext.config.resolution import flatten, nest, validate
 from mava_ext.config.settings import Config, merge
@@ -122,7 +123,9 @@ def _trial(
     asked = request()
     config = asked.config
     task = [config.env or "offline"]
-    method: list[str] = [] if "algo" in rules else [config.algo]
+    # `auto` is one method, whatever it chooses on each task.
+    algo = "auto" if isinstance(asked.origins.get("algo"), Chosen) else config.algo
+    method: list[str] = [] if "algo" in rules else [algo]
     for name, value in point.items():
         if name not in ("env", "algo"):
             (task if OF_THE_TASK.fullmatch(name) else method).append(_assignment(name, value))

@@ -34,7 +34,15 @@ def test_a_grid_is_every_combination_seed_by_seed(trials):
     ]
     first = found[0]
     assert first.name == "n_step=1,sac.tau=0.1,seed=4"
-    assert (first.task, first.method) == ("Pendulum-v1", "sac n_step=1 sac.tau=0.1")
+    assert (first.task, first.method) == ("Pendulum-v1", "auto n_step=1 sac.tau=0.1")
+
+
+def test_auto_is_one_method_beside_the_algorithm_that_it_chooses(trials):
+    found = trials(
+        '[sweep]\ngrid = { algo = ["auto", "dqn"], env = ["CartPole-v1", "Pendulum-v1"] }', ""
+    )
+    assert [trial.method for trial in found[:4]] == ["auto", "auto", "dqn", "dqn"]
+    assert [config.algo for config in configs(found[:2])] == ["dqn", "sac"]
 
 
 def test_a_count_of_seeds_starts_at_the_files_seed(trials):
@@ -59,8 +67,8 @@ def test_environment_arguments_make_another_task_and_add_to_the_shared_ones(tria
     found = trials("env_args.a = 1\nsweep.grid.env_args = [{ g = 2 }, { g = 3 }]")
     assert [c.env_args for c in configs(found)] == [{"a": 1, "g": 2}, {"a": 1, "g": 3}]
     assert [(trial.task, trial.method) for trial in found] == [
-        ("Pendulum-v1 env_args.g=2", "sac"),
-        ("Pendulum-v1 env_args.g=3", "sac"),
+        ("Pendulum-v1 env_args.g=2", "auto"),
+        ("Pendulum-v1 env_args.g=3", "auto"),
     ]
 
 

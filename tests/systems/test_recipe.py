@@ -26,7 +26,10 @@ PAYOFFS = {
 class Pair:
     possible_agents = ("a", "b")
 
-    def __init__(self, pay="shared", length=25, continuous=False, chance=1.0, scale=1.0):
+    def __init__(
+        self, pay="shared", length=25, continuous=False, chance=1.0, scale=1.0, terminates=False
+    ):
+        self.terminates = terminates
         self.pay, self.length, self.chance, self.scale = pay, length, chance, scale
         self.actions = Box(-1, 1, (1,)) if continuous else Discrete(2)
 
@@ -46,7 +49,7 @@ class Pair:
         rewards = paid * np.array(PAYOFFS[self.pay](*self.rng.random(2)))
         over = self.time >= self.length
         self.agents = [] if over else self.agents
-        flags = self._each(False), self._each(over), self._each({})
+        flags = self._each(over and self.terminates), self._each(over), self._each({})
         return self._each(np.zeros(2, np.float32)), dict(zip("ab", rewards, strict=True)), *flags
 
     def _each(self, value):
@@ -106,6 +109,8 @@ def test_a_survey_finds_limits_and_falls():
         ({"pay": "own"}, {"sac.tau": 0.1}, ("sac", "none", False)),
         ({}, {"ppo.epochs": 1}, ("ppo", "none", False)),
         ({}, {"central_critic": True}, ("sac", "none", True)),
+        ({}, {"groups.a.central_critic": True}, ("sac", "none", False)),
+        ({}, {"groups.a.algo": "dqn", "dqn.tau": 0.1}, ("sac", "none", False)),
     ],
 )
 def test_auto_follows_the_task_and_whatever_was_set(args, settings, expected):
@@ -120,6 +125,16 @@ def test_the_discount_follows_the_episode(algo):
     ]
     assert discounts == [0.9, 0.97]
     assert config_of(algo=algo, discount=0.5).discount == 0.5
+
+
+def test_an_episode_that_always_terminates_at_one_step_does_not_end_early():
+    found = survey(EnvSource(Pair, {"terminates": True}), 0, 1_000)
+    assert (found.horizon, found.ends_early) == (25, False)
+
+
+def test_the_flag_auto_beats_a_files_algorithm(tmp_path):
+    (tmp_path / "a.toml").write_text('env = "CartPole-v1"\nalgo = "ppo"')
+    assert read_request(tmp_path / "a.toml", {"algo": "auto"}).config.algo == "dqn"
 
 
 def test_a_name_changes_nothing():
@@ -154,6 +169,8 @@ def test_a_run_says_and_records_what_it_chose(tmp_path, capsys, caplog):
     assert "rewards differ" not in caplog.text
     config = mava_ext.load(tmp_path).config
     assert (config.algo, config.mixer) == ("dqn", "vdn")
+    with_partners = config_of(init_from=tmp_path, partners={"runs": [str(tmp_path)]})
+    assert (with_partners.algo, with_partners.mixer) == ("dqn", "none")
 
 
 def test_the_printed_config_gives_the_reason(capsys):
