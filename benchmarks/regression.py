@@ -1,4 +1,4 @@
-"""This checkout's speed beside that of an earlier commit: python -m benchmarks.regression 8dc2a7d
+"""This checkout's speed beside that of an earlier commit: python -m benchmarks.regression 734b594
 
 The sides run at once, so that they share the machine's noise. Each has one core, and they swap
 cores at each turn. Exits 1 if a row is 5% slower. Needs Linux.
@@ -63,12 +63,12 @@ def rate(counter: str, settings: dict, checkout: Path, core: int, work: Path) ->
     return [statistics.median(rates)]
 
 
-def first_update(env: str, checkout: Path, core: int, work: Path) -> list[float]:
+def first_update(settings: dict, checkout: Path, core: int, work: Path) -> list[float]:
     """Seconds from launch until an update is logged, with an empty cache and then a warm one."""
     seconds = []
     for folder in (work / "empty", work / "warm"):
         launched = time.monotonic()
-        with launch(checkout, core, {"env": env, "log_every": 256}, folder) as run:
+        with launch(checkout, core, settings | {"log_every": 256}, folder) as run:
             while not learning_lines(folder):
                 if run.poll() is not None:
                     raise SystemExit((folder / "output").read_text())
@@ -83,6 +83,10 @@ Measure = Callable[[Path, int, Path], list[float]]
 
 def _rate(counter: str, **settings: object) -> Measure:
     return functools.partial(rate, counter, _QUIET | settings)
+
+
+def _start(**settings: object) -> Measure:
+    return functools.partial(first_update, settings)
 
 
 RATES = {
@@ -103,8 +107,10 @@ RATES = {
     ),
 }
 STARTS: dict[str, Measure] = {
-    "host-start": functools.partial(first_update, "mpe/simple_spread"),
-    "compiled-start": functools.partial(first_update, "mava_ext/navigation"),
+    "host-start": _start(env="mpe/simple_spread", steps=50_000),
+    "compiled-start": _start(env="mava_ext/navigation", steps=50_000),
+    # A run of the default length first surveys its environment.
+    "long-start": _start(env="mava_ext/navigation"),
 }
 ROWS = RATES | STARTS
 

@@ -81,7 +81,7 @@ class Pool:
     def stack(self, policies: Sequence[Params]) -> tuple[Params, ...]:
         """The pool's weights, from those of each policy."""
         return tuple(
-            jax.tree.map(lambda *x: np.stack(x), *(policies[number] for number in numbers))
+            jax.tree.map(lambda *x: np.stack(x), *(policies[int(n)] for n in numbers))
             for numbers in self._numbers
         )
 
