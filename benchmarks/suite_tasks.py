@@ -26,7 +26,7 @@ TUNED_ON = {
     "counter_circuit": Task("overcooked/counter_circuit", 3_000_000, 280, (50, 0.1), 16),
     "foraging": Task("lbf-jax/8x8-2p-2f-coop", 2_000_000, 1, (1000, 0.01), 256, "team return"),
     "foraging-2s": Task("lbf-jax/2s-8x8-2p-2f-coop", 2_000_000, 1, (0.02, 30), 256, "team return"),
-    "warehouse": Task("rware-jax/tiny-2ag", 5_000_000, 18.9, (25, 100), 32, "team return"),
+    "warehouse": Task("rware-jax/tiny-2ag", 5_000_000, 20.3, (25, 100), 32, "team return"),
     "spread": Task(_SPREAD, 2_000_000, -8.3, (100, 50), 256),
     "spread-continuous": Task(
         _SPREAD, 2_000_000, -6.9, (0.01, 0.2), 256, args={"continuous_actions": True}
@@ -38,8 +38,9 @@ TUNED_ON = {
 KEPT_ASIDE = {
     "8m": Task("smax/8m", 3_000_000, 0.91, (7, 500), 256, "win rate"),
     "forced_coord": Task("overcooked/forced_coord", 3_000_000, 340, (0.05, 0.003), 16),
-    "cartpole": Task("CartPole-v1", 100_000, 500, (0.001, 1000), 20),
-    "pendulum": Task("Pendulum-v1", 100_000, -138, (200, 0.01), 100),
+    "walker": Task("Walker2d-v5", 500_000, 3_523, (0.1, 300), 10),
+    "cartpole": Task("CartPole-v1", 50_000, 500, (0.001, 1000), 20),
+    "pendulum": Task("Pendulum-v1", 20_000, -138, (200, 0.01), 100),
 }
 """No default may be chosen by its score on these."""
 TASKS = TUNED_ON | KEPT_ASIDE
