@@ -25,7 +25,7 @@ from mava_ext.config.files import parse_assignments
 RESULTS = Path(__file__).with_suffix(".jsonl")
 SEEDS = (1, 2, 3)
 """Seed 0 is for tuning."""
-_FORMS = {"return": "{:,.4g}", "team return": "{:.2f}", "win rate": "{:.0%}"}
+_FORMS = {"return": "{:,.5g}", "team return": "{:.2f}", "win rate": "{:.0%}"}
 
 Result = dict[str, Any]
 """A line of `suite.jsonl`."""
