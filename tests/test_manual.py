@@ -97,6 +97,7 @@ def test_the_readmes_python_runs_on_the_readers_own_environment(capsys):
     assert "'distinct'" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_getting_started(capsys):
     names = follow("docs/guide/getting-started.md")
     assert re.search(r"return.*skill accuracy.*agent_0.*agent_2", capsys.readouterr().out, re.S)

@@ -19,8 +19,10 @@ FOLDER = Path(__file__).parents[2] / "systems"
 FILES = [path for path in sorted(FOLDER.glob("*.toml")) if not path.name.startswith("sweep")]
 
 
-def _in_kitchen(path):
-    return read_toml(path)["env"].startswith("overcooked/")
+def _extra_for(path):
+    """The module that its environment needs, beyond the test extra."""
+    family = read_toml(path)["env"].partition("/")[0]
+    return {"overcooked": "jaxmarl", "sisl": "Box2D"}.get(family)
 
 
 def test_every_algorithm_has_an_experiment():
@@ -34,12 +36,12 @@ def test_every_algorithm_has_an_experiment():
 
 @pytest.mark.parametrize(
     "path",
-    [pytest.param(x, id=x.stem, marks=[pytest.mark.extra] * _in_kitchen(x)) for x in FILES],
+    [pytest.param(x, id=x.stem, marks=[pytest.mark.extra] * bool(_extra_for(x))) for x in FILES],
 )
 def test_the_file_gives_a_run_with_its_settings_that_spends_its_steps_learning(path):
     written, flags = read_toml(path), {}
-    if _in_kitchen(path):
-        needs("jaxmarl")
+    if module := _extra_for(path):
+        needs(module)
     if written["env"].startswith("jaxmarl/") and not importlib.util.find_spec("jaxmarl"):
         flags = {"env": written["evaluation"]["env"]}
     config, origins, source, _ = read_request(path, flags)

@@ -26,6 +26,8 @@ def skills(team, episodes=80):
     return np.array([own["returns"] for own in found]), min(own["accuracy"] for own in found)
 
 
+@pytest.mark.slow
+@pytest.mark.benchmarked
 def test_sac_swings_the_pendulum_up_as_a_team_of_one(train):
     team, env, total = train("Pendulum-v1", "sac", 6_000), gymnasium.make("Pendulum-v1"), 0.0
     for seed in range(10):
@@ -49,11 +51,13 @@ def test_a_team_with_a_central_critic_spreads_out(train):
 
 
 @pytest.mark.slow
+@pytest.mark.benchmarked
 def test_agents_with_different_specs_learn_together(train):
     team = train("mpe/simple_speaker_listener", "sac", 12_000)
     assert team.evaluate(60)["return"] > -25  # Random: -40.
 
 
+@pytest.mark.slow
 def test_diayn_finds_skills_and_ignores_the_task(train):
     returns, accuracy = skills(train(RING, "diayn", 6_000, skills={"count": 4}))
     assert accuracy > 0.85

@@ -34,7 +34,11 @@ def test_mappo_learns_continuous_actions_for_many_seeds_at_once(tmp_path):
 
 @pytest.mark.parametrize(
     ("mixer", "uneven", "value"),
-    [("vdn", False, 7), ("qmix", False, 8), pytest.param("qmix", True, 8, marks=pytest.mark.slow)],
+    [
+        ("vdn", False, 7),
+        pytest.param("qmix", False, 8, marks=pytest.mark.slow),
+        pytest.param("qmix", True, 8, marks=pytest.mark.slow),
+    ],
 )
 def test_the_two_step_game(mixer, uneven, value, tmp_path):
     settings = {"mixer": mixer, "dqn.epsilon": 1.0, "env_args": {"uneven": uneven}}

@@ -188,6 +188,7 @@ def test_the_advice_for_somebody_elses_run_trusts_its_code(run):
     assert how_to_resume(Config(), run).endswith("--trust-code")
 
 
+@pytest.mark.slow
 def test_a_run_survives_kills_at_random_moments(run):
     chance, reached = random.Random(0), 88
     for _ in range(3):
