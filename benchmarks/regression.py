@@ -28,7 +28,10 @@ _QUIET = {"preset": "reference", "evaluation": {"episodes": 0}, "checkpoint": {"
 _SKILLS = {"algo": "diayn-smerl", "n_step": 3, "smerl": {"target": -19, "margin": 3}}
 _NARROW = {"network": {"hidden": [64, 64]}, "skills": {"hidden": [64, 64], "features": [2, 3]}}
 _BATCHED = {"share_weights": True, "network": {"hidden": [128, 128]}}
-_SPREAD_FAST = tomli.loads((ROOT / "systems/spread_fast.toml").read_text())
+# Both sides must do the same work, whatever their defaults.
+_SAFEGUARDS = {"normalize_observations": True, "normalize_rewards": True}
+_NETWORK = {"network": {"hidden": [128, 128], "layer_norm": True}}
+_SPREAD_FAST = tomli.loads((ROOT / "systems/spread_fast.toml").read_text()) | _SAFEGUARDS | _NETWORK
 _STEPS = {"num_envs": 16, "train_every": 64, "updates_per_step": 1 / 8, "batch_size": 64}
 
 
@@ -86,7 +89,7 @@ def _rate(counter: str, **settings: object) -> Measure:
 
 
 def _start(**settings: object) -> Measure:
-    return functools.partial(first_update, settings)
+    return functools.partial(first_update, _SAFEGUARDS | _NETWORK | settings)
 
 
 RATES = {
@@ -107,7 +110,9 @@ RATES = {
     ),
 }
 STARTS: dict[str, Measure] = {
-    "host-start": _start(env="mpe/simple_spread", steps=50_000),
+    "host-start": _start(
+        env="mpe/simple_spread", steps=50_000, central_critic=False, share_weights=True
+    ),
     "compiled-start": _start(env="mava_ext/navigation", steps=50_000),
     # A run of the default length first surveys its environment.
     "long-start": _start(env="mava_ext/navigation"),
