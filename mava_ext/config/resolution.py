@@ -10,7 +10,7 @@ import pydantic
 from mava_ext._settings import MAX_WHOLE, Settings, fields, size_limits
 from mava_ext.config import recipe
 from mava_ext.config.plugins import find_plugins
-from mava_ext.config.presets import Chosen, Default, presets_for
+from mava_ext.config.presets import Chosen, Default, methods_of, presets_for
 from mava_ext.config.settings import AgentConfig, Config, merge, with_plugins
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.envs.survey import Survey
@@ -136,8 +136,7 @@ def _presets(asked: Config, algo: str, task: Survey | None) -> list[Layer]:
 
 def _for_subclasses(settings: dict[str, Any], asked: Config) -> dict[str, Any]:
     """Repeats a built-in's section for each subclass in use, which has a section of its own."""
-    used = filter(None, (asked.base_learner, asked.outer_wrapper, asked.skill_reward))
-    for plugin in (plugin for plugin in used if not plugin.built_in):
+    for plugin in (plugin for plugin in methods_of(asked) if not plugin.built_in):
         for name, section in [*settings.items()]:
             if name in registry.names() and plugin.is_a((parent := registry.find(name)).code):
                 own, parents = plugin.settings.model_fields, parent.settings.model_fields

@@ -79,9 +79,13 @@ def presets_for(asked: Config, task: Survey | None = None) -> list[tuple[str, Ma
     return [*chosen, *_variants(asked)]
 
 
+def methods_of(asked: Config) -> list[Plugin]:
+    """The learner, and any wrapper or skill reward around it."""
+    return [*filter(None, (asked.base_learner, asked.outer_wrapper, asked.skill_reward))]
+
+
 def _tuned(asked: Config, task: Survey | None) -> Layers:
-    used = filter(None, (asked.base_learner, asked.outer_wrapper, asked.skill_reward))
-    classes = [cls for plugin in used for cls in _parents_first(plugin)]
+    classes = [cls for plugin in methods_of(asked) for cls in _parents_first(plugin)]
     built_in = [cls for cls in classes if cls.__module__.startswith("mava_ext.")]
     yield from _class_defaults(built_in)
     yield from _for_mixer(asked)
