@@ -14,8 +14,10 @@ import mava_ext
 from mava_ext import learners, reports
 from mava_ext._settings import Settings
 from mava_ext.envs.jax_env import JaxEnv, JaxStep
+from mava_ext.launch.own_loop import CentralTrainer
 from mava_ext.play.actor import TeamActor
 from mava_ext.training.callbacks import Event
+from mava_ext.training.executor import Executor
 
 PAGE = Path(__file__).parent / "reference" / "python.md"
 
@@ -47,6 +49,7 @@ def page() -> str:
     sections = {
         "`mava_ext`": exported(mava_ext),
         "Actors and events": [TeamActor, Event],
+        "Your own loop": [CentralTrainer, Executor],
         "`mava_ext.reports`": exported(reports),
         "`mava_ext.envs.jax_env`": [JaxEnv, JaxStep],
         "`mava_ext.learners`": exported(learners),

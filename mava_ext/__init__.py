@@ -8,6 +8,7 @@ from mava_ext.errors import TrainingError, UsageError
 if TYPE_CHECKING:
     from mava_ext.datasets import save_dataset as save_dataset
     from mava_ext.envs.sources.source import make_spec as make_spec
+    from mava_ext.launch.own_loop import trainer as trainer
     from mava_ext.launch.seeds import train_seeds as train_seeds
     from mava_ext.launch.train import resume as resume
     from mava_ext.launch.train import train as train
@@ -33,6 +34,7 @@ _HOMES = {
     "save_dataset": "datasets",
     "train": "launch.train",
     "train_seeds": "launch.seeds",
+    "trainer": "launch.own_loop",
 }
 
 __all__ = ["TrainingError", "UsageError"]

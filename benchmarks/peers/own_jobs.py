@@ -170,7 +170,7 @@ def host_shares(env: str, steps: int) -> dict:
 
         return call
 
-    class TimedActor(host_loop.Actor):
+    class TimedLoop(host_loop.EnvironmentLoop):
         def __init__(self, system: System, envs: Any, *rest: Any) -> None:
             envs.step = timed("environment", envs.step)
             super().__init__(system, envs, *rest)
@@ -181,7 +181,7 @@ def host_shares(env: str, steps: int) -> dict:
             marks.append((step, time.perf_counter(), sum(sum(p.cpu_times()[:2]) for p in family)))
 
     with (
-        mock.patch.object(host_loop, "Actor", TimedActor),
+        mock.patch.object(host_loop, "EnvironmentLoop", TimedLoop),
         mock.patch.object(Trainer, "learn", timed("learner", Trainer.learn)),
     ):
         _train(mark, env=env, steps=steps, evaluation={"episodes": 0})

@@ -39,6 +39,7 @@ class Record(NamedTuple):
     before: Moment
     moves: dict[str, Move]
     after: Moment
+    action_extras: Nest = ()
 
 
 class Intake:
@@ -48,8 +49,10 @@ class Intake:
     without, each is a dict by agent.
     """
 
-    def __init__(self, fields: AgentSpec | None, extras: Nest, owner: str | None) -> None:
-        self._owner, self._extras = owner, extras
+    def __init__(
+        self, fields: AgentSpec | None, extras: Nest, owner: str | None, action_extras: Nest = ()
+    ) -> None:
+        self._owner, self._extras, self._action_extras = owner, extras, action_extras
         self.agents: dict[str, AgentSpec] = {}
         if fields is not None and owner is not None:
             self.agents[owner] = fields
@@ -73,6 +76,9 @@ class Intake:
         copy = conform(extras, spec, "extras", optional=optional)
         self._extras = spec
         return copy
+
+    def action_extras(self, extras: Nest, optional: Container[Any] = ()) -> Nest:
+        return conform(extras, self._action_extras, "action_extras", optional=optional)
 
     def moves(self, given: Mapping[str, Move], before: Moment) -> dict[str, Move]:
         for key in given:

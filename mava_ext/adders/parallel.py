@@ -56,13 +56,24 @@ class ParallelAdder(Adder):
         self._open = {}
         self._running = True
 
-    def add(self, actions: Nest, next_timestep: dm_env.TimeStep, next_extras: Nest = None) -> None:
-        """Records the actions, and the timestep and extras that followed them."""
+    def add(
+        self,
+        actions: Nest,
+        next_timestep: dm_env.TimeStep,
+        next_extras: Nest = None,
+        *,
+        action_extras: Nest = None,
+    ) -> None:
+        """Records the actions, and the timestep and extras that followed them.
+
+        `action_extras` are those that a transition's signature has in `extras` and not in
+        `next_extras`, such as the log-probabilities of these actions.
+        """
         self._check_next(next_timestep)
         roster, last = self._roster, next_timestep.last()
         moves = roster.moves(actions, next_timestep.reward, next_timestep.discount)
         roster.check(moves, roster.keyed(next_timestep.observation, "observations"))
-        records, moments = self._read_records(moves, next_timestep, next_extras)
+        records, moments = self._read_records(moves, next_timestep, next_extras, action_extras)
 
         # Nothing above changes the episode, so a step that was refused can be given again.
         self._moments, self._running = moments, not last
@@ -119,7 +130,7 @@ class ParallelAdder(Adder):
         return intake.moment(own, intake.extras(share, optional))
 
     def _read_records(
-        self, moves: dict[str, Move], timestep: dm_env.TimeStep, extras: Nest
+        self, moves: dict[str, Move], timestep: dm_env.TimeStep, extras: Nest, action_extras: Nest
     ) -> tuple[dict[str | None, Record], dict[str | None, Moment]]:
         shares: dict[str | None, dict[str, Move]] = {None: moves}
         if self._per_agent:
@@ -131,11 +142,13 @@ class ParallelAdder(Adder):
             builder = self._joint_builder() if owner is None else self._builder(owner, [owner])
             fitted[owner] = builder.intake.moves(share, self._moments.get(owner, Moment({}, ())))
         moments = self._read_moments(timestep, extras)
-        records = {}
+        records, team, chosen = {}, self._roster.team, self._roster.keyed_extras(action_extras)
         for owner, share in fitted.items():
             if owner is not None and owner not in moments:
                 moments[owner] = self._agent_moment(owner, {}, self._roster.keyed_extras(extras))
-            records[owner] = Record(self._moments[owner], share, moments[owner])
+            own = chosen if owner is None else agent_extras(chosen, owner, team)
+            own = self._builders[owner].intake.action_extras(own, team)
+            records[owner] = Record(self._moments[owner], share, moments[owner], own)
         return records, moments
 
     def _deliver(self, owner: str | None, item: Item) -> None:

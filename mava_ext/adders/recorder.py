@@ -1,4 +1,4 @@
-"""The adder that training uses: steps of many environments in, rows of replay out."""
+"""The host loop's adder: steps of many environments in, rows of replay out."""
 
 import jax
 import numpy as np

@@ -158,6 +158,14 @@ class InProcessStore:
             oldest = ring.written % self._max_size
             return map_leaves(np.copy, ring.items[oldest:] + ring.items[:oldest])
 
+    def take(self, table: str = DEFAULT_TABLE) -> list[Any]:
+        """Empties a table, and gives its items, oldest first. Their keys will be used again."""
+        ring = self._table(table)
+        with self._lock:
+            items, oldest = ring.items, ring.written % self._max_size
+            ring.items, ring.priorities, ring.written = [], [], 0
+        return items[oldest:] + items[:oldest]
+
     def sample(self, batch_size: int, table: str = DEFAULT_TABLE) -> Sample:
         """Draws `batch_size` items with replacement, and stacks them."""
         check_count("batch_size", batch_size)

@@ -1,6 +1,7 @@
 """The n-step transition adders."""
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
@@ -19,6 +20,7 @@ from mava_ext.specs.arrays import Transition
 from mava_ext.specs.ids import distinct_keys
 from mava_ext.specs.signatures import (
     EPISODE_RETURN,
+    WEIGHTS,
     SingleTransition,
     Step,
     check_count,
@@ -43,6 +45,7 @@ class _Settings:
     one_per_step: bool
     episode_return: bool
     priority_input: PriorityInput
+    stacked_extra: str | None = None
 
     def __post_init__(self) -> None:
         if self.priority_input not in get_args(PriorityInput):
@@ -56,6 +59,8 @@ class _Settings:
         object.__setattr__(self, "discount", map_leaves(np.float32, self.discount))
 
     def intake(self, signature: Nest, table: str, owner: str | None) -> Intake:
+        if self.stacked_extra:
+            self._check_stacked(signature, table)
         if signature is None:
             return Intake(None, None, owner)
         extras = signature.extras
@@ -66,7 +71,23 @@ class _Settings:
                     "Make its signature with episode_return=True."
                 )
             extras = {name: spec for name, spec in extras.items() if name != EPISODE_RETURN}
-        return Intake(AgentSpec(*signature[:4]), extras, owner)
+        with_action: Nest = ()
+        if isinstance(later := getattr(signature, "next_extras", None), Mapping):
+            others = {*later, WEIGHTS} if self.stacked_extra else later
+            with_action = {name: spec for name, spec in extras.items() if name not in others}
+            extras = later
+        return Intake(AgentSpec(*signature[:4]), extras, owner, with_action)
+
+    def _check_stacked(self, signature: Nest, table: str) -> None:
+        name, n = self.stacked_extra, self.n_step
+        with contextlib.suppress(AttributeError, KeyError, TypeError):
+            shapes = signature.extras[name].shape, signature.extras[WEIGHTS].shape
+            if shapes == ((n + 1, *signature.next_extras[name].shape), (n,)):
+                return
+        raise UsageError(
+            f"Table {table!r} has no place for {name!r} at each step of a window. Its signature "
+            f"needs one step's in next_extras, and in extras {n + 1} of them and {n} {WEIGHTS!r}."
+        )
 
 
 class _WindowBatch:
@@ -185,9 +206,28 @@ class _Windows:
             self.intake.gather("observations", first.before.observations),
             *self.intake.gather_moves(folded),
             self.intake.gather("observations", next_obs),
-            first.before.extras,
+            self._extras(),
             last.after.extras,
         )
+
+    def _extras(self) -> Nest:
+        first = self._window[0]
+        added = {**(first.action_extras or {}), **self._stacked()}
+        return first.before.extras | added if added else first.before.extras
+
+    def _stacked(self) -> dict[str, Any]:
+        """One extra at each step of an agent's window, and the weight of each step's reward."""
+        name, n, window = self._settings.stacked_extra, self._settings.n_step, self._window
+        if not name:
+            return {}
+        (key,) = window[0].moves
+        # Past its end, a window repeats its last step.
+        records = [*window, *[window[-1]] * (n - len(window))]
+        values = [window[0].before.extras[name], *(record.after.extras[name] for record in records)]
+        discounts = np.array([record.moves[key].discounts for record in records], np.float32)
+        inside = np.arange(n) < len(window)
+        weights = fold(discounts, discounts, inside, self._discount_of(key)).weights
+        return {name: np.stack(values), WEIGHTS: weights.astype(np.float32)}
 
     def _discount_of(self, key: str) -> Any:
         if key not in self._gammas:
@@ -215,6 +255,8 @@ class ParallelNStepTransitionAdder(ParallelAdder):
             exactly one window.
         episode_return: hold items until the episode ends (with `per_agent`, the agent's life),
             and add its undiscounted return to their extras.
+        stacked_extra: with `per_agent`, the name of an extra that items hold for each step of
+            their window, as [n + 1, ...]. They then also hold each reward's `weights`, [n].
         timeout: seconds to wait for Reverb before raising `TrainingError`.
 
     Example:
@@ -239,9 +281,16 @@ class ParallelNStepTransitionAdder(ParallelAdder):
         per_agent: bool = False,
         one_per_step: bool = False,
         episode_return: bool = False,
+        stacked_extra: str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
-        self._settings = _Settings(n_step, discount, one_per_step, episode_return, priority_input)
+        if stacked_extra and not per_agent:
+            raise UsageError(
+                "stacked_extra follows one agent's window, so it needs per_agent=True."
+            )
+        self._settings = _Settings(
+            n_step, discount, one_per_step, episode_return, priority_input, stacked_extra
+        )
         self.n_step, self._span = n_step, n_step + 1
         super().__init__(
             client,

@@ -87,10 +87,43 @@ class Windows:
 
         The steps may span episodes, unless the game is turn-based.
         """
-        over = steps.outcome.over
-        totals = _episode_totals(steps.outcome, count, xp)
+        returns = self.returns(steps.outcome, count, xp)
         if self.turn_based:
-            steps, over = _own_moves(steps), np.zeros_like(over)
+            steps = _own_moves(steps)
+        cuts = self.cuts(steps, xp)
+        groups, ends = zip(
+            *(self._group(steps, g, cuts[g], returns[g], count, xp) for g in range(len(cuts))),
+            strict=True,
+        )
+        last = ends[0][:, 0]
+        return TeamBatch(
+            groups,
+            steps.frame.state[:count],
+            steps.outcome.state[last],
+            tuple(image[:count] for image in steps.frame.state_images),
+            tuple(image[last] for image in steps.outcome.state_images),
+        )
+
+    def returns(self, outcome: Frame, count: int, xp: ModuleType = np) -> list[dict[str, Array]]:
+        """For each group, what its rule keeps of the episodes of the first `count` steps."""
+        if not any(rule.returns for rule in self.groups):
+            return [{} for _ in self.groups]
+        scores, moves, team = _episode_totals(outcome, count, xp)
+        return [
+            {
+                "episode_return": own
+                if rule.returns == "agent"
+                else xp.broadcast_to(team, own.shape),
+                "episode_length": length,
+            }
+            if rule.returns
+            else {}
+            for rule, own, length in zip(self.groups, scores, moves, strict=True)
+        ]
+
+    def cuts(self, steps: TeamStep, xp: ModuleType = np) -> list[Array]:
+        """For each group, bool [T, N]: where no window may go on to the next step."""
+        over = steps.outcome.over & (not self.turn_based)
         hold_ends = [
             before.acting & (after.moves % rule.hold == 0)
             if rule.hold
@@ -109,22 +142,10 @@ class Windows:
             ]
             cut = over | xp.stack(changes).any(axis=0) | xp.concatenate(hold_ends, -1).any(axis=-1)
             cuts = [xp.broadcast_to(cut[:, None], each.shape) for each in cuts]
-
-        groups, ends = zip(
-            *(self._group(steps, g, cuts[g], totals, count, xp) for g in range(len(self.groups))),
-            strict=True,
-        )
-        last = ends[0][:, 0]
-        return TeamBatch(
-            groups,
-            steps.frame.state[:count],
-            steps.outcome.state[last],
-            tuple(image[:count] for image in steps.frame.state_images),
-            tuple(image[last] for image in steps.outcome.state_images),
-        )
+        return cuts
 
     def _group(
-        self, steps: TeamStep, g: int, cut: Array, totals: _Totals, count: int, xp: ModuleType
+        self, steps: TeamStep, g: int, cut: Array, returns: Nest, count: int, xp: ModuleType
     ) -> tuple[Batch, Array]:
         """One group's transitions [count, N, ...], and the step at which each one ends."""
         rule, before, after = self.groups[g], steps.frame.groups[g], steps.outcome.groups[g]
@@ -136,7 +157,6 @@ class Windows:
         end = xp.minimum(end, len(cut) - 1)
 
         folded = fold(after.reward[times], after.discount[times], inside, rule.discount, xp)
-        continues = after.acting | (after.done & (after.discount > 0))
         batch = Batch(
             observations=jax.tree.map(lambda x: x[:count], before.observation),
             actions=jax.tree.map(lambda x: x[:count], steps.actions[g]),
@@ -144,7 +164,8 @@ class Windows:
             discounts=folded.discount,
             next_observations=jax.tree.map(lambda x: x[end, agents], after.observation),
             valid=valid,
-            next_valid=continues[end, agents],
+            next_valid=after.continues[end, agents],
+            **returns,
         )
         if rule.features:
             first = rule.features(steps.frame.groups, xp)[None, :count]
@@ -159,10 +180,6 @@ class Windows:
                 features=xp.moveaxis(path, 0, 2),
                 weights=xp.moveaxis(folded.weights, 0, 2),
             )
-        if rule.returns:
-            scores, moves, team = totals
-            returns = scores[g] if rule.returns == "agent" else xp.broadcast_to(team, valid.shape)
-            batch = batch._replace(episode_return=returns, episode_length=moves[g])
         if steps.origin is not None:
             start, half = jax.tree.map(
                 lambda x: x[:count], (steps.origin.starts[g], steps.origin.half[:, None])

@@ -11,7 +11,6 @@ from mava_ext.assembly.seeds import derive_key
 from mava_ext.assembly.sharding import Devices
 from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Curve
-from mava_ext.config.placement import uses_reverb
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Array, Key, PyTree
 from mava_ext.learners.optimisers import UNSET, with_progress
@@ -65,11 +64,11 @@ def first_state(system: System) -> TrainState:
     return make(derive_key(system.config.seed, "learner"))
 
 
-def batch_source(system: System) -> BatchSource:
+def batch_source(system: System, in_reverb: bool) -> BatchSource:
     replay, schedule = system.config.replay, system.schedule
     if system.needs.on_policy:
         return Rollouts(schedule.batch_rows)
-    if uses_reverb(system.config):
+    if in_reverb:
         return Fetched(replay.importance_exponent if replay.priority_exponent else 0.0)
     if replay.priority_exponent and not system.offline:
         sizes = schedule.batch_rows, schedule.most_updates
@@ -80,9 +79,10 @@ def batch_source(system: System) -> BatchSource:
 class Updates:
     """The same for every loop and every store. `demonstrations` is None if there are none."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System, in_reverb: bool = False) -> None:
+        """With `in_reverb`, each round is given the batches that a Reverb table drew."""
         self._system, self._devices = system, Devices(system.config)
-        self.source = batch_source(system)
+        self.source = batch_source(system, in_reverb)
         rows, period = system.schedule.batch_rows, system.windows.period
         self._recent = Recent(rows, system.config.replay.recent, period)
         # With `jit`, finding the metrics' shapes and running the loop share one trace.

@@ -1,6 +1,7 @@
 """What a user asked to train, from a file and from flags or keyword arguments."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import re
@@ -19,6 +20,7 @@ from mava_ext.config.resolution import Layer, flatten, nest, resolve, validate
 from mava_ext.config.settings import Config, merge
 from mava_ext.config.trust import Trust, assess, is_built_in, named_code
 from mava_ext.envs.sources.source import EnvSource
+from mava_ext.envs.sources.spec_only import OWN_LOOP, SpecSource
 from mava_ext.errors import UsageError
 from mava_ext.learners import registry
 from mava_ext.runs import discovered
@@ -85,7 +87,7 @@ def make_request(
     layers = [Layer(str(file), written), Layer("flag", flags)]
     if env is not None:
         # Presets match on the one spelling that a run records.
-        name = {"env": EnvSource(env, asked.env_args).name}
+        name = {"env": env_source(asked, env).name}
         at = 0 if env == asked.env else 1
         layers[at] = Layer(layers[at].label, {**layers[at].settings, **name})
     layers = [*inherited_layers(asked, earlier), Layer("found", plugins), *layers]
@@ -109,6 +111,8 @@ def _plugins_of_runs(given: Mapping[str, Any], read: Callable[[str], Config]) ->
 
 def env_source(config: Config, env: Any, args: Mapping[str, Any] | None = None) -> EnvSource:
     """`env` under the run's settings for environments. `args` are by default the run's."""
+    if isinstance(env, SpecSource):
+        return dataclasses.replace(env, env=env.env or config.env or OWN_LOOP)
     return EnvSource(
         env,
         config.env_args if args is None else args,

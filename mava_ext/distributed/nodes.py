@@ -20,7 +20,7 @@ from mava_ext.play.evaluation.sides import evaluate_in_training
 from mava_ext.specs.batches import TeamBatch
 from mava_ext.specs.sides import Sides
 from mava_ext.specs.team import TeamSpec
-from mava_ext.training.actor import Actor, open_envs
+from mava_ext.training.actor import EnvironmentLoop, open_envs
 from mava_ext.training.experience import Outcomes
 
 
@@ -117,7 +117,7 @@ class ActorNode:
         with contextlib.ExitStack() as stack:
             self._envs = open_envs(system, source, workers, *stream)
             stack.callback(self._envs.close)
-            self._actor = Actor(system, self._envs, timeline, *stream)
+            self._loop = EnvironmentLoop(system, self._envs, timeline, *stream)
             if table:
                 # The learner knows more about a stall, so it should be the first to report one.
                 timeout = config.timeouts.start + config.timeouts.stall
@@ -129,8 +129,8 @@ class ActorNode:
     def collect(self, update: PolicyUpdate, request: CollectRequest) -> Experience:
         policy, at, end = self._policy.updated(update), request.start, request.start + request.steps
         while at < end:
-            at = self._actor.collect(policy, at, end)
-        (rows, outcomes), statistics = self._actor.take(), self._envs.statistics()
+            at = self._loop.collect(policy, at, end)
+        (rows, outcomes), statistics = self._loop.take(), self._envs.statistics()
         if rows is None or self._table is None:
             return Experience(rows, 0, outcomes, statistics)
         written = self._write(rows, request.priority)

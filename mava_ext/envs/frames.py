@@ -1,5 +1,6 @@
 """The environment boundary: outputs are checked, cast and copied here, once."""
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -74,6 +75,21 @@ class FrameBuilder:
         self.steps[e], self._infos[e], self._measures[e] = 0, {}, {}
         for group in self._groups:
             group.clear_episode(e)
+
+    @contextlib.contextmanager
+    def undoing_on_error(self) -> Iterator[None]:
+        """A context for one step. If that is refused, it can be given again."""
+        kept = [
+            self.steps,
+            *(x for g in self._groups for x in (g.acting, g.ended, g.score, g.moves)),
+        ]
+        copies = [each.copy() for each in kept]
+        try:
+            yield
+        except Exception:
+            for each, copy in zip(kept, copies, strict=True):
+                each[:] = copy
+            raise
 
     def begin_step(self, actions: tuple[Action, ...], active: np.ndarray) -> list[Any]:
         """Counts the moves of the `active` environments, and decodes each group's actions."""

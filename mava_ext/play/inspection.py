@@ -9,19 +9,21 @@ import jax
 import numpy as np
 from dm_env import specs
 
+from mava_ext.assembly import items
 from mava_ext.assembly.system import System, grouped
 from mava_ext.config.fitting import fit_to_spec
 from mava_ext.config.request import read_request
 from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
+from mava_ext.envs.sources.spec_only import for_own_loop
 from mava_ext.errors import UsageError
 from mava_ext.play.evaluation.sides import sides_of_game
-from mava_ext.specs.ids import AgentId
+from mava_ext.specs.arrays import Transition
 from mava_ext.specs.observations import ObservationCodec, ObservationConfig
 from mava_ext.specs.sides import checked_sides
 from mava_ext.specs.signatures import item_bytes, transition_signature
 from mava_ext.specs.team import TeamSpec
-from mava_ext.specs.trees import Nest, leaves, map_leaves, tree_to_json
+from mava_ext.specs.trees import Nest, leaves, tree_to_json
 
 log = logging.getLogger("mava_ext")
 
@@ -45,11 +47,10 @@ def inspect(settings: Mapping[str, Any]) -> Json:
         system = None
 
     sides, spec = _sides(config, spec, source), _discretised(system) if system else spec
-    signatures, report = transition_signature(spec, per_agent=True), spec.to_json()
-    for entry, agent in zip(report["agents"], spec.agents, strict=True):
+    signatures = _signatures(system) if system else transition_signature(spec, per_agent=True)
+    report = spec.to_json()
+    for entry in report["agents"]:
         signature = signatures[entry["key"]]
-        if system:
-            signature = signature._replace(extras=_extras(signature.extras, system, agent))
         entry["signature"] = tree_to_json(signature)
         entry["bytes_per_transition"] = item_bytes(signature)
     return {"env": config.env, "algo": config.algo, "n_step": config.n_step, **report} | {
@@ -61,6 +62,14 @@ def inspect(settings: Mapping[str, Any]) -> Json:
         "bytes_per_replay_row": system.row_bytes if system else None,
         "replay_row": _replay_row(system) if system else None,
     }
+
+
+def _signatures(system: System) -> dict[str, Transition]:
+    """Those of the tables that `mava_ext.trainer` makes for the same spec and settings."""
+    spec = for_own_loop(system.spec)
+    if system.codec.state and spec.state is None:
+        system = System(system.config, spec)
+    return items.signatures(system)
 
 
 def _sides(config: Config, spec: TeamSpec, source: EnvSource) -> Json | None:
@@ -137,12 +146,3 @@ def _discretised(system: System) -> TeamSpec:
             index = specs.DiscreteArray(needs.candidates, np.int32)
             agents |= {agent: agents[agent]._replace(actions=index) for agent in members}
     return dataclasses.replace(system.spec, agents=agents)
-
-
-def _extras(given: Nest, system: System, agent: AgentId) -> Nest:
-    """The environment's extras, and those that a skill learner adds to one agent's step."""
-    stored = system.blank_row.groups[system.codec.places[agent][0]]
-    names = ("features", "weights", "skill", "episode_return", "episode_length")
-    added = {name: value for name in names if (value := getattr(stored, name)) is not None}
-    as_specs = map_leaves(lambda x: specs.Array(x.shape[stored.valid.ndim :], x.dtype), added)
-    return {**(given or {}), **as_specs} if added else given

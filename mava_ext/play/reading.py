@@ -20,8 +20,8 @@ from mava_ext.specs.team import Masked, TeamSpec
 
 log = logging.getLogger("mava_ext")
 
-# What PettingZoo, JaxMARL and RLlib put among the agents' observations.
-_NOT_AGENTS = ("common", "world_state", "__all__", "__common__")
+NOT_AGENTS = ("common", "world_state", "__all__", "__common__")
+"""What PettingZoo, JaxMARL and RLlib put among the agents' observations."""
 _LIKE_A_TYPO = 0.8
 
 Places = dict[AgentId, tuple[int, int]]
@@ -127,7 +127,7 @@ class Reader:
         absent = [key for agent, key in keys.items() if self._codec.places[agent] not in taken]
         # Environments add entries of their own, so only what looks like a mistake is refused.
         for name in unknown:
-            if places and name in _NOT_AGENTS:
+            if places and name in NOT_AGENTS:
                 continue
             if not places or difflib.get_close_matches(str(name), absent, 1, _LIKE_A_TYPO):
                 raise UsageError(f"The team has no agent {name!r}. {suggest(name, absent)}")

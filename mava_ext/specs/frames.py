@@ -17,6 +17,11 @@ class View(NamedTuple):
     moves: Array  # int32: how often it has acted in this episode
     described: Array | None = None  # float32 [..., X]: skill features that no policy sees
 
+    @property
+    def continues(self) -> Array:
+        """Whether the agent has a future: it acts, or only a time limit has stopped it."""
+        return self.acting | (self.done & (self.discount > 0))
+
     @classmethod
     def of(cls, observation: Observation, acting: Array | None, moves: Array | None) -> "View":
         """As much of a view as acting reads. The other fields are None."""

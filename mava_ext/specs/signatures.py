@@ -18,6 +18,9 @@ ANY_LENGTH = -1
 EPISODE_RETURN = "episode_return"
 """The extra that holds the finished episode's return."""
 
+WEIGHTS = "weights"
+"""The extra that holds the weight of each step's reward in a window."""
+
 
 class Step(NamedTuple):
     """A sequence, with id-mava's fields. Every leaf has time as its first axis."""

@@ -1,4 +1,4 @@
-"""Steps a batch of Python environments with a compiled policy, and makes rows of replay."""
+"""Acting for training in Python: the actor, and the loop that drives it over a batch."""
 
 from typing import Literal
 
@@ -16,9 +16,11 @@ from mava_ext.envs.batch import open_batch
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.learners.base import Params
 from mava_ext.learners.group import Mode
+from mava_ext.learners.team import TeamDecision
 from mava_ext.learners.trees import tree_where
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.batches import TeamBatch, TeamStep
+from mava_ext.specs.frames import Frame
 from mava_ext.training.experience import Outcomes, with_learning_rewards
 
 
@@ -32,46 +34,44 @@ def open_envs(
 
 
 class Actor:
-    """Holds each environment's skills and memory. Each new episode gets new skills."""
+    """Acts in `count` environments, and holds their skills and memory. It steps none of them.
 
-    def __init__(self, system: System, envs: EnvBatch, timeline: Timeline, *stream: int) -> None:
+    `EnvironmentLoop` drives it over a batch, and an `Executor` over a user's one environment.
+    """
+
+    def __init__(self, system: System, count: int, timeline: Timeline, *stream: int) -> None:
         """`stream` holds numbers that no other actor of the run has had, for its random keys."""
-        self._system, self._envs, self._fade = system, envs, timeline.shaping
+        self._system, self._fade = system, timeline.shaping
         self._key, self._tick = jax.device_put(derive_key(system.config.seed, "actor", *stream)), 0
         self._act = top_level_jit(system.act, "light", static_argnames="mode")
-        self._frame, self._skills = envs.reset(), system.blank_skills(envs.count)
-        self._memory = system.learner.initial_memory(envs.count)
-        self._draw_skills(np.ones(envs.count, bool))
-        self._recorder = Recorder(system.windows, envs.count, memory.host_bytes())
+        self._skills, self._memory = (
+            system.blank_skills(count),
+            system.learner.initial_memory(count),
+        )
+        self._draw_skills(np.ones(count, bool))
         self._outcomes = Outcomes.none(system.codec)
 
-    def collect(self, policy: Params, at: int, end: int) -> int:
-        """Steps each environment once from the run's step `at`, but not past `end`.
-
-        Returns the step that is reached.
-        """
-        active = np.arange(self._envs.count) < end - at
+    def decide(self, policy: Params, frame: Frame, at: int) -> TeamDecision:
+        """What the team does at the run's step `at`."""
         mode: Mode = "random" if at < self._system.schedule.random_steps else "explore"
-        step = self._step(policy, mode, active)
-        fade = float(self._fade(at)) if step.outcome.shaping is not None else 0.0
-        self._recorder.add(with_learning_rewards(self._system.config, step, fade), active)
-        self._outcomes = self._outcomes.add(step.outcome, active)
-        return at + int(active.sum())
+        given = self._next_tick(), frame.groups, self._skills, self._memory, mode
+        return jax.tree.map(np.asarray, self._act(policy, self._key, *given))
 
-    def take(self) -> tuple[TeamBatch | None, Outcomes]:
-        """The rows that are complete, and what has happened, since the last call."""
-        outcomes, self._outcomes = self._outcomes, Outcomes.none(self._system.codec)
-        return self._recorder.take(), outcomes
-
-    def _step(self, policy: Params, mode: Mode, active: np.ndarray) -> TeamStep:
-        """One step of each `active` environment."""
-        frame, skills, tick = self._frame, self._skills, self._next_tick()
-        decision = self._act(policy, self._key, tick, frame.groups, skills, self._memory, mode)
-        decision = jax.tree.map(np.asarray, decision)
-        outcome, self._frame = self._envs.step(decision.actions, active)
+    def observe(
+        self, frame: Frame, decision: TeamDecision, outcome: Frame, at: int, active: np.ndarray
+    ) -> TeamStep:
+        """The step as adders take it. Only `active` environments moved. New episodes get skills."""
+        step = decision.as_step(frame, self._skills, outcome)
         self._memory = tree_where(active, decision.memory, self._memory, np)
         self._draw_skills(outcome.over)
-        return decision.as_step(frame, skills, outcome)
+        self._outcomes = self._outcomes.add(outcome, active)
+        fade = float(self._fade(at)) if outcome.shaping is not None else 0.0
+        return with_learning_rewards(self._system.config, step, fade)
+
+    def take_outcomes(self) -> Outcomes:
+        """What has happened since the last call."""
+        outcomes, self._outcomes = self._outcomes, Outcomes.none(self._system.codec)
+        return outcomes
 
     def _draw_skills(self, restarted: Array) -> None:
         if self._system.has_skills and restarted.any():
@@ -81,3 +81,27 @@ class Actor:
     def _next_tick(self) -> np.uint32:
         self._tick += 1
         return np.uint32(self._tick % 2**32)
+
+
+class EnvironmentLoop:
+    """An actor in a batch of Python environments, whose steps become rows of replay."""
+
+    def __init__(self, system: System, envs: EnvBatch, timeline: Timeline, *stream: int) -> None:
+        self._envs, self._frame = envs, envs.reset()
+        self._actor = Actor(system, envs.count, timeline, *stream)
+        self._recorder = Recorder(system.windows, envs.count, memory.host_bytes())
+
+    def collect(self, policy: Params, at: int, end: int) -> int:
+        """Steps each environment once from the run's step `at`, but not past `end`.
+
+        Returns the step that is reached.
+        """
+        frame, active = self._frame, np.arange(self._envs.count) < end - at
+        decision = self._actor.decide(policy, frame, at)
+        outcome, self._frame = self._envs.step(decision.actions, active)
+        self._recorder.add(self._actor.observe(frame, decision, outcome, at, active), active)
+        return at + int(active.sum())
+
+    def take(self) -> tuple[TeamBatch | None, Outcomes]:
+        """The rows that are complete, and what has happened, since the last call."""
+        return self._recorder.take(), self._actor.take_outcomes()

@@ -13,7 +13,9 @@ class Interrupts:
     SIGHUP never counts as the second, since a terminal that closes sends it twice.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, keep_handlers: bool = False) -> None:
+        """With `keep_handlers`, a signal that the program handles itself is left to it."""
+        self._keep_handlers = keep_handlers
         self.received: int | None = None
         self._previous: dict[int, Any] = {}
 
@@ -22,13 +24,20 @@ class Interrupts:
             numbers = [signal.SIGINT, signal.SIGTERM]
             if _HANGUP and signal.getsignal(_HANGUP) != signal.SIG_IGN:  # `nohup` ignores it.
                 numbers.append(_HANGUP)
+            if self._keep_handlers:
+                usual = signal.SIG_DFL, signal.default_int_handler
+                numbers = [number for number in numbers if signal.getsignal(number) in usual]
             self._previous = {number: signal.signal(number, self._note) for number in numbers}
         return self
 
     def __exit__(self, kind: object, *details: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        if self.received and kind is None:
+        if kind is None:
+            self.raise_if_received()
+
+    def raise_if_received(self) -> None:
+        if self.received:
             raise _exception_for(self.received)
 
     def _note(self, number: int, frame: object) -> None:

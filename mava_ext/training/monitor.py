@@ -128,6 +128,10 @@ class Monitor:
         marks = [(self.steps // every + 1) * every for every in intervals if every]
         return min([self._config.steps, *marks])
 
+    def stop(self) -> None:
+        """Ends the run at the step that it has reached."""
+        self._stop_asked = True
+
     def add_outcomes(self, outcomes: Outcomes) -> None:
         """Counts what the environments did: episodes, their returns and their own measures."""
         for name in ("largest_reward", "largest_shaping"):

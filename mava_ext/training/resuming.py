@@ -1,6 +1,7 @@
 """A resumed run: what it may change, and how it restores its weights, replay and schedules."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 import os
@@ -26,6 +27,7 @@ from mava_ext.config.request import (
 )
 from mava_ext.config.resolution import changed, flatten, nest
 from mava_ext.config.settings import Config
+from mava_ext.envs.sources.spec_only import OWN_LOOP
 from mava_ext.errors import UsageError
 from mava_ext.learners.optimisers import remaining_rate
 from mava_ext.replay.snapshots import Snapshot
@@ -76,6 +78,8 @@ class ResumedRun:
         with self._folder.locked() as folder:
             saved = saved_system(folder, self.request.trust_code)
             spec, episode_limit = probe(config, source, like=saved.spec)
+            if saved.joint and saved.spec.state is None:  # Its critics read the observations.
+                spec = dataclasses.replace(spec, state=None)
             problem = f"The environment has changed since {folder.path} was saved"
             saved.check_fits(spec, problem, with_state=True)
 
@@ -88,7 +92,8 @@ class ResumedRun:
             capacity = replay_capacity(system, source, episode_limit)
             loops.check(system, source, episode_limit)
             replay = empty_replay(system, source, capacity)
-            trainer = Trainer(system, jax.device_put(saved_state(system, checkpoint)), replay)
+            state = jax.device_put(saved_state(system, checkpoint))
+            trainer = Trainer(system, state, replay, loops.samples_reverb(system, source))
             trainer.env_statistics = checkpoint.env_statistics
             load_data(trainer, episode_limit, fresh=False)
             start, changes = checkpoint.counters, list(_differences(saved.config, config))
@@ -149,7 +154,7 @@ def _restore_progress(
 
     if rows is None:
         folder.checkpoints.remove_replay()
-    elif placement.uses_reverb(config):
+    elif trainer.in_reverb:
         trainer.rows = held
     else:
         trainer.restore(rows)
@@ -181,6 +186,8 @@ def _saved_replay(folder: RunFolder, system: System, before: Config, step: int) 
 
 def _task_changed(before: Config, after: Config) -> bool:
     """Whether the environment is another one. The folder of its file makes no difference."""
+    if before.env == OWN_LOOP:
+        return False
     names = {Path(x.env).name if ".py:" in x.env else x.env for x in (before, after)}
     if any(name.startswith("<python") for name in names):  # An object has only its own name.
         names = {name.rpartition(":")[2].strip(" >") for name in names}

@@ -11,6 +11,7 @@ from mava_ext.assembly.system import System
 from mava_ext.config.request import Request, env_source
 from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
+from mava_ext.envs.sources.spec_only import SpecSource
 from mava_ext.errors import UsageError
 from mava_ext.play.evaluation.episodes import Player
 from mava_ext.replay.ring import Replay, empty_shards
@@ -30,7 +31,7 @@ class Run:
     folder: RunFolder
     trainer: Trainer
     source: EnvSource | None
-    """None when training offline with no environment."""
+    """None when the run builds no environment."""
     player: Player | None
     """Plays the evaluations. None if the run has none."""
     episode_limit: int | None
@@ -136,6 +137,8 @@ def open_player(
     config = system.config.evaluation
     if config.env:
         source = env_source(system.config, config.env, config.env_args)
+    elif isinstance(source, SpecSource):
+        source = None
     elif source:
         source = source.with_args(config.env_args)
     if source is None or not config.episodes:

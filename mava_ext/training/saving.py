@@ -19,6 +19,7 @@ from mava_ext.config.files import to_toml
 from mava_ext.config.request import needs_trust
 from mava_ext.config.settings import Config
 from mava_ext.envs.base import Statistics
+from mava_ext.envs.sources.spec_only import OWN_LOOP
 from mava_ext.learners.base import PyTree
 from mava_ext.runs.checkpoints import Counters
 from mava_ext.runs.folder import RunFolder
@@ -129,6 +130,8 @@ def how_to_resume(config: Config, run: Path) -> str:
     opens_ports = placement.launcher(config) == "launchpad" or placement.uses_reverb(config)
     flags = {"allow_open_ports": opens_ports, "trust_code": needs_trust(RunFolder(run))}
     needed, seeds = [name for name, is_needed in flags.items() if is_needed], seeds_folder_of(run)
+    if config.env == OWN_LOOP:
+        return f"call mava_ext.trainer as before, with out={str(run)!r} and resume=True"
     unnamed_env = config.env.startswith("<python")
     if not (unnamed_env or "" in config.plugins.values()):
         words = [f"--{name.replace('_', '-')}" for name in needed]

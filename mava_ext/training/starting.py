@@ -89,7 +89,8 @@ class NewRun:
         for warning in warmup_warnings(system, origins):
             log.warning(warning)
 
-        trainer = Trainer.fresh(system, empty_replay(system, source, self.capacity))
+        replay = empty_replay(system, source, self.capacity)
+        trainer = Trainer.fresh(system, replay, loops.samples_reverb(system, source))
         trainer.state, kept = self.borrowed.first_state(system, trainer.state)
         lines = load_data(trainer, self.episode_limit, fresh=True)
         with (

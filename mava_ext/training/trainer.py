@@ -23,9 +23,12 @@ _SMALLEST_CHUNK = 64
 
 
 class Trainer:
-    def __init__(self, system: System, state: TrainState, replay: Replay) -> None:
-        self.system, self._devices = system, Devices(system.config)
-        self.updates = Updates(system)
+    def __init__(
+        self, system: System, state: TrainState, replay: Replay, in_reverb: bool = False
+    ) -> None:
+        """With `in_reverb`, batches are drawn from a Reverb table and not from `replay`."""
+        self.system, self._devices, self.in_reverb = system, Devices(system.config), in_reverb
+        self.updates = Updates(system, in_reverb)
         if isinstance(self.updates.source, Prioritised):
             replay = replay.with_priorities()
         self.state, self.replay = state, replay
@@ -46,8 +49,8 @@ class Trainer:
         self._round = top_level_jit(self.updates.round, system.config.compile_effort)
 
     @classmethod
-    def fresh(cls, system: System, replay: Replay) -> "Trainer":
-        return cls(system, first_state(system), replay)
+    def fresh(cls, system: System, replay: Replay, in_reverb: bool = False) -> "Trainer":
+        return cls(system, first_state(system), replay, in_reverb)
 
     @property
     def policy(self) -> Params:

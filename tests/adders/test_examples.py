@@ -2,6 +2,8 @@ import runpy
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.netns import private_network
 
 EXAMPLES = Path(__file__).parents[2] / "adders"
@@ -20,6 +22,14 @@ def test_joint_transitions(capsys):
 
 def test_sequences(capsys):
     assert run("sequences.py", capsys) == "5 sequences\nagent_0 memory: (8, 10, 4)\n"
+
+
+@pytest.mark.slow
+def test_own_loop(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["example", "100"])
+    printed = run("own_loop.py", capsys)
+    assert "episode_return" in printed and "after 100 steps" in printed
 
 
 @private_network("reverb")

@@ -3,7 +3,6 @@
 import functools
 from typing import NamedTuple
 
-import dm_env
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,6 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pettingzoo import ParallelEnv
 
-from mava_ext.adders import InProcessStore, ParallelNStepTransitionAdder
 from mava_ext.adders.recorder import Recorder
 from mava_ext.adders.windows import GroupRule, Windows
 from mava_ext.envs.base import TeamEnv, TimeStep
@@ -25,7 +23,6 @@ from mava_ext.specs.arrays import Action
 from mava_ext.specs.batches import TeamStep
 from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.features import Features
-from mava_ext.specs.signatures import transition_signature
 from mava_ext.specs.team import AgentSpec, TeamSpec
 from tests.extras import needs
 from tests.learners.batches import assert_same, row
@@ -377,27 +374,6 @@ def test_the_recorder_and_compiled_windows_agree_with_a_naive_loop(script, flush
                     (own.next_observations, rows.next_state, own.next_valid),
                 ]:
                     assert (seen.vector == state[:, None])[valid].all()
-
-
-@seeded
-@given(st.lists(episodes(), min_size=1, max_size=3), st.integers(1, 4))
-def test_the_public_per_agent_adder_writes_the_same_transitions(script, n_step):
-    store = InProcessStore(transition_signature(make_spec(Scripted(script)), per_agent=True))
-    adder = ParallelNStepTransitionAdder(store, n_step, 0.9, per_agent=True, one_per_step=True)
-    env = Scripted(script)
-    for _ in script:
-        adder.add_first(dm_env.restart(env.reset()[0]))
-        while env.agents:
-            actions = dict.fromkeys(env.agents, int(env.clock.sum()) % 3)
-            seen, paid, terminated, _, _ = env.step(actions)
-            kind = dm_env.StepType.MID if env.agents else dm_env.StepType.LAST
-            discounts = {agent: float(not ended) for agent, ended in terminated.items()}
-            adder.add(actions, dm_env.TimeStep(kind, paid, discounts, seen))
-
-    rows = rows_of(script, plain(n_step, 0.9))
-    for agent in AGENTS:
-        public = {tuple(item.observations): tuple(item[1:5]) for item in store.items(agent)}
-        assert_rows({key: own[:4] for key, own in by_observation(rows, agent).items()}, public)
 
 
 class Turn(NamedTuple):

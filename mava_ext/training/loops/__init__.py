@@ -3,8 +3,9 @@
 from mava_ext.assembly import memory
 from mava_ext.assembly.sharding import Devices, ring_count
 from mava_ext.assembly.system import System
-from mava_ext.config.placement import has_actors
+from mava_ext.config.placement import has_actors, uses_reverb
 from mava_ext.envs.sources.source import EnvSource
+from mava_ext.envs.sources.spec_only import SpecSource
 from mava_ext.errors import UsageError
 
 
@@ -24,6 +25,11 @@ def check(system: System, source: EnvSource | None, episode_limit: int | None) -
             f"The compiled loop needs an environment written in JAX, and {source.name} is not. "
             "Set loop to 'auto' or 'host'."
         )
+
+
+def samples_reverb(system: System, source: EnvSource | None) -> bool:
+    """Whether batches come from Reverb. A user's own loop only passes its items through there."""
+    return uses_reverb(system.config) and not isinstance(source, SpecSource)
 
 
 def rings(system: System, source: EnvSource | None) -> int:

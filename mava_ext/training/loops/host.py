@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from mava_ext.learners.base import Params
-from mava_ext.training.actor import Actor, open_envs
+from mava_ext.training.actor import EnvironmentLoop, open_envs
 from mava_ext.training.monitor import Monitor
 
 
@@ -17,7 +17,7 @@ def train(monitor: Monitor) -> None:
     ):
         if system.learning and config.steps > run.learning_starts:
             learner.submit(trainer.compile_round())
-        actor = Actor(system, envs, trainer.timeline, monitor.steps)
+        loop = EnvironmentLoop(system, envs, trainer.timeline, monitor.steps)
         while monitor.running:
             # The policy is always that of the round before, so timing cannot change a result.
             policy, count = trainer.policy, trainer.next_updates
@@ -28,12 +28,12 @@ def train(monitor: Monitor) -> None:
                 if learning and system.needs.on_policy:
                     learning.result()  # A rollout must come from the newest policy.
                     policy = trainer.policy
-                steps = _collect(monitor, actor, policy)
+                steps = _collect(monitor, loop, policy)
             finally:
                 # Count the updates even if the environment fails: the saved state holds them.
                 if learning:
                     monitor.add_updates(count, learning.result())
-            rows, outcomes = actor.take()
+            rows, outcomes = loop.take()
             trainer.insert(rows)
             monitor.add_outcomes(outcomes)
             overdue = monitor.overdue
@@ -45,13 +45,13 @@ def train(monitor: Monitor) -> None:
             monitor.check_episodes_end()
 
 
-def _collect(monitor: Monitor, actor: Actor, policy: Params) -> int:
+def _collect(monitor: Monitor, loop: EnvironmentLoop, policy: Params) -> int:
     """Steps the environments for one round, and returns the step that the run has reached."""
     steps, end = monitor.steps, monitor.run.config.steps
     for _ in range(monitor.run.system.schedule.ticks):
         if steps >= end or monitor.interrupted:
             break
-        steps = actor.collect(policy, steps, end)
+        steps = loop.collect(policy, steps, end)
     return steps
 
 
