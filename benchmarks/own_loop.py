@@ -15,6 +15,8 @@ from benchmarks.harness import WORK, Figure, main
 from mava_ext.envs.navigation import parallel_env
 
 STEPS, EPISODES = 20_000, 150
+# About 95% of what `train` earns, and far above a guess among three skills.
+GOOD, DISTINCT = 22.0, 0.8
 SETTINGS = {
     "algo": "diayn-smerl",
     "steps": STEPS,
@@ -55,8 +57,8 @@ def measured(train):
         )
         return {
             "return": Figure(scores["return"]),
-            "worst skill": Figure(scores["verdict"]["lowest_return"]),
-            "accuracy": Figure(scores["verdict"]["accuracy"]),
+            "worst skill": Figure(scores["verdict"]["lowest_return"], GOOD),
+            "accuracy": Figure(scores["verdict"]["accuracy"], DISTINCT),
             "untrained return": Figure(mava_ext.load(out, 0).evaluate(30, make_env)["return"]),
             "CPU seconds": Figure(seconds),
         }

@@ -54,7 +54,7 @@ def tiny_budgets(tmp_path, monkeypatch):
             bound.arguments["settings"] = bound.arguments.get("settings", {}) | TINY
         return function(*bound.args, **bound.kwargs)
 
-    for name in ("train", "train_seeds", "resume"):
+    for name in ("train", "trainer", "train_seeds", "resume"):
         monkeypatch.setattr(mava_ext, name, functools.partial(briefly, getattr(mava_ext, name)))
 
 
@@ -109,6 +109,12 @@ def test_getting_started(capsys):
 def test_adders():
     names = follow("docs/reference/adders.md", env=parallel_env())
     assert names["batch"].rewards["agent_0"].shape == (256,)
+
+
+@pytest.mark.slow
+def test_own_loop():
+    names = follow("docs/how-to/own-loop.md", env=parallel_env())
+    assert mava_ext.load("runs/a").step == STEPS and len(names["scores"]["returns"]) == EPISODES
 
 
 def test_presets(capsys):

@@ -28,7 +28,7 @@ SECTIONS = {name.rpartition(".")[0] for name in SETTINGS} - {""}
 LOOKALIKES = {"observation.mask", "observation.present", "observation.vector", "action.discrete"}
 LOOKALIKES |= {"team.call", "team.in_avals", "team.in_tree", "team.jax"}
 FILE = re.compile(r".*\.(json|jsonl|safetensors|toml|py|md|csv|html)")
-TRAINING = (mava_ext.train, mava_ext.resume, mava_ext.train_seeds)
+TRAINING = (mava_ext.train, mava_ext.resume, mava_ext.trainer, mava_ext.train_seeds)
 
 
 @functools.cache

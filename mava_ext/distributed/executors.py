@@ -75,7 +75,7 @@ class RemoteLink:
         timeouts = self.system.config.timeouts
         if not self._socket.poll(limit := timeouts.start + timeouts.stall):
             raise TrainingError(
-                f"The trainer has not answered for {limit:g} s. Its process must call trainer.run()."
+                f"The trainer has not answered for {limit:g} s. Does its process call run()?"
             )
         return self._receive()
 
@@ -143,6 +143,8 @@ class RemoteExecutors:
             try:
                 yield peer, peer.socket.recv()
             except (OSError, EOFError):
+                if self._monitor.interrupted:  # Ctrl-C reaches the executors too.
+                    return
                 raise TrainingError(
                     f"{peer} has died, or failed, before the run was done. The run is saved. "
                     "An executor that is meant to leave early must call close()."

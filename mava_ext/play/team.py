@@ -19,6 +19,7 @@ from mava_ext.config.trust import Trust
 from mava_ext.envs.base import Statistics
 from mava_ext.envs.sources.recipes import is_instance
 from mava_ext.envs.sources.source import EnvSource
+from mava_ext.envs.sources.spec_only import OWN_LOOP
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
 from mava_ext.learners.team import TeamState
@@ -311,7 +312,7 @@ class Team:
         if isinstance(env, EnvSource):
             return env.with_args(env_args or {})
         if env is None:
-            if self._source is None and not self.config.env:
+            if self._source is None and self.config.env in ("", OWN_LOOP):
                 raise UsageError(
                     "This run was trained without an environment: name one with --env."
                 )

@@ -67,6 +67,11 @@ class ResumedRun:
             raise UsageError(f"{path} is damaged: it names no env and no dataset.")
         config = resumed_config(saved, placement.on_resume(saved, changes))
         env = (config.env or None) if env is None else env
+        if isinstance(env, str) and env == OWN_LOOP:
+            raise UsageError(
+                f"{self._folder.path} was trained in your own loop. Name an environment with "
+                "--env, or go on with mava_ext.trainer(spec, out=..., resume=True)."
+            )
         source = None if env is None else env_source(config, env)
         config = changed(config, {"env": source.name}) if source else config
         origins = {name: "flag" for name, _ in flatten(nest(changes))}

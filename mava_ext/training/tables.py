@@ -17,7 +17,7 @@ import tree
 
 from mava_ext.adders import InProcessStore, ParallelNStepTransitionAdder
 from mava_ext.adders.intake import stack
-from mava_ext.adders.recorder import cut_sequences, join_rows
+from mava_ext.adders.recorder import join_rows, take_rows
 from mava_ext.adders.reverb import server
 from mava_ext.assembly import items
 from mava_ext.assembly.system import System
@@ -214,9 +214,10 @@ class Tables:
         rows = self._rows(stream, members[:count])
         if windows.length == 1:
             return rows
-        sequences, rest = cut_sequences(join_rows([*stream.next_sequence, rows]), windows)
-        stream.next_sequence = [rest]
-        return sequences if len(sequences.state) else None
+        rows = join_rows([*stream.next_sequence, rows])
+        starts = np.arange(0, len(rows.state) - windows.length + 1, windows.period)
+        stream.next_sequence = [take_rows(rows, slice(len(starts) * windows.period, None))]
+        return take_rows(rows, starts[:, None] + np.arange(windows.length)) if len(starts) else None
 
     def forget(self, executor: int) -> None:
         self._streams.pop(executor, None)

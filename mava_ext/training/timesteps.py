@@ -9,10 +9,10 @@ import numpy as np
 
 from mava_ext.assembly.items import stores_masks
 from mava_ext.assembly.system import System
+from mava_ext.envs.adapters.mava_style import STATE
 from mava_ext.envs.base import TeamEnv, TimeStep
 from mava_ext.envs.frames import FrameBuilder, without_divergence
 from mava_ext.envs.infos import is_number
-from mava_ext.envs.sources.spec_only import STATE
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.play.reading import NOT_AGENTS, Reader
 from mava_ext.specs.actions import idle_action

@@ -334,3 +334,29 @@ def test_ids_that_print_alike_stay_apart():
     store, adder = make(spec=team, per_agent=True)
     play(adder, {agent: Life(0, [i], [1]) for i, agent in enumerate(ids)})
     assert [store.items(team.keys[agent])[0].rewards for agent in ids] == [0, 1, 2, 3]
+
+
+def test_extras_that_come_with_the_action_or_from_each_step_of_the_window():
+    number, seen = specs.Array((), np.float32), {"a": SEEN}
+    spec = TeamSpec({"a": AgentSpec(specs.Array((2,), np.float32), specs.DiscreteArray(3))})
+    plain = transition_signature(spec, {"x": number}, per_agent=True)
+    extras = {"x": specs.Array((3,), "f"), "weights": specs.Array((2,), "f"), "log_prob": number}
+
+    def started(signature):
+        options = {"per_agent": True, "one_per_step": True, "stacked_extra": "x"}
+        adder = ParallelNStepTransitionAdder(store := InProcessStore(signature), 2, 0.5, **options)
+        adder.add_first(dm_env.restart(seen), {"x": 0})
+        return store, adder
+
+    with pytest.raises(UsageError, match="no place for 'x'"):
+        started(plain)
+    store, adder = started({"a": plain["a"]._replace(extras=extras)})
+    with pytest.raises(UsageError, match="action_extras"):
+        adder.add({"a": 0}, dm_env.transition(1.0, seen), {"x": 1})
+    for t, kind in ((1, dm_env.transition), (2, dm_env.truncation)):
+        adder.add({"a": 0}, kind(1.0, seen), {"x": t}, action_extras={"log_prob": {"a": -t}})
+    assert [{k: x.tolist() for k, x in item.extras.items()} for item in store.take("a")] == [
+        {"x": [0, 1, 2], "weights": [1, 0.5], "log_prob": -1},
+        {"x": [1, 2, 2], "weights": [1, 0], "log_prob": -2},
+    ]
+    assert not store.size("a")

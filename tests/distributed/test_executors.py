@@ -50,7 +50,8 @@ def copy_of(executor):
 @private_network("reverb")
 def test_executors_share_the_tables_and_a_death_leaves_a_run_that_resumes(tmp_path):
     def kill_once_it_has_written(event):
-        if 1 in np.asarray(opened._run.trainer.replay.rows.groups[0].observations.vector):
+        seen = np.asarray(opened._run.trainer.replay.rows.groups[0].observations.vector)
+        if brief.done() and 1 in seen:
             child.kill()
 
     settings = REVERB | {"algo": "diayn-smerl", "steps": 1_000, "smerl": {"target": 0}}
@@ -72,7 +73,7 @@ def test_executors_share_the_tables_and_a_death_leaves_a_run_that_resumes(tmp_pa
         trainer(tmp_path, Signed, resume=True, **settings) as opened,
     ):
         copies = [copy_of(opened.executor()) for _ in range(2)]
-        loops = [threads.submit(play_until_done, x, Signed(3 + i)) for i, x in enumerate(copies)]
+        loops = [threads.submit(play_until_done, x, Signed(3 + i), 6) for i, x in enumerate(copies)]
         opened.run()
     for loop in loops:
         loop.result()

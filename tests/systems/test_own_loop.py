@@ -46,6 +46,8 @@ def test_the_folder_is_an_ordinary_run_that_resumes_in_either_loop(tmp_path):
         trainer(tmp_path)
     with pytest.raises(UsageError, match="environment has changed"):
         trainer(tmp_path, Noisy(size=2), resume=True)
+    with pytest.raises(UsageError, match="your own loop"):
+        mava_ext.resume(tmp_path)
     with trainer(tmp_path, resume=True, steps=60) as second:
         assert second.team.step == 50 and len(replay(second, lambda x: x.valid)) == 50
         play_until_done(second.executor(), Noisy())

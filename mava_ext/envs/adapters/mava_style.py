@@ -13,7 +13,7 @@ from mava_ext.specs.ids import AgentId
 from mava_ext.specs.team import AgentSpec, TeamSpec, check_team_size
 from mava_ext.specs.trees import Nest
 
-_STATE = "s_t"
+STATE = "s_t"
 """The extra in which id-mava keeps the global state."""
 _LIMITS = ("max_cycles", "episode_limit", "_max_episode_steps", "max_episode_steps", "max_steps")
 """What PettingZoo, SMAC, Flatland, Gym and others call their time limit."""
@@ -39,7 +39,7 @@ class MavaTeam(WrappedEnv):
             for agent in ids
         }
         extras = dict(env.extra_spec() or {}) if hasattr(env, "extra_spec") else {}
-        self.spec = TeamSpec(agents, extras=extras, state=extras.get(_STATE))
+        self.spec = TeamSpec(agents, extras=extras, state=extras.get(STATE))
         self._reset_takes_seed = "seed" in inspect.signature(env.reset).parameters
         self._acting: list[AgentId] = []
         self._extras: Mapping[str, Any] = {}
@@ -67,7 +67,7 @@ class MavaTeam(WrappedEnv):
         return TimeStep(self._acting, finished, timestep.observation, rewards, discounts, {})
 
     def state(self) -> Nest:
-        return self._extras.get(_STATE)
+        return self._extras.get(STATE)
 
     def _timestep(self, result: Any) -> Any:
         timestep, self._extras = (result, {}) if hasattr(result, "step_type") else result

@@ -3,14 +3,13 @@
 import dataclasses
 from typing import NoReturn
 
+from mava_ext.envs.adapters.mava_style import STATE
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.specs.team import TeamSpec
 
 OWN_LOOP = "<python: your own loop>"
 """What a run records as its `env`, unless it is given a name."""
-STATE = "s_t"
-"""The extra in which id-mava keeps the global state."""
 
 
 def for_own_loop(spec: TeamSpec) -> TeamSpec:
@@ -23,7 +22,7 @@ class SpecSource(EnvSource):
     """A source that builds nothing. Its `env` is only a name for the run to record."""
 
     spec: TeamSpec = dataclasses.field(kw_only=True)
-    is_jax = False
+    is_jax, copies = False, None
 
     @property
     def name(self) -> str:
