@@ -25,6 +25,7 @@ def test_sequences(capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.benchmarked
 def test_own_loop(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["example", "100"])
