@@ -15,7 +15,7 @@ from mava_ext.config.fitting import fit_to_spec
 from mava_ext.config.request import read_request
 from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
-from mava_ext.envs.sources.spec_only import for_own_loop
+from mava_ext.envs.sources.spec_only import SpecSource, for_own_loop
 from mava_ext.errors import UsageError
 from mava_ext.play.evaluation.sides import sides_of_game
 from mava_ext.specs.arrays import Transition
@@ -47,8 +47,9 @@ def inspect(settings: Mapping[str, Any]) -> Json:
         system = None
 
     sides, spec = _sides(config, spec, source), _discretised(system) if system else spec
-    signatures = _signatures(system) if system else transition_signature(spec, per_agent=True)
-    report = spec.to_json()
+    signatures, report = transition_signature(spec, per_agent=True), spec.to_json()
+    if system:
+        signatures = _signatures(system, settings)
     for entry in report["agents"]:
         signature = signatures[entry["key"]]
         entry["signature"] = tree_to_json(signature)
@@ -64,12 +65,14 @@ def inspect(settings: Mapping[str, Any]) -> Json:
     }
 
 
-def _signatures(system: System) -> dict[str, Transition]:
-    """Those of the tables that `mava_ext.trainer` makes for the same spec and settings."""
-    spec = for_own_loop(system.spec)
-    if system.codec.state and spec.state is None:
-        system = System(system.config, spec)
-    return items.signatures(system)
+def _signatures(system: System, settings: Mapping[str, Any]) -> dict[str, Transition]:
+    """Those of the tables that `mava_ext.trainer` makes, given the same spec and settings.
+
+    It has no environment to survey, so what `auto` chooses may differ from `system`.
+    """
+    source = SpecSource(system.config.env, spec=for_own_loop(system.spec))
+    config, origins, *_ = read_request(None, {**settings, "env": source})
+    return items.signatures(System(fit_to_spec(config, origins, source.spec), source.spec))
 
 
 def _sides(config: Config, spec: TeamSpec, source: EnvSource) -> Json | None:

@@ -164,7 +164,7 @@ class TableWriter:
         extras = items.moment_extras(system, g, step.outcome, step.next_memory)
         for i in np.flatnonzero(after.acting[0] | after.done[0] | system.windows.aligned):
             if agents[i].move:
-                agents[i].observe(played, after, extras, cuts[i])
+                agents[i].observe(played, after, extras, bool(cuts[i]))
 
 
 class _Stream:
@@ -241,10 +241,8 @@ class Tables:
         """Blank rows, with each item in its agent's place."""
         rows = jax.tree.map(lambda x: x.repeat(len(members), axis=0), self._blank)
         groups = self._system.codec.groups
-        parts = np.split(
-            members, np.cumsum([len(group.keys) for group in groups[:-1]], dtype=int), 1
-        )
-        for g, (group, part) in enumerate(zip(groups, parts, strict=True)):
+        ends = np.cumsum([len(group.keys) for group in groups])
+        for g, (group, part) in enumerate(zip(groups, np.hsplit(members, ends[:-1]), strict=True)):
             if not part.any():
                 continue
             own = [stream.items[group.keys[i]].popleft() for i in np.nonzero(part)[1]]
@@ -257,8 +255,9 @@ class Tables:
 
     def _columns(self, g: int, own: Sequence[Transition]) -> dict[str, np.ndarray]:
         """A group's items as a learner's arrays [items, ...], by their dotted names in a row."""
-        group, stacked = self._system.codec.groups[g], stack([item[1:4] + item[5:] for item in own])
-        actions, rewards, discounts, extras, later = stacked
+        group = self._system.codec.groups[g]
+        rest = stack([item._replace(observations=(), next_observations=()) for item in own])
+        _, actions, rewards, discounts, _, extras, later = rest
         if self._system.group_needs[g].candidates:
             chosen: Nest = {"discrete": actions[:, None]}
         else:
@@ -274,13 +273,11 @@ class Tables:
             next_valid=later.get("present", discounts > 0),
         )
         if "moves" in extras:
-            batch = batch._replace(
-                first=extras["moves"] == 0, span=later["moves"] - extras["moves"]
-            )
+            moves = extras["moves"]
+            batch = batch._replace(first=moves == 0, span=later["moves"] - moves)
         if "features" in extras:
-            batch = batch._replace(
-                features=fill_unknown(extras["features"].swapaxes(0, 1)).swapaxes(0, 1)
-            )
+            by_time = fill_unknown(extras["features"].swapaxes(0, 1))
+            batch = batch._replace(features=by_time.swapaxes(0, 1))
         columns = extras | {f"next_{name}": values for name, values in later.items()}
         return columns | {leaf.name: leaf.spec for leaf in _arrays(batch)}
 
