@@ -1,6 +1,8 @@
 """Muon: each weight matrix moves along its momentum, with every singular value raised to about 1.
 
 Parameters that are not matrices follow Adam. The two kinds of step have about the same size.
+Matrices also decay. Muon's steps never shrink, so weights would otherwise grow until each step is
+too small beside them to learn anything.
 """
 
 import jax
@@ -9,7 +11,7 @@ import optax
 
 from mava_ext.learners.base import Array, Params
 
-_MOMENTUM = 0.95
+_MOMENTUM, _WEIGHT_DECAY = 0.95, 0.1
 _ADAM_STEP_SIZE = 0.2
 """The root mean square of a typical step of Adam, at a rate of 1."""
 _NEWTON_SCHULZ_STEPS, _COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)
@@ -22,6 +24,7 @@ def muon(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
     for_matrices = optax.chain(
         optax.trace(_MOMENTUM, nesterov=True),
         optax.stateless_with_tree_map(lambda momentum, _: _step(momentum)),
+        optax.add_decayed_weights(_WEIGHT_DECAY),
     )
     directions = {"matrix": for_matrices, "other": optax.scale_by_adam()}
     return optax.chain(

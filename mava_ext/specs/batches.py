@@ -64,6 +64,10 @@ class Batch(NamedTuple):
     episode_return: Array | None = None  # float32 [B]
     episode_length: Array | None = None  # int32 [B]
 
+    # For `Needs.scores`.
+    score: Array | None = None  # float32 [B]: the agent's return so far, without shaping
+    done: Array | None = None  # bool [B]: its episode ends with the window
+
     # For `Needs.episode_starts` and `Needs.episode_halves`.
     start: Array | None = None  # float32 [B, D]
     half: Array | None = None  # bool [B]
@@ -81,6 +85,7 @@ class Batch(NamedTuple):
     recent: "Batch | None" = None  # the newest rows, for `Needs.recent_rows`
     context: Context | None = None  # for a central critic
     next_context: Context | None = None
+    policy_context: Context | None = None  # `context`, with what the others would do today
     importance: Array | None = None  # float32 [B]: corrects for prioritised sampling
     value_gradient: Array | None = None  # float32 [B]: of a joint loss, by `TDParts.value`
 

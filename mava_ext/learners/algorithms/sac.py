@@ -44,12 +44,17 @@ class SACConfig(Settings):
     temperature_learning_rate: Positive = 3e-3
     """Adam's step size for the log of a learned temperature."""
     target_entropy: Number | Literal["auto"] = "auto"
-    """For the continuous part of the action, scaled to [-1, 1]. `auto` is minus its size."""
+    """For the continuous part of the action, scaled to [-1, 1]. `auto` is its size times
+    `continuous_entropy`."""
+    continuous_entropy: Number = -1.0
+    """The `auto` target entropy of each continuous dimension."""
     discrete_entropy: Fraction = 0.2
     """The target entropy of the discrete part, as a share of log(legal actions)."""
     min_entropy: Fraction = 0.0
     """Under a fixed temperature, the least entropy of the discrete part, in the same units. Its
     temperature rises above the fixed one for as long as that is needed."""
+    pessimistic: bool = True
+    """Whether an action is worth what the lower critic says, or else the mean of the two."""
     action_prior: Literal["uniform", "normal"] = "uniform"
     """`normal` pulls continuous actions toward 0."""
     squash: bool = True
@@ -151,7 +156,7 @@ class SAC(Learner[SACState]):
         values = self.critic(state.target, by_target.next_observations, batch.next_context, action)
         if self._from_uniform:
             entropy -= uniform_entropy(self.layout, batch.next_observations.mask)
-        v_next = self._lower_value(values, choices) + (entropy * self.temperature(state)).sum(-1)
+        v_next = self._value(values, choices) + (entropy * self.temperature(state)).sum(-1)
         target = td_target(batch, self.discount, v_next, self.config.reward_scale)
 
         values = self.critic(params, batch.observations, batch.context, batch.actions.continuous)
@@ -166,8 +171,9 @@ class SAC(Learner[SACState]):
         """Minus the policy's soft value. Its entropies [B, 2] come back beside the metrics."""
         temperature = self.temperature(state)
         action, choices, entropy = self._sample(params, key, batch.observations)
-        values = self.critic(state.critic.params, batch.observations, batch.context, action)
-        objective = self._lower_value(values, choices) + (entropy * temperature).sum(axis=-1)
+        context = batch.policy_context or batch.context
+        values = self.critic(state.critic.params, batch.observations, context, action)
+        objective = self._value(values, choices) + (entropy * temperature).sum(axis=-1)
         if self.config.action_prior == "normal":
             objective += normal_log_density(action)
         loss = -mean_loss(objective, batch)
@@ -182,7 +188,8 @@ class SAC(Learner[SACState]):
         """Lowers each temperature while its entropy is above the target, and raises it below."""
         check_shape((*batch.valid.shape, 2), entropy=entropy)
         target = self.config.target_entropy
-        continuous = -self.layout.continuous if target == "auto" else target
+        auto = self.config.continuous_entropy * self.layout.continuous
+        continuous = auto if target == "auto" else target
         continuous = continuous if self.layout.continuous else 0.0
         max_entropy = Choices.uniform(batch.observations.mask).log_normaliser()
         share = self.config.min_entropy if self._has_floor else self.config.discrete_entropy
@@ -199,8 +206,10 @@ class SAC(Learner[SACState]):
         action, log_density = gaussian.sample(key, self.config.squash)
         return action, choices, jnp.stack([-log_density, choices.entropy()], axis=-1)
 
-    def _lower_value(self, values: Array, choices: Choices) -> Array:
-        """[B]: the policy's expected value by the lower critic, from `values` [2, B, H, M]."""
+    def _value(self, values: Array, choices: Choices) -> Array:
+        """[B]: the policy's expected value, from both critics' `values` [2, B, H, M]."""
+        if not self.config.pessimistic:
+            return choices.expectation(values.mean(axis=0))
         if len(self.layout.heads) == 1:
             return choices.expectation(jnp.minimum(values[0], values[1]))
         # Critics that agree on a value may split it differently between heads, so the lower of
