@@ -28,7 +28,11 @@ class GroupRule:
     n_step: int
     discount: float
     features: Features | None = None
-    """Set for skill learners."""
+    """Set for learners with a skill model."""
+    skills: bool = False
+    """Whether rows carry the skill even without features."""
+    scores: bool = False
+    """Whether rows carry `score` and `done`."""
     returns: Literal["agent", "team"] | None = None
     """Set for SMERL, whose rows carry the return of their finished episode."""
     hold: int = 0
@@ -155,10 +159,13 @@ class Windows:
             if any(view.described is not None for view in steps.frame.groups):
                 path = fill_unknown(path, xp)
             batch = batch._replace(
-                skill=steps.skills[g][:count],
-                features=xp.moveaxis(path, 0, 2),
-                weights=xp.moveaxis(folded.weights, 0, 2),
+                features=xp.moveaxis(path, 0, 2), weights=xp.moveaxis(folded.weights, 0, 2)
             )
+        if rule.features or rule.skills:
+            batch = batch._replace(skill=steps.skills[g][:count])
+        if rule.scores:
+            done = valid & after.done[end, agents]
+            batch = batch._replace(score=after.score[end, agents], done=done)
         if rule.returns:
             scores, moves, team = totals
             returns = scores[g] if rule.returns == "agent" else xp.broadcast_to(team, valid.shape)

@@ -18,9 +18,11 @@ from mava_ext.learners.wrappers.history import History
 from mava_ext.learners.wrappers.normalise import Normalised, ScaledRewards
 from mava_ext.networks.builder import ModuleFactory, Networks
 from mava_ext.networks.encoders import Structure
+from mava_ext.skills.advantages import TwoAdvantages
 from mava_ext.skills.base import SkillReward
 from mava_ext.skills.baseline import ReturnBaseline
 from mava_ext.skills.checked import make_reward
+from mava_ext.skills.conventions import Conventions
 from mava_ext.skills.smerl import SMERL
 from mava_ext.skills.wrapper import Skilled
 from mava_ext.specs.arrays import Layout
@@ -68,8 +70,37 @@ def team_update_class(run: Config, learning: Sequence[AgentConfig]) -> type[Team
     return cast(type[TeamUpdate], registry.find(next(iter(names), "independent")).code)
 
 
+def check_separate(groups: Sequence[AgentConfig], sizes: Sequence[int]) -> None:
+    """Refuses skills that cannot have learners of their own. `sizes` count each group's agents."""
+    skilled = [group for group in groups if group.has_skills]
+    playing = sum(size for group, size in zip(groups, sizes, strict=True) if group.conventions)
+    if playing == 1:
+        raise UsageError(
+            "conventions are ways for team-mates to fit together, and this team has one agent. "
+            "For several ways to play alone, use diayn-smerl."
+        )
+    for group in skilled:
+        skills = group.skills
+        needed = {"skills.learner=ppo": skills.learner == "ppo"}
+        needed["skills.dimensions=0"] = not skills.dimensions
+        needed["smerl.scale=adaptive"] = group.smerl.scale == "adaptive"
+        needed["domino, conventions or a -smerl algo"] = group.keeps_to_task
+        if group.conventions:
+            needed["skills.separate=true"] = skills.separate
+            needed["skills.scope=team"] = skills.scope == "team"
+            needed["skills.reward=auto"] = skills.reward == "auto"
+        lacking = [name for name, met in needed.items() if not met]
+        if lacking and (group.conventions or skills.separate):
+            subject = "conventions" if group.conventions else "skills.separate"
+            raise UsageError(f"{subject} needs {' and '.join(lacking)}.")
+    counts = {group.skills.separate and group.skills.count for group in skilled if group.learns}
+    if len(counts) > 1:
+        raise UsageError("Groups that learn skills need the same skills.separate and skills.count.")
+
+
 class SkillParts(NamedTuple):
     model: SkillReward
+    features: int
     gate: SMERL | None = None
     baseline: ReturnBaseline | None = None
 
@@ -79,13 +110,14 @@ def skill_parts(
 ) -> SkillParts:
     """The skill reward that `plugin` names, with its SMERL gate and baseline if it has them."""
     model = make_reward(plugin, features, group.skills, group.section(plugin), setup)
-    if not group.keeps_to_task:
-        return SkillParts(model)
+    if group.skills.separate or not group.keeps_to_task:
+        return SkillParts(model, features)
     count = model.space.size if model.space.kind == "discrete" else 0
     steps_per_update = None if group.base_needs.on_policy else 1 / run.update_rate
     gate = SMERL(group.smerl, count, group.gated, group.discount, steps_per_update)
     has_baseline = group.smerl.start_baseline and layout.vector
-    return SkillParts(model, gate, ReturnBaseline(layout.vector, setup) if has_baseline else None)
+    baseline = ReturnBaseline(layout.vector, setup) if has_baseline else None
+    return SkillParts(model, features, gate, baseline)
 
 
 def learner_factory(
@@ -97,11 +129,12 @@ def learner_factory(
         return make
     if scale_rewards:
         make = _wrapped(ScaledRewards, make)
-    if skills:
-        (model, gate, baseline), own = skills, config.skills
-        make = _wrapped(
-            Skilled, make, model, own.reward_scale, gate, own.blur, baseline, own.recent_share
-        )
+    if config.has_skills and config.skills.separate:
+        make = functools.partial(_repertoire, config, setup, skills)
+    elif skills:
+        own = config.skills
+        parts = skills.model, own.reward_scale, skills.gate, own.blur, skills.baseline
+        make = _wrapped(Skilled, make, *parts, own.recent_share)
     if config.normalize_observations:
         make = _wrapped(Normalised, make)
     if config.observation.history > 1:
@@ -136,6 +169,15 @@ def _base_learner(config: AgentConfig, size: int, setup: Setup, layout: Layout) 
     if config.has_skills and not learner.needs.online:
         raise UsageError(f"Skills are learned online, which {plugin.name} is not. Use sac or ppo.")
     return learner
+
+
+def _repertoire(
+    config: AgentConfig, setup: Setup, skills: SkillParts | None, layout: Layout
+) -> Learner:
+    shared = config.ppo, config.smerl, setup
+    if skills is None:
+        return Conventions(layout, config.skills.count, *shared)
+    return TwoAdvantages(layout, skills.model, skills.features, config.skills, *shared)
 
 
 def _outer_wrapper(

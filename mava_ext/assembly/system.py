@@ -9,7 +9,13 @@ import numpy as np
 
 from mava_ext.adders.windows import GroupRule, Windows
 from mava_ext.assembly import stored_policies
-from mava_ext.assembly.algorithms import learner_factory, make_setup, skill_parts, team_update_class
+from mava_ext.assembly.algorithms import (
+    check_separate,
+    learner_factory,
+    make_setup,
+    skill_parts,
+    team_update_class,
+)
 from mava_ext.assembly.schedule import Schedule, team_needs
 from mava_ext.config.settings import Config
 from mava_ext.errors import UsageError, suggest
@@ -17,6 +23,7 @@ from mava_ext.learners.base import Key, Memory, Params
 from mava_ext.learners.group import GroupLearner, GroupPlan, Mode
 from mava_ext.learners.partners import PartneredLearner
 from mava_ext.learners.setup import Setup
+from mava_ext.learners.skill_space import SkillSpace
 from mava_ext.learners.team import TeamDecision, TeamLearner, TeamState
 from mava_ext.networks.encoders import Structure
 from mava_ext.skills.features import describer, team_features
@@ -196,6 +203,7 @@ class System:
         for group, (name, agents) in zip(self.groups, self.spec.groups.items(), strict=True):
             if group.has_skills:
                 group.skills.check_draw(name, len(agents))
+        check_separate(self.groups, [len(agents) for agents in self.spec.groups.values()])
 
     def _n_step(self, g: int) -> int:
         """Joint learning needs windows that end together, so every group takes the longest."""
@@ -234,6 +242,9 @@ class System:
             width = features(self.codec.blank_frame().groups).shape[-1]
             skills = skill_parts(self.config, group, group.skill_reward, width, layout, setup)
         task_share = skills.gate.task_share if skills and skills.gate else 0.0
+        space = skills.model.space if skills else None
+        if separate := group.has_skills and group.skills.separate:
+            space, task_share = SkillSpace(group.skills.count), 1 / (group.skills.count + 1)
         central = group.base_needs.central_critic if group.central_critic and group.learns else None
         return GroupPlan(
             layout,
@@ -244,11 +255,13 @@ class System:
             central_critic="state and actions" if central == "refused" else central,
             central_images=group.central_images,
             state_images=self.codec.state_image_shapes,
-            skills=skills.model.space if skills else None,
-            team_skill=group.skills.scope == "team",
+            skills=space,
+            team_skill=group.has_skills and group.skills.scope == "team",
             distinct_skills=group.skills.draw == "distinct" and not group.skills.dimensions,
             task_share=task_share if group.learns else 0.0,
             keeps_skill=not (group.learns or task_share),
+            separate_skills=separate and group.learns,
+            mixed_teams=group.conventions,
         )
 
     def _rule(self, g: int) -> GroupRule:
@@ -257,7 +270,9 @@ class System:
         return GroupRule(
             n_step=1 if one_step or self.needs.on_policy else self._n_step(g),
             discount=self.groups[g].discount,
-            features=self.features[g],
+            features=self.features[g] if self.groups[g].skill_reward else None,
+            skills=self.groups[g].has_skills,
+            scores=needs.scores,
             returns=needs.episode_returns,
             hold=self.groups[g].steps_per_decision,
             ordered=self.has_memory or self.needs.sequences is not None,

@@ -85,7 +85,7 @@ def sides_table(sides: Mapping[str, Any]) -> Table:
 
 
 def verdict_lines(scores: Mapping[str, Any]) -> list[str]:
-    from mava_ext.play.skills.verdict import headline
+    from mava_ext.play.skills.verdict import headline, swapped_seats
 
     verdict = scores["verdict"]
     control, errors = verdict["untrained"], (x.get("stderr", ()) for x in scores["skills"].values())
@@ -101,9 +101,15 @@ def verdict_lines(scores: Mapping[str, Any]) -> list[str]:
         f"Distance between the closest skills: {number(verdict['distance'])} "
         f"(untrained {number(control['distance'])}).",
         f"Lowest return of a skill: {number(verdict['lowest_return'])} ± {number(error)} "
-        f"(threshold {number(max(verdict['thresholds'].values(), default=None))}, untrained "
-        f"{number(control['return'])}).",
+        f"(threshold {number(max(verdict['thresholds'].values(), default=None))}, plain policy "
+        f"{number(verdict.get('plain'))}, untrained {number(control['return'])}).",
     ]
+    if matrix := verdict.get("cross_play"):
+        lines.append("Return when half of the team plays the row's skill, and half the column's:")
+        lines += [
+            f"{k:>3}{''.join(f'{number(x):>10}' for x in row)}" for k, row in enumerate(matrix)
+        ]
+    lines += swapped_seats(verdict)
     return ["", *lines, *(x for advice in verdict["advice"].values() for x in advice)]
 
 

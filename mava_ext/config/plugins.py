@@ -13,6 +13,7 @@ from mava_ext.learners.wrappers.base import Wrapper
 from mava_ext.networks.encoders import Encoder
 from mava_ext.networks.torsos import Torso
 from mava_ext.skills.base import SkillReward
+from mava_ext.skills.repertoire import Repertoire
 
 # For each setting that takes a name: what it is called, and the classes that it may derive from.
 _KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
@@ -142,4 +143,5 @@ def _suits(plugin: Plugin, key: str) -> bool:
     bases = _KINDS[key][1]
     if not bases:
         return callable(plugin.code) and not inspect.isclass(plugin.code)
-    return any(map(plugin.is_a, bases)) and not (key == "learner" and plugin.is_a(Wrapper))
+    wraps = plugin.is_a(Wrapper) or plugin.is_a(Repertoire)
+    return any(map(plugin.is_a, bases)) and not (key == "learner" and wraps)

@@ -20,9 +20,9 @@ from mava_ext.learners.algorithms.sac import SAC
 Settings = dict[str, Any]
 """Values by dotted name."""
 
-# A shorter run keeps the plain defaults, which suit small tasks. Skill learners and other wrappers
-# keep theirs until a run is very long.
-_LONG_RUN, _VERY_LONG_RUN = 100_000, 1_000_000
+# The budgets from which the recipe applies: to DQN, to other learners, and to wrappers such as skill
+# learners. A shorter run keeps the plain defaults, which suit small tasks.
+_SHORT_RUN, _LONG_RUN, _VERY_LONG_RUN = 20_000, 100_000, 1_000_000
 _UNHURRIED_RUN = 3_000_000
 _SURVEY_SHARE = 0.01
 # PPO pays when episodes are longer than this, and the budget holds this many of them.
@@ -31,6 +31,8 @@ _LONG_EPISODE, _PPO_EPISODES = 200, 2_000
 _SHARED, _OPPOSED = 0.75, -0.3
 _LARGEST_CENTRAL_TEAM = 8
 _REPLAY_SETTINGS = ("replay.", "batch_size", "n_step", "updates_per_step", "warmup_steps")
+_SHARED_SKILL_SETTINGS = ("smerl.", "skills.separate", "skills.reward_scale", "skills.recent_share")
+_STEPS_PER_SKILL = 150_000
 
 
 class Choice(NamedTuple):
@@ -42,27 +44,56 @@ def survey_for(config: Config, source: EnvSource | None) -> Survey | None:
     """None if the recipe does not apply to this run."""
     learning = [group for group in config.possible_groups() if group.learns]
     wrapped = any(group.has_skills or group.outer_wrapper for group in learning)
-    applies = config.preset == "tuned" and config.steps >= (
-        _VERY_LONG_RUN if wrapped else _LONG_RUN
-    )
+    may_be_dqn = config.algo == "auto" or config.base_learner.is_a(DQN)
+    least = _VERY_LONG_RUN if wrapped else _SHORT_RUN if may_be_dqn else _LONG_RUN
+    applies = config.preset == "tuned" and config.steps >= least
     if source and applies and learning and all(group.base_needs.online for group in learning):
         with contextlib.suppress(Exception):  # Training will say why it cannot be built.
             return survey(source, config.episode_limit, int(_SURVEY_SHARE * config.steps))
     return None
 
 
-def choose(asked: Config, given: Set[str], task: Survey | None) -> Choice:
-    """What `auto` stands for. `given` holds the dotted names that the user set."""
+def choose(asked: Config, given: Set[str], task: Survey | None) -> Choice | None:
+    """What `auto` stands for, or what learns skills. `given` holds the names that the user set."""
+    if asked.algo != "auto":
+        return _for_skills(asked, given, task)
     algo, reason = _asked_for(asked, given) or _best_for(asked, given, task)
     joint: Settings = {}
     if task and _learns_as_one(asked, task):
+        small_team = len(task.spec.agents) <= _LARGEST_CENTRAL_TEAM
         if algo == "dqn":
             joint = {"mixer": "vdn"}
-        elif algo == "sac" and len(task.spec.agents) <= _LARGEST_CENTRAL_TEAM:
+        elif algo == "sac" and asked.steps >= _LONG_RUN and small_team:
             joint = {"central_critic": True}
     if joint and given.isdisjoint(joint):
         return Choice({"algo": algo} | joint, f"{reason}, and the reward is shared")
     return Choice({"algo": algo}, reason)
+
+
+def _for_skills(asked: Config, given: Set[str], task: Survey | None) -> Choice | None:
+    separate = {"skills.learner": "ppo", "skills.separate": True}
+    if asked.conventions:
+        team = {"skills.count": 4, "skills.scope": "team"}
+        return Choice(separate | team, "conventions need that")
+    if asked.skills.separate:
+        return Choice(separate, "skills.separate is set")
+    if task and _could_separate(asked, given) and (task.is_jax or not task.continuous):
+        return Choice(separate, "the budget holds enough steps for each")
+    return None
+
+
+def _could_separate(asked: Config, given: Set[str]) -> bool:
+    """Whether skills do the task, and nothing that was set is meant for one shared learner."""
+    shared = (*_REPLAY_SETTINGS, *_SHARED_SKILL_SETTINGS, "sac.", "sql.", "dqn.", "groups.")
+    levels = {"smerl.target", "smerl.margin"}
+    if any(name.startswith(shared) for name in given - levels):
+        return False
+    if "skills.learner" in given and asked.skills.learner != "ppo":
+        return False
+    builds_on_a_run = asked.init_from or asked.partners.runs
+    fits = not (builds_on_a_run or asked.network.memory or asked.skills.dimensions)
+    enough = asked.steps >= _STEPS_PER_SKILL * (asked.skills.count + 1)
+    return asked.keeps_to_task and asked.mixer == "none" and fits and enough
 
 
 def _asked_for(asked: Config, given: Set[str]) -> tuple[str, str] | None:
@@ -102,6 +133,8 @@ def _learns_as_one(asked: Config, task: Survey) -> bool:
 
 def recipe(asked: Config, task: Survey) -> Settings:
     """The defaults of a long run, for the learner that `asked` names."""
+    if asked.steps < _LONG_RUN and not asked.base_learner.is_a(DQN):
+        return {}
     settings: Settings = {"discount": _discount(task), "share_weights": True}
     one_team = len(task.spec.agents) > len(task.spec.groups) == 1 and len(asked.sides) < 2
     if one_team and (task.agreement is None or task.agreement >= _SHARED):
@@ -147,7 +180,7 @@ def _dqn(task: Survey, steps: int) -> Settings:
         "dqn.reward_scale": 3,
         "dqn.huber_delta": 100,
         "dqn.epsilon": 0.03,
-        "dqn.epsilon_decay": 3_000,
+        "dqn.epsilon_decay": min(3_000, steps // 25),
     }
     if task.horizon >= 20:  # In episodes this long, it pays even under a mixer.
         settings["n_step"] = 5 if task.horizon >= 100 else 3
@@ -161,6 +194,9 @@ def _sac(task: Survey) -> Settings:
         "train_every": 64,
         # Longer returns spread rare rewards and terminations sooner. Otherwise they only add bias.
         "n_step": 3 if task.ends_early or not task.dense else 1,
+        # Pessimism holds a policy back, and pays only where a mistake can end a life.
+        "sac.pessimistic": task.ends_early or not task.dense,
+        "sac.continuous_entropy": -0.5,
         "sac.initial_temperature": 0.05,
         "sac.temperature_learning_rate": 1e-3,
     }

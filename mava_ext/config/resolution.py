@@ -64,9 +64,8 @@ def resolve(given: Sequence[Layer], source: EnvSource | None = None) -> Resolved
     # A family's preset may set the budget.
     budgeted = validate(Config, _stack([*_presets(asked, asked.algo, None), *given]))
     task = recipe.survey_for(budgeted, source)
-    if asked.algo == "auto":
-        choice = recipe.choose(budgeted, dict(flatten(_stack(given))).keys(), task)
-        given.insert(0, Layer(Chosen(f"auto, since {choice.reason}"), choice.settings))
+    if choice := recipe.choose(budgeted, dict(flatten(_stack(given))).keys(), task):
+        given.insert(0, Layer(Chosen(f"auto, since {choice.reason}"), nest(choice.settings)))
         asked = validate(Config, _stack(given))
     algo, asked = asked.algo, asked.model_copy(update={"steps": budgeted.steps})
     layers = [*_presets(asked, algo, task), *given]

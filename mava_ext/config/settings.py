@@ -33,6 +33,7 @@ from mava_ext.learners.wrappers.hierarchy import HierarchyConfig
 from mava_ext.networks.config import NetworkConfig
 from mava_ext.runs.wandb_log import WandbConfig
 from mava_ext.skills.base import SkillReward, SkillsConfig
+from mava_ext.skills.conventions import Conventions
 from mava_ext.skills.dads import DADSConfig
 from mava_ext.skills.domino import DOMiNOConfig
 from mava_ext.skills.metra import METRAConfig
@@ -108,11 +109,17 @@ class AgentConfig(Settings):
     def keeps_to_task(self) -> bool:
         """Whether skills earn the task reward too, and are held near `smerl.target`."""
         plugin = self._algorithm_if(SkillReward)
-        return self.gated or getattr(plugin and plugin.code, "needs_task", False)
+        return (
+            self.gated or self.conventions or getattr(plugin and plugin.code, "needs_task", False)
+        )
+
+    @property
+    def conventions(self) -> bool:
+        return self.algorithm.is_a(Conventions)
 
     @property
     def has_skills(self) -> bool:
-        return self._algorithm_if(SkillReward) is not None
+        return self.algorithm.is_a(SkillReward) or self.conventions
 
     @property
     def chooses_skills(self) -> bool:
@@ -121,7 +128,7 @@ class AgentConfig(Settings):
 
     @property
     def skill_reward(self) -> Plugin | None:
-        if self.has_skills and self.skills.reward != "auto":
+        if self.algorithm.is_a(SkillReward) and self.skills.reward != "auto":
             return registry.find(self.skills.reward)
         return self._algorithm_if(SkillReward)
 

@@ -138,13 +138,18 @@ def launch(
 
 
 def say_choice(request: Request, progress: bool) -> None:
-    """Says in one line what `algo="auto"` chose, and why."""
+    """Says in one line which learner was chosen for the run, and why."""
     config, origins = request.config, request.origins
-    if not isinstance(chosen := origins.get("algo"), Chosen):
+    parts = {
+        "algo": config.algo,
+        "mixer": f"mixer={config.mixer}",
+        "central_critic": "a central critic",
+        "skills.separate": "a ppo learner for each skill",
+    }
+    chosen = [name for name in parts if isinstance(origins.get(name), Chosen)]
+    if not chosen:
         return
-    parts = {"mixer": f"mixer={config.mixer}", "central_critic": "a central critic"}
-    extras = "".join(f" with {text}" for name, text in parts.items() if origins.get(name) == chosen)
-    line = f"Chose {config.algo}{extras} ({chosen})."
+    line = f"Chose {' with '.join(map(parts.__getitem__, chosen))} ({origins[chosen[0]]})."
     log.info(line)
     if progress and not log.isEnabledFor(logging.INFO):
         print(line, file=sys.stderr)

@@ -94,6 +94,8 @@ class Needs:
     """Whether `batch.recent` holds a batch of the newest rows."""
     episode_returns: Literal["agent", "team"] | None = None
     """Whose return `batch.episode_return` holds. Rows then wait for their episode to end."""
+    scores: bool = False
+    """Whether `batch.score` and `batch.done` tell the returns of episodes as they end."""
     episode_starts: bool = False
     """Whether `batch.start` holds the vector of the agent's first observation in the episode."""
     episode_halves: bool = False

@@ -55,6 +55,10 @@ class GroupPlan:
     """The share of episodes that it wants played with the zero skill, for SMERL's `auto` target."""
     keeps_skill: bool = False
     """Whether it plays a skill even in those episodes, since it cannot learn the zero skill."""
+    separate_skills: bool = False
+    """Whether it trains a learner for each skill, and so wants each played as often."""
+    mixed_teams: bool = False
+    """Whether it wants episodes in which half of the team plays another skill."""
 
     @property
     def skill_size(self) -> int:

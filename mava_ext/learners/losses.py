@@ -22,6 +22,12 @@ def masked_mean(values: Array, valid: Array) -> Array:
     return jnp.where(valid, values, 0.0).sum() / jnp.maximum(valid.sum(), 1)
 
 
+def standardised(values: Array, valid: Array) -> Array:
+    """`values`, shifted and scaled to a mean of 0 and a variance of 1 where `valid`."""
+    centred = values - masked_mean(values, valid)
+    return centred / jnp.sqrt(masked_mean(centred**2, valid) + 1e-16)
+
+
 def mean_loss(losses: Array, batch: Batch) -> Array:
     """The mean of `losses` [B] over valid rows, with the importance weights of prioritised rows."""
     check_shape(batch.valid.shape, losses=losses)

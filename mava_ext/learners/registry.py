@@ -29,6 +29,7 @@ _BUILT_IN = {
     "diayn": "mava_ext.skills.diayn:DIAYN",
     "dads": "mava_ext.skills.dads:DADS",
     "metra": "mava_ext.skills.metra:METRA",
+    "conventions": "mava_ext.skills.conventions:Conventions",
     "domino": "mava_ext.skills.domino:DOMiNO",
     "independent": "mava_ext.learners.team:TeamUpdate",
     "vdn": "mava_ext.learners.mixers:VDN",

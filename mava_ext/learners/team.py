@@ -8,11 +8,12 @@ import jax.numpy as jnp
 
 from mava_ext.learners.base import Array, Decision, Key, Memory, Metrics, Params, PyTree
 from mava_ext.learners.central import Contexts
+from mava_ext.learners.dealing import draw_skills
 from mava_ext.learners.group import GroupLearner, GroupPlan, Lifted, Mode
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.trees import mask_out, tree_where
 from mava_ext.specs.arrays import Action, Observation
-from mava_ext.specs.batches import Notes, TeamBatch, TeamStep
+from mava_ext.specs.batches import Context, Notes, TeamBatch, TeamStep
 from mava_ext.specs.frames import Frame, View
 
 TeamState = tuple[PyTree, ...]
@@ -58,22 +59,7 @@ class TeamLearner:
 
     def draw_skills(self, key: Key, count: int, task_only: bool = True) -> tuple[Array, ...]:
         """Skills [count, N, Z] for new episodes. With `task_only`, some episodes get zeros."""
-        agent_key, team_key, task_key = jax.random.split(key, 3)
-        # One draw for the team: a return measures the task only if nobody is playing a skill.
-        task_share = max(plan.task_share for plan in self.plans) if task_only else 0.0
-        has_skills = jax.random.uniform(task_key, (count, 1, 1)) >= task_share
-        skills = []
-        for plan, group_key in zip(self.plans, self._keys(agent_key), strict=True):
-            if plan.skills is None:
-                skill: Array = jnp.zeros((count, plan.size, 0), jnp.float32)
-            elif plan.team_skill:
-                skill = jnp.repeat(plan.skills.sample(team_key, (count, 1)), plan.size, axis=1)
-            elif plan.distinct_skills:
-                skill = plan.skills.deal(group_key, count, plan.size)
-            else:
-                skill = plan.skills.sample(group_key, (count, plan.size))
-            skills.append(skill * has_skills if task_share and not plan.keeps_skill else skill)
-        return tuple(skills)
+        return draw_skills(self.plans, key, count, task_only)
 
     def act(
         self,
@@ -123,27 +109,29 @@ class TeamLearner:
         return self._keys(key), batch
 
     def _with_contexts(self, policy: Sequence[Params], key: Key, batch: TeamBatch) -> TeamBatch:
-        """Adds contexts that hold the others' stored actions, and their policies' next ones."""
-        skills, next_actions = [], []
-        for g, (rows, group_key) in enumerate(zip(batch.groups, self._keys(key), strict=True)):
-            no_skill = jnp.zeros((*rows.valid.shape, 0), jnp.float32)
-            skills.append(no_skill if rows.skill is None else rows.skill)
-            after = rows.next_observations._replace(skill=skills[g], present=rows.next_valid)
-            decision = self.groups[g].act(policy[g], group_key, after, rows.next_memory, False)
-            next_actions.append(decision.action)
+        """Adds contexts that hold the others' stored actions, or those of their policies."""
+        skills = [
+            jnp.zeros((*rows.valid.shape, 0), jnp.float32) if rows.skill is None else rows.skill
+            for rows in batch.groups
+        ]
 
         def field(name: str) -> list[PyTree]:
             return [getattr(rows, name) for rows in batch.groups]
 
-        current = field("valid"), field("observations"), field("actions")
-        following = field("next_valid"), field("next_observations"), next_actions
-        contexts = self._contexts.build(batch.state, *current, skills, batch.state_images)
-        next_contexts = self._contexts.build(
-            batch.next_state, *following, skills, batch.next_state_images
-        )
+        def contexts(when: str, key: Key | None = None) -> list[Context | None]:
+            """`when` is "" or "next_". With a `key`, actions are drawn afresh."""
+            present, seen = field(f"{when}valid"), field(f"{when}observations")
+            actions, memory = field("actions"), field(f"{when}memory")
+            for g, group_key in enumerate(() if key is None else self._keys(key)):
+                own = seen[g]._replace(skill=skills[g], present=present[g])
+                actions[g] = self.groups[g].act(policy[g], group_key, own, memory[g], False).action
+            state, images = (getattr(batch, when + name) for name in ("state", "state_images"))
+            return self._contexts.build(state, present, seen, actions, skills, images)
+
+        made = contexts(""), contexts("next_", key), contexts("", jax.random.fold_in(key, 1 << 16))
         groups = (
-            rows._replace(context=contexts[g], next_context=next_contexts[g])
-            for g, rows in enumerate(batch.groups)
+            rows._replace(context=stored, next_context=following, policy_context=today)
+            for rows, stored, following, today in zip(batch.groups, *made, strict=True)
         )
         return batch._replace(groups=tuple(groups))
 

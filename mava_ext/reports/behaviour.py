@@ -12,7 +12,7 @@ from mava_ext.play.evaluation.episodes import LONGEST_EPISODE
 from mava_ext.play.evaluation.sides import recorded_sides
 from mava_ext.play.evaluation.traces import Episode
 from mava_ext.play.measures import measure
-from mava_ext.play.skills.verdict import headline
+from mava_ext.play.skills.verdict import headline, swapped_seats
 from mava_ext.play.team import Team, as_team, system_of
 from mava_ext.reports import charts, paths
 from mava_ext.reports.animation import film_of_skills
@@ -111,6 +111,8 @@ def _verdict(scores: Mapping[str, Any]) -> Markup | None:
         f"With shuffled labels, accuracy is {number(verdict['shuffled'])}. The judge sees features "
         f"through noise of {number(verdict['noise_floor'])}, in their own units."
     )
+    if verdict.get("plain") is not None:
+        note += f" The policy for the task alone returns {number(verdict['plain'])}."
     chart = None
     if points := _skill_points(scores):
         chart = charts.return_against_diversity(
@@ -124,8 +126,18 @@ def _verdict(scores: Mapping[str, Any]) -> Markup | None:
         (tag("p.problem", advice) for lines in verdict["advice"].values() for advice in lines),
         table(("", "This team", "Untrained"), rows),
         tag("p.note", note),
+        _skill_against_skill(verdict),
         tag("div.charts", figure("Return against diversity, by skill", chart)) if chart else None,
     )
+
+
+def _skill_against_skill(verdict: Mapping[str, Any]) -> Markup | None:
+    if not (matrix := verdict.get("cross_play")):
+        return None
+    names = [f"Skill {k}" for k in range(len(matrix))]
+    rows = [(name, *map(number, row)) for name, row in zip(names, matrix, strict=True)]
+    note = "The return when half of the team plays the row's skill, and half the column's."
+    return join(table(("", *names), rows), tag("p.note", " ".join([note, *swapped_seats(verdict)])))
 
 
 def _skill_points(scores: Mapping[str, Any]) -> list[charts.Point]:

@@ -29,6 +29,9 @@ _CURVES = {
     "gate_open": "Share of open SMERL gates",
     "smerl_threshold": "SMERL threshold",
     "smerl_scale": "SMERL scale",
+    "skill_weight": "Weight of being different",
+    "lowest_skill_return": "Return of the worst skill",
+    "best_pair_return": "Return of the best pair of conventions",
     "critic_loss": "Critic loss",
 }
 _SHARES = ("eval_accuracy", "gate_open")

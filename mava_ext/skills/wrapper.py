@@ -31,6 +31,7 @@ UPDATES_PER_ROLLOUT = 8
 """The steps that a skill model takes on each rollout."""
 
 Rows = TypeVar("Rows", SkillSteps, Starts)
+Learn = Callable[[PyTree, Rows], tuple[PyTree, Metrics]]
 
 
 class SkilledState(NamedTuple):
@@ -94,7 +95,7 @@ class Skilled(Wrapper[SkilledState]):
         recent = batch if batch.recent is None else batch.recent
         if self._blur:
             key, blur_key = jax.random.split(key)
-            batch, recent = self._blurred(blur_key, batch), self._blurred(blur_key, recent)
+            batch, recent = (blurred(blur_key, rows, self._blur) for rows in (batch, recent))
         has_skill = jnp.any(_skill(batch), axis=-1)
 
         steps = self._steps_to_fit(batch, recent)
@@ -123,6 +124,11 @@ class Skilled(Wrapper[SkilledState]):
             newest = self._rewarded(gate, recent, self._pay(state.model, key, recent))
             converted = converted._replace(recent=newest)
         return SkilledState(state.inner, model, gate, baseline), converted, metrics
+
+    def threshold(self, state: SkilledState) -> Array:
+        """The return that skills are held to."""
+        assert self.gate and isinstance(state.gate, SMERLState)
+        return self.gate.threshold(state.gate)
 
     def _pay(self, model: PyTree, key: Key, batch: Batch) -> Array:
         """The skill reward [B, n] of each step in the windows."""
@@ -163,29 +169,35 @@ class Skilled(Wrapper[SkilledState]):
         return tree_where(from_recent, newest, SkillSteps.of(batch))
 
     def _fit(
-        self,
-        learn: Callable[[PyTree, Rows], tuple[PyTree, Metrics]],
-        model: PyTree,
-        key: Key,
-        steps: Rows,
+        self, learn: Learn[Rows], model: PyTree, key: Key, steps: Rows
     ) -> tuple[PyTree, Metrics]:
-        """One update of a model, or several on parts of a rollout, since rollouts are few."""
+        return fit(learn, model, steps, key if self.needs.on_policy else None)
 
-        def update(model: PyTree, steps: Rows) -> tuple[PyTree, Metrics]:
-            updated, metrics = learn(model, steps)
-            # With no step to learn from, Adam's momentum would still move the model.
-            return tree_where(jnp.any(steps.valid), updated, model), dict(metrics)
 
-        if not self.needs.on_policy:
-            return update(model, steps)
-        parts = minibatches(key, len(steps.valid), UPDATES_PER_ROLLOUT)
-        model, metrics = jax.lax.scan(update, model, jax.tree.map(lambda x: x[parts], steps))
-        return model, jax.tree.map(jnp.mean, metrics)
+def fit(
+    learn: Learn[Rows], model: PyTree, steps: Rows, key: Key | None = None
+) -> tuple[PyTree, Metrics]:
+    """One update of a model. With a `key`, several on parts of a rollout, since those are few."""
 
-    def _blurred(self, key: Key, batch: Batch) -> Batch:
-        assert batch.features is not None
-        noise = self._blur * normal_noise(key, batch.features.shape)
-        return batch._replace(features=batch.features + noise)
+    def update(model: PyTree, steps: Rows) -> tuple[PyTree, Metrics]:
+        updated, metrics = learn(model, steps)
+        # With no step to learn from, Adam's momentum would still move the model.
+        return tree_where(jnp.any(steps.valid), updated, model), dict(metrics)
+
+    if key is None:
+        return update(model, steps)
+    parts = minibatches(key, len(steps.valid), UPDATES_PER_ROLLOUT)
+    model, metrics = jax.lax.scan(update, model, jax.tree.map(lambda x: x[parts], steps))
+    return model, jax.tree.map(jnp.mean, metrics)
+
+
+def blurred(key: Key, batch: Batch, deviation: float) -> Batch:
+    """The batch, with noise on its features."""
+    assert batch.features is not None
+    if not deviation:
+        return batch
+    noise = deviation * normal_noise(key, batch.features.shape)
+    return batch._replace(features=batch.features + noise)
 
 
 def _skill(batch: Batch) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from mava_ext.assembly.system import System
 from mava_ext.config.settings import AgentConfig
 from mava_ext.play.evaluation.chance import Comparison
-from mava_ext.play.skills.verdict import diversity_advice
+from mava_ext.play.skills.advice import for_alike_skills
 from mava_ext.training.trainer import Trainer
 
 log = logging.getLogger("mava_ext")
@@ -208,7 +208,7 @@ def diagnose(
             )
         alike = [key for key in codec.keys if key not in shut and _at_chance(key, latest, group)]
         if alike and not judged:
-            yield f"The skills of {', '.join(alike)} stay at chance. {diversity_advice(group)}"
+            yield f"The skills of {', '.join(alike)} stay at chance. {for_alike_skills(group)}"
     if judged:
         yield from verdict["advice"]["distinct"]
         # Skills that were never asked to do the task are not at fault for failing it.

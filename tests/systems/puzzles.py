@@ -93,3 +93,26 @@ class TwoStep(JaxEnv):
 
     def _observe(self, state):
         return {agent: jax.nn.one_hot(state, size) for agent, size in self.sizes.items()}
+
+
+class Spots(JaxEnv):
+    """Each agent picks one of three spots, five times. All are paid when all pick the same one.
+
+    With `free`, they are paid for picking the first spot, each on its own.
+    """
+
+    episode_limit = 5
+
+    def __init__(self, agents=2, free=False, scale=1.0, shift=0.0):
+        self.free, self.scale, self.shift = free, scale, shift
+        own = AgentSpec(specs.Array((3,), np.float32), specs.DiscreteArray(3))
+        self.spec = TeamSpec(dict.fromkeys("abc"[:agents], own))
+
+    def reset(self, key):
+        return (), dict.fromkeys(self.spec.agents, jnp.zeros(3))
+
+    def step(self, key, state, actions):
+        picks = jnp.stack(list(actions.values()))
+        paid = (picks == 0).mean() if self.free else (picks == picks[0]).all()
+        spots = {agent: jax.nn.one_hot(pick, 3) for agent, pick in actions.items()}
+        return JaxStep((), spots, self.scale * (paid + self.shift), False)

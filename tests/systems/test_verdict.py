@@ -153,3 +153,31 @@ def test_roles_stay_distinct_wherever_a_team_plays(tmp_path):
     choice = team.adapt(env_args={"wants": [2, 1]}, budget=12)
     assert choice["skills"] == {"a": 2, "b": 1}
     assert all(len(set(each["skills"].values())) == 2 for each in choice["tried"])
+
+
+def team_of_hikers(path, first, second):
+    """Skill k takes `first[k]` in one seat and `second[k]` in the other. Zeros take action 0."""
+
+    def weights(learners):
+        layer = learners[0].inner.actor.params["policy_0"]
+        layer["w"][:, -2:, :] = 50 * np.eye(6)[[first, second]]
+        layer["b"][:, 0] = 1
+
+    settings = {"skills.count": 2, "skills.scope": "team"}
+    run = make_run(path, "tests.systems.test_verdict:Hikers", "domino", weights, **settings)
+    return mava_ext.load(run).evaluate(16)["verdict"]
+
+
+def test_swapped_seats_are_not_two_strategies(tmp_path):
+    verdict = team_of_hikers(tmp_path, (0, 1), (1, 0))
+    assert (verdict["accuracy"], verdict["swapped_seats"]) == (1, [[0, 1]])
+    assert not verdict["distinct"] and "seats swapped" in verdict["advice"]["distinct"][0]
+
+
+def test_team_skills_are_measured_against_the_plain_policy_and_each_other(tmp_path):
+    verdict = team_of_hikers(tmp_path, (0, 1), (2, 5))
+    assert (verdict["plain"], verdict["swapped_seats"]) == (4, [])
+    assert verdict["cross_play"] == [[4, 0], [4, 0]]
+    untrained = verdict["untrained"]["return"]
+    assert np.mean([*verdict["thresholds"].values()]) == pytest.approx(4 - 0.15 * (4 - untrained))
+    assert verdict["distinct"] and not verdict["competent"]

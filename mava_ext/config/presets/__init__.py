@@ -25,6 +25,7 @@ from mava_ext.skills.diayn import DIAYN
 
 Layers = Iterator[tuple[str, Mapping[str, Any]]]
 """Labels and settings, weakest first."""
+_COPIES_PER_SKILL = 8
 
 
 class Default(str):
@@ -117,7 +118,10 @@ def _implied(asked: Config) -> Layers:
     if is_diayn and asked.skills.whole_observation:
         # An observation often holds something that identifies the episode, such as its goal.
         yield Default("default for the whole observation"), {"skills.held_out": True}
-    if not asked.keeps_to_task:
+    if asked.skills.separate:
+        copies = _COPIES_PER_SKILL * (asked.skills.count + 1)
+        yield Default("default for separate skills"), {"num_envs": copies}
+    if asked.skills.separate or not asked.keeps_to_task:
         return
     label = Default("default for skills that do the task")
     if asked.smerl.scale != "adaptive":

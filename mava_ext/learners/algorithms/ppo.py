@@ -26,7 +26,7 @@ from mava_ext.learners.base import (
     Params,
     Sequences,
 )
-from mava_ext.learners.losses import check_shape, lambda_returns, masked_mean
+from mava_ext.learners.losses import check_shape, lambda_returns, masked_mean, standardised
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.optimisers import Trainable
 from mava_ext.learners.recurrence import Recurrence
@@ -85,8 +85,10 @@ class PPO(Learner[PPOState]):
     needs = Needs(data="rollouts", central_critic="state", one_step=True)
     rollout_setting = "rollout"
 
-    def __init__(self, layout: Layout, config: PPOConfig, setup: Setup) -> None:
+    def __init__(self, layout: Layout, config: PPOConfig, setup: Setup, streams: int = 0) -> None:
+        """With S `streams`, rewards, discounts, values and advantages have a last axis of S."""
         self.layout, self.config, self.discount = layout, config, setup.discount
+        self._streams = (streams,) if streams else ()
         self.recurrence = Recurrence(layout, setup.networks, burn_in=0, n_step=1)
         self.memory_size, sequences = self.recurrence.size, self.recurrence.sequences
         # Minibatches are drawn in chunks of this many consecutive steps.
@@ -102,7 +104,7 @@ class PPO(Learner[PPOState]):
         self.actor = setup.networks.policy(self.recurrence.layout)
         # V(s) is built as a Q-network over an empty action.
         self.critic = setup.networks.critic(
-            dataclasses.replace(self.recurrence.layout, continuous=0, heads=(1,))
+            dataclasses.replace(self.recurrence.layout, continuous=0, heads=(streams or 1,))
         )
         self._last_layer = f"policy_{len(setup.networks.config.hidden)}"
         self.optimiser = setup.optimiser(config.learning_rate)
@@ -114,7 +116,7 @@ class PPO(Learner[PPOState]):
         log_std = jnp.full(self.layout.continuous, np.log(self.config.initial_std), jnp.float32)
         policy = actor | self.recurrence.init(memory_key) | {"spread": {"log_std": log_std}}
         params = {"policy": policy, "critic": self.critic.init(critic_key)}
-        return PPOState(Trainable.create(params, self.optimiser), Moments.create())
+        return PPOState(Trainable.create(params, self.optimiser), Moments.create(*self._streams))
 
     def policy(self, state: PPOState) -> Params:
         return state.networks.params["policy"]
@@ -134,9 +136,13 @@ class PPO(Learner[PPOState]):
         return Decision(Action(jnp.clip(sample, -1.0, 1.0), discrete), memory, notes)
 
     def update(self, state: PPOState, key: Key, batch: Batch) -> tuple[PPOState, Metrics]:
-        """Several epochs on one rollout."""
+        return self.optimise(state, key, batch, *self.advantages(state, batch))
+
+    def optimise(
+        self, state: PPOState, key: Key, batch: Batch, targets: Array, advantages: Array
+    ) -> tuple[PPOState, Metrics]:
+        """Several epochs on one rollout, given the critic's targets and the advantages [B]."""
         config = self.config
-        targets, advantages = self.advantages(state, batch)
         returns = state.returns.update(targets, batch.valid, _RETURN_MEMORY * len(targets))
         chunks = self._in_chunks((batch, (targets - returns.mean) / _std(returns), advantages))
         count = len(batch.valid) // self._chunk
@@ -158,7 +164,8 @@ class PPO(Learner[PPOState]):
     def value(self, params: Params, observation: Observation, context: Context | None) -> Array:
         """[B], in standard units."""
         no_action = jnp.zeros((len(observation.mask), 0), jnp.float32)
-        return self.critic(params["critic"], observation, context, no_action)[0, :, 0, 0]
+        values = self.critic(params["critic"], observation, context, no_action)
+        return values.reshape(-1, *self._streams)
 
     def advantages(self, state: PPOState, batch: Batch) -> tuple[Array, Array]:
         """The lambda returns [B], and GAE's advantages [B] standardised over the valid rows."""
@@ -180,11 +187,17 @@ class PPO(Learner[PPOState]):
         )
         assert batch.first is not None
         follows = batch.valid & ~batch.first
-        steps = batch.rewards, self.discount * batch.discounts, next_values, follows
-        steps = as_sequences(steps, self.config.rollout)
-        targets = merge_axes(lambda_returns(*steps, self.config.gae_lambda))
-        centred = targets - values - masked_mean(targets - values, batch.valid)
-        return targets, centred / jnp.sqrt(masked_mean(centred**2, batch.valid) + 1e-16)
+
+        def estimate(
+            rewards: Array, discounts: Array, values: Array, next_values: Array
+        ) -> tuple[Array, Array]:
+            steps = rewards, self.discount * discounts, next_values, follows
+            steps = as_sequences(steps, self.config.rollout)
+            targets = merge_axes(lambda_returns(*steps, self.config.gae_lambda))
+            return targets, standardised(targets - values, batch.valid)
+
+        each = jax.vmap(estimate, -1, -1) if self._streams else estimate
+        return each(batch.rewards, batch.discounts, values, next_values)
 
     def loss(
         self, params: Params, batch: Batch, targets: Array, advantages: Array
@@ -196,7 +209,8 @@ class PPO(Learner[PPOState]):
         gaussian, choices = self.distributions(params["policy"], unrolled)
         log_prob = _log_prob(gaussian, choices, notes["sample"], batch.actions.discrete)
         values = self.value(params, unrolled, batch.context)
-        check_shape(valid.shape, log_prob=log_prob, values=values, advantages=advantages)
+        check_shape(valid.shape, log_prob=log_prob, advantages=advantages)
+        check_shape(targets.shape, values=values)
 
         log_ratio = jnp.where(valid, log_prob - notes["log_prob"], 0.0)
         ratio = jnp.exp(jnp.minimum(log_ratio, 20.0))
@@ -204,7 +218,8 @@ class PPO(Learner[PPOState]):
         actor_loss = -masked_mean(jnp.minimum(ratio * advantages, clipped * advantages), valid)
         gaussian_entropy = (gaussian.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum()
         entropy = gaussian_entropy + masked_mean(choices.entropy(), valid)
-        critic_loss = masked_mean(0.5 * (values - targets) ** 2, valid)
+        errors = (values - targets).reshape(len(valid), -1)
+        critic_loss = masked_mean(0.5 * (errors**2).sum(axis=-1), valid)
         loss = actor_loss - config.entropy_bonus * entropy + config.value_weight * critic_loss
         return loss, {
             "actor_loss": actor_loss,

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import jax
 
@@ -29,7 +29,6 @@ class _HasInner(Protocol):
     def _replace(self, *, inner: PyTree) -> PyTree: ...
 
 
-Kind = TypeVar("Kind", bound=Learner)
 WrapperState = TypeVar("WrapperState", bound=_HasInner)
 
 
@@ -101,9 +100,9 @@ class Wrapper(Learner[WrapperState]):
         return state._replace(inner=inner), metrics | inner_metrics
 
 
-def unwrap(learner: Learner, state: PyTree, kind: type[Kind]) -> tuple[Kind, PyTree]:
-    """The outermost learner of class `kind` among a learner's wrappers, and its state."""
-    while not isinstance(learner, kind):
-        assert isinstance(learner, Wrapper), f"there is no {kind.__name__} in this learner"
+def unwrap(learner: Learner, state: PyTree, *kinds: type[Learner]) -> tuple[Any, PyTree]:
+    """The outermost learner of one of these classes among a learner's wrappers, and its state."""
+    while not isinstance(learner, kinds):
+        assert isinstance(learner, Wrapper), f"this learner holds none of {kinds}"
         learner, state = learner.inner, state.inner
     return learner, state

@@ -14,6 +14,7 @@ from mava_ext.learners.team import TeamState
 from mava_ext.learners.wrappers.base import unwrap
 from mava_ext.play.evaluation.episodes import check_count
 from mava_ext.play.evaluation.traces import agent_features
+from mava_ext.skills.advantages import TwoAdvantages
 from mava_ext.skills.dads import DADS, DADSState
 from mava_ext.skills.planning import first_skills
 from mava_ext.skills.wrapper import Skilled
@@ -29,10 +30,10 @@ class Planner:
         self._key = derive_key(system.config.seed, "planner")
         self._models: dict[int, tuple[DADS, DADSState]] = {}
         for g in system.learning:
-            if not system.groups[g].has_skills:
+            if not system.groups[g].skill_reward:
                 continue
             group = system.learner.groups[g]
-            learner, state = unwrap(group.learner, learners[g], Skilled)
+            learner, state = unwrap(group.learner, learners[g], Skilled, TwoAdvantages)
             if hasattr(learner.model, "predict"):
                 # Every agent gets a model of its own, so a shared one is repeated.
                 repeat = functools.partial(np.repeat, repeats=group.size, axis=0)

@@ -5,6 +5,7 @@ So the run's initial weights play the same episodes, as a control that the team 
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,21 +14,25 @@ import numpy as np
 
 from mava_ext.assembly.system import System
 from mava_ext.assembly.updates import first_state
-from mava_ext.config.settings import AgentConfig
 from mava_ext.learners.base import Params, PyTree
 from mava_ext.learners.wrappers.base import unwrap
 from mava_ext.play.evaluation.episodes import Player
 from mava_ext.play.evaluation.scores import score
 from mava_ext.play.evaluation.sides import Matches
 from mava_ext.play.evaluation.traces import Episode, Watch, standard_error
+from mava_ext.play.skills import advice, pairs
 from mava_ext.play.skills.scores import skill_scores
+from mava_ext.skills.repertoire import Repertoire
 from mava_ext.skills.smerl import SMERL
 from mava_ext.skills.wrapper import Skilled
+from mava_ext.specs.arrays import Array
 from mava_ext.specs.sides import Sides
 
 LEAST_ACCURACY = 0.75
 LEAST_PAIR_ACCURACY = 0.7
 LEAST_R2 = 0.5
+# Shares of the way from the untrained return: to the plain one, and to a convention's own.
+COMPETENT_SHARE, _MOST_FIT = 0.85, 0.5
 # A team beats the untrained one by this much accuracy, or by this many times its distance.
 _ACCURACY_LEAD, _DISTANCE_LEAD = 0.15, 1.5
 _MOST_CONTROL_EPISODES = 200
@@ -41,9 +46,8 @@ def thresholds(system: System, learners: Sequence[PyTree]) -> dict[str, float]:
     found: dict[str, float] = {}
     for g, (config, group) in enumerate(zip(system.groups, system.learner.groups, strict=True)):
         if config.keeps_to_task and config.learns:
-            learner, state = unwrap(group.learner, learners[g], Skilled)
-            assert learner.gate is not None
-            values = learner.gate.threshold(state.gate)
+            learner, state = unwrap(group.learner, learners[g], Skilled, Repertoire)
+            values = learner.threshold(state)
         elif config.keeps_to_task and not isinstance(config.smerl.target, str):
             gate = SMERL(config.smerl)
             values = gate.threshold(gate.init())
@@ -62,6 +66,12 @@ def headline(verdict: Mapping[str, Any]) -> str:
         (False, True): "The skills are competent, but not distinct.",
         (False, False): "The skills are neither distinct nor competent.",
     }[verdict["distinct"], verdict["competent"]]
+
+
+def swapped_seats(verdict: Mapping[str, Any]) -> list[str]:
+    """A sentence about the team skills that differ only in who does what, if there are any."""
+    named = "; ".join(f"{a} and {b}" for a, b in verdict.get("swapped_seats", ()))
+    return [f"These skills are one formation with its seats swapped: {named}."] * bool(named)
 
 
 class _Trial(NamedTuple):
@@ -127,16 +137,28 @@ def play_and_judge(
         names = matches.sides_with([g for g, group in enumerate(system.groups) if group.has_skills])
         return any(_is_ahead(returns(name, policy) - returns(name, untrained)) for name in names)
 
-    alike = list(_not_distinct(system, pair[0]))
-    if not alike and not (beats(_has_learned) or a_side_earns_more()):
-        alike = ["The skills differ no more than an untrained team's do. Raise steps."]
+    def play(chosen: Sequence[Array]) -> list[Episode]:
+        options: dict[str, Any] = {"scene": 0, "most_steps": steps}
+        return player.play(policy, len(chosen[0]), greedy, chosen, watch_controls, **options)
+
+    figures = _figures(system, *pair) | {"plain": None}
+    if any(plan.task_share for plan in system.learner.plans):
+        kept = zip(skills, system.learner.plans, strict=True)
+        plain = play([rows[:count] * plan.keeps_skill for rows, plan in kept])
+        figures["plain"] = float(_returns(system, plain).mean())
+        min_returns = dict(_against_plain(system, min_returns, plain, pair[1].episodes))
+    if pairs.can_pair(system, played):
+        figures["cross_play"] = pairs.cross_play(system, played, play).tolist()
+        figures["swapped_seats"] = pairs.swapped_seats(system, played)
+
     poor = list(_not_competent(system, played, min_returns))
     if not poor and not (beats(_earns_more) or a_side_earns_more()):
-        poor = ["The team earns no more than an untrained one. Raise steps."]
-    verdict: dict[str, Any] = {"distinct": not alike, "competent": not poor}
-    verdict |= _figures(system, *pair, min_returns) | {
-        "advice": {"distinct": alike, "competent": poor}
-    }
+        poor = [f"The team earns no more than an untrained one. {advice.MORE_STEPS}"]
+    alike = list(_not_distinct(system, pair[0], figures, competent=not poor))
+    if not alike and not (beats(_has_learned) or a_side_earns_more()):
+        alike = [f"The skills differ no more than an untrained team's do. {advice.MORE_STEPS}"]
+    verdict = {"distinct": not alike, "competent": not poor, **figures}
+    verdict |= {"thresholds": dict(min_returns), "advice": {"distinct": alike, "competent": poor}}
     return score(system, played, pair[0].skills) | {"verdict": verdict}, played
 
 
@@ -152,9 +174,27 @@ def _untrained(system: System, policy: Params) -> Params:
     return tuple(first[g] if g in skilled else part for g, part in enumerate(policy))
 
 
-def _figures(
-    system: System, team: _Trial, control: _Trial, min_returns: Mapping[str, float]
-) -> dict[str, Any]:
+def _against_plain(
+    system: System,
+    min_returns: Mapping[str, float],
+    plain: Sequence[Episode],
+    untrained: Sequence[Episode],
+) -> Iterator[tuple[str, float]]:
+    """Each agent's threshold. Under an `auto` target, it follows the policy for the task alone."""
+    for key, in_training in min_returns.items():
+        g, i = system.codec.places[system.spec.find(key)]
+        smerl = system.groups[g].smerl
+        own, floor = (_held_returns(system, g, i, episodes) for episodes in (plain, untrained))
+        if smerl.target != "auto" or not (len(own) and len(floor)):
+            yield key, in_training
+            continue
+        # A plain policy that gets stuck when it is greedy must not lower the bar.
+        best = max(float(own.mean()), in_training)
+        auto = (1 - COMPETENT_SHARE) * max(best - float(floor.mean()), 0.0)
+        yield key, best - (auto if smerl.margin == "auto" else smerl.margin)
+
+
+def _figures(system: System, team: _Trial, control: _Trial) -> dict[str, Any]:
     def summary(trial: _Trial) -> dict[str, float | None]:
         return {
             "accuracy": min(trial.figures("accuracy"), default=None),
@@ -167,7 +207,6 @@ def _figures(
         "shuffled": max(team.figures("shuffled"), default=None),
         "noise_floor": max(team.figures("noise_floor"), default=None),
         "lowest_return": min((float(returns.mean()) for _, returns in by_skill), default=None),
-        "thresholds": dict(min_returns),
         "untrained": summary(control),
     }
 
@@ -202,14 +241,25 @@ def _has_learned(system: System, team: _Trial, control: _Trial) -> bool:
     return bool(clearer or farther) or _earns_more(system, team, control)
 
 
-def _not_distinct(system: System, team: _Trial) -> Iterator[str]:
+def _not_distinct(
+    system: System, team: _Trial, figures: Mapping[str, Any], competent: bool
+) -> Iterator[str]:
     for config, codec in zip(system.groups, system.codec.groups, strict=True):
         by_agent = {key: team.skills[key] for key in codec.keys if key in team.skills}
-        if notes := [figures["note"] for figures in by_agent.values() if "note" in figures]:
-            yield f"Too few episodes to judge the skills. {notes[0]} Evaluate with more."
+        cure, count = advice.for_alike_skills(config, competent), config.skills.count
+        if notes := [own["note"] for own in by_agent.values() if "note" in own]:
+            yield f"Too few episodes to judge the skills. {notes[0]} {advice.MORE_EPISODES}"
+        elif config.conventions and "cross_play" in figures:
+            matrix, floor = np.array(figures["cross_play"]), figures["untrained"]["return"]
+            if fault := _not_misfits(matrix, floor):
+                yield f"{fault} {cure}"
+            return
         elif faults := {key: fault for key in by_agent if (fault := _fault(by_agent[key]))}:
             fault = next(iter(faults.values()))
-            yield f"The skills of {_listed(list(faults))} {fault}. {diversity_advice(config)}"
+            yield f"The skills of {_listed(list(faults))} {fault}. {cure}"
+        elif by_agent and len(figures.get("swapped_seats", ())) == math.comb(count, 2):
+            yield f"The skills are one formation, with its seats swapped. {cure}"
+            return
 
 
 def _fault(figures: Mapping[str, Any]) -> str:
@@ -230,17 +280,18 @@ def _fault(figures: Mapping[str, Any]) -> str:
     return f"overlap: {first} and {second} are taken for each other" if alike else ""
 
 
-def diversity_advice(config: AgentConfig) -> str:
-    """Advice for a group whose skills are alike."""
-    if not config.keeps_to_task:
-        strength = "raise skills.reward_scale"
-    elif config.smerl.scale == "adaptive":
-        strength = "widen smerl.margin"
-    else:
-        strength = "raise smerl.scale"
+def _not_misfits(matrix: np.ndarray, floor: float) -> str:
+    """What keeps conventions from being distinct; empty if nothing does."""
+    gains = matrix - floor
+    weaker = np.minimum.outer(gains.diagonal(), gains.diagonal())
+    excess = np.where(np.eye(len(matrix)), -np.inf, gains - _MOST_FIT * weaker)
+    first, second = np.unravel_index(excess.argmax(), excess.shape)
+    if excess.max() < 0:
+        return ""
     return (
-        f"Raise steps, {strength}, lower skills.count, or set skills.features or "
-        "skills.descriptor to a few things that the agent controls."
+        f"Skills {first} and {second} fit each other: together they return "
+        f"{matrix[first, second]:.4g}, and apart {matrix[first, first]:.4g} and "
+        f"{matrix[second, second]:.4g}."
     )
 
 
@@ -253,24 +304,22 @@ def _not_competent(
                 f"{config.algo} ignores the task's reward. For skills that do the task, set algo "
                 "to domino, or add -smerl to it."
             )
-        shortfalls = [
+        judged = [
             (min_returns[key] - returns.mean(), key, name, returns)
             for key in codec.keys
             if key in min_returns
             for name, returns in _by_skill(system, key, episodes)
-            if returns.mean() < min_returns[key]
         ]
-        if not shortfalls:
+        if not (shortfalls := [found for found in judged if found[0] > 0]):
             continue
         shortfall, key, name, returns = max(shortfalls, key=lambda found: found[0])
         error, others = standard_error(returns) or 0.0, len(shortfalls) - 1
-        scale = "max_scale" if config.smerl.scale == "adaptive" else "scale"
-        advice = f"Raise steps, lower smerl.{scale}, or set a smerl.target that can be reached."
+        cure = advice.for_poor_skills(config, len(shortfalls) == len(judged))
         if shortfall < 2 * error:
-            advice = f"That may be luck, which more episodes would show. If not: {advice}"
+            cure = f"That may be luck. {advice.MORE_EPISODES}"
         yield (
             f"{name} of {key} returns {returns.mean():.4g} ± {error:.2g}, below the threshold of "
-            f"{min_returns[key]:.4g}{f' (and {others} more are below it)' * bool(others)}. {advice}"
+            f"{min_returns[key]:.4g}{f' (and {others} more are below it)' * bool(others)}. {cure}"
         )
 
 
@@ -282,11 +331,10 @@ def _by_skill(
     Continuous skills are split by the sign of their first dimension.
     """
     g, i = system.codec.places[system.spec.find(key)]
-    config, space = system.groups[g], system.learner.plans[g].skills
+    space = system.learner.plans[g].skills
     assert space is not None
     played = [episode for episode in episodes if episode.moves[g][i] > 0]
-    of_team = config.smerl.returns == "team"
-    returns = np.array([e.team_return if of_team else e.returns[g][i] for e in played], np.float64)
+    returns = _held_returns(system, g, i, played)
     names = np.array(
         [
             f"Skill {skill.argmax()}"
@@ -296,6 +344,13 @@ def _by_skill(
         ]
     )
     return ((str(name), returns[names == name]) for name in np.unique(names))
+
+
+def _held_returns(system: System, g: int, i: int, episodes: Sequence[Episode]) -> np.ndarray:
+    """The agent's own returns or its team's, as `smerl.returns` says, where it played."""
+    of_team = system.groups[g].smerl.returns == "team"
+    played = [episode for episode in episodes if episode.moves[g][i] > 0]
+    return np.array([e.team_return if of_team else e.returns[g][i] for e in played], np.float64)
 
 
 def _listed(keys: Sequence[str]) -> str:

@@ -1,0 +1,116 @@
+"""Skills with learners of their own: conventions, and two advantages."""
+
+import jax
+import numpy as np
+import pytest
+
+import mava_ext
+from mava_ext.config.request import read_request
+from mava_ext.training.starting import NewRun
+from tests.systems.puzzles import Spots
+
+QUIET = {"progress": False, "evaluation.every": 0, "checkpoint.every": 0}
+TEAM = {"skills.count": 3, "skills.scope": "team", "share_weights": True, "ppo.rollout": 10}
+
+
+def system_of(algo="conventions", steps=30_000, **settings):
+    return NewRun(
+        read_request(None, {"env": Spots, "algo": algo, "steps": steps, **settings})
+    ).system
+
+
+def spots_of(team):
+    start = dict.fromkeys("ab", np.zeros(3, np.float32))
+    return sorted(tuple(map(int, team.act(start, skills=k).values())) for k in range(3))
+
+
+@pytest.fixture(scope="module")
+def conventions(tmp_path_factory):
+    units = {"scale": 1e-3, "shift": -7.0}
+    out = tmp_path_factory.mktemp("conventions")
+    return mava_ext.train(Spots, "conventions", 60_000, 0, out, env_args=units, **QUIET, **TEAM)
+
+
+def test_conventions_each_take_a_spot_of_their_own(conventions):
+    verdict = conventions.scores["verdict"]
+    assert spots_of(mava_ext.load(conventions.path)) == [(0, 0), (1, 1), (2, 2)]
+    assert verdict["distinct"] and verdict["competent"]
+    np.testing.assert_allclose(verdict["cross_play"], 5e-3 * (np.eye(3) - 7), rtol=1e-4)
+    assert verdict["plain"] == pytest.approx(-0.03)
+
+
+def test_conventions_resume(conventions):
+    resumed = mava_ext.resume(conventions.path, steps=61_000, progress=False)
+    assert resumed.metrics[-1]["step"] == 61_000 and spots_of(resumed) == spots_of(conventions)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "algo", ["diayn-smerl", pytest.param("domino", marks=pytest.mark.benchmarked)]
+)
+def test_two_advantages_give_each_skill_a_spot(algo, tmp_path):
+    settings = TEAM | {"skills.separate": True, "loop": "host"}
+    team = mava_ext.train(Spots, algo, 30_000, 0, tmp_path, **QUIET, **settings)
+    assert spots_of(team) == [(0, 0), (1, 1), (2, 2)]
+
+
+def test_training_deals_every_learner_as_many_rows_and_mixes_some_teams():
+    system = system_of()
+    (skills,) = system.learner.draw_skills(jax.random.key(0), 40)
+    skills = np.asarray(skills)
+    assert (skills > 0).sum(axis=(0, 1)).tolist() == [16] * 4
+    mixed = skills[(skills < 0).any(axis=(1, 2))]
+    assert len(mixed) == 8 and (mixed[:, 0] == -mixed[:, 1]).all()
+    (played,) = system.learner.draw_skills(jax.random.key(0), 40, task_only=False)
+    assert (played[:, 0] == played[:, 1]).all() and played.min() == 0 and played.any(-1).all()
+
+
+def test_each_learner_gets_its_own_rows_in_order():
+    from mava_ext.skills.repertoire import Objective
+    from mava_ext.specs.batches import Batch
+
+    settings = {"ppo.rollout": 4, "normalize_observations": False, "skills.count": 2}
+    learner = system_of(**settings).learner.groups[0].learner
+    players = np.array([[0, 1, 2], [0, 1, 2], [2, 1, 0], [2, 0, 0]]).ravel()
+    rows, valid = np.arange(12), np.arange(12) != 4
+    batch = Batch((), (), rows, (), (), valid, (), first=np.zeros(12, bool))
+    dealt = jax.device_get(learner._dealt(Objective(jax.device_put(batch), ()), players).batch)
+    kept = [row[own].tolist() for row, own in zip(dealt.rewards, dealt.valid, strict=True)]
+    assert kept == [[0, 3, 10, 8], [1, 7], [6, 9, 2, 5]]
+    assert (dealt.first & dealt.valid).tolist() == [[1, 0, 1, 1], [1, 1, 0, 0], [1, 0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("settings", "separate"),
+    [
+        ({}, True),
+        ({"smerl.target": 4.0, "skills.learner": "ppo"}, True),
+        ({"steps": 500_000}, False),
+        ({"algo": "diayn"}, False),
+        ({"algo": "dads-smerl", "skills.dimensions": 2}, False),
+        ({"skills.count": 50}, False),
+        ({"skills.learner": "dqn"}, False),
+        ({"skills.separate": False}, False),
+        ({"smerl.max_scale": 3}, False),
+        ({"batch_size": 32}, False),
+    ],
+)
+def test_a_long_run_separates_its_skills_unless_told_otherwise(settings, separate):
+    given = {"env": Spots, "algo": "diayn-smerl", "steps": 10**6} | settings
+    assert read_request(None, given).config.skills.separate is separate
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env_args": {"agents": 1}}, "has one agent.*use diayn-smerl"),
+        ({"skills.scope": "agent"}, "conventions needs skills.scope=team"),
+        ({"skills.learner": "dqn"}, "conventions needs skills.learner=ppo"),
+        ({"algo": "diayn", "skills.separate": True}, "skills.separate needs domino"),
+        ({"algo": "conventions-smerl"}, "is no skill reward"),
+        ({"network.memory": 8}, "observation.history"),
+    ],
+)
+def test_what_cannot_work_is_refused(settings, message):
+    with pytest.raises(mava_ext.UsageError, match=message):
+        system_of(**settings)
