@@ -25,13 +25,6 @@ def played_rows(rows: TeamBatch) -> TeamBatch:
     return rows if played.all() else take_rows(rows, played)
 
 
-def cut_sequences(rows: TeamBatch, windows: Windows) -> tuple[TeamBatch, TeamBatch]:
-    """Whole sequences from consecutive rows, and the rows with which the next one starts."""
-    starts = np.arange(0, len(rows.state) - windows.length + 1, windows.period)
-    sequences = take_rows(rows, starts[:, None] + np.arange(windows.length))
-    return sequences, take_rows(rows, slice(len(starts) * windows.period, None))
-
-
 class Recorder:
     """Holds each environment's steps until their windows, or their episodes, are complete."""
 
@@ -40,7 +33,8 @@ class Recorder:
         self._lengths = np.zeros(count, np.int64)
         self._finished = np.zeros(count, np.int64)  # steps of episodes that are over
         self._buffers: list[np.ndarray] = []  # one for each leaf of a step, [E, capacity, ...]
-        self._unfinished: dict[int, TeamBatch] = {}  # the start of each one's next sequence
+        # The rows with which the next sequences start, and the environment of each.
+        self._unfinished: tuple[TeamBatch, np.ndarray] | None = None
         self._origin: Origin | None = None
 
     def add(self, step: TeamStep, active: np.ndarray | bool = True) -> None:
@@ -67,7 +61,10 @@ class Recorder:
         # NumPy's cost here is per call, so all environments' steps go through end to end.
         envs, times = _positions(needed)
         rows = self._transitions([buffer[envs, times] for buffer in self._buffers])
-        kept = (times < complete[envs]) & _played(rows)
+        kept = times < complete[envs]
+        # A sequence keeps a masked row where a copy sat out a step, so rollouts stay in step.
+        if windows.turn_based or windows.length == 1:
+            kept &= _played(rows)
         rows = rows if kept.all() else take_rows(rows, kept)
         self._discard(complete)
         return rows if windows.length == 1 else self._sequences(rows, envs[kept])
@@ -82,20 +79,18 @@ class Recorder:
         return join_rows([self._windows(e, len(e.outcome.over)) for e in unflattened])
 
     def _sequences(self, rows: TeamBatch, envs: np.ndarray) -> TeamBatch | None:
-        pieces = []
-        for env in np.unique(envs).tolist():
-            stream = take_rows(rows, envs == env)
-            if env in self._unfinished:
-                stream = join_rows([self._unfinished[env], stream])
-            self._unfinished[env] = stream
-            if len(stream.state) >= self._windows.length:
-                sequences, self._unfinished[env] = cut_sequences(stream, self._windows)
-                pieces.append(sequences)
-        if not pieces:
-            return None
+        length, period = self._windows.length, self._windows.period
+        if self._unfinished:
+            held, owners = self._unfinished
+            rows, envs = join_rows([held, rows]), np.concatenate([owners, envs])
+        order, counts = np.argsort(envs, kind="stable"), np.bincount(envs, minlength=1)
+        firsts, whole = np.cumsum(counts) - counts, np.maximum((counts - length) // period + 1, 0)
+        left = order[np.arange(len(envs)) >= (firsts + whole * period)[envs[order]]]
+        self._unfinished = take_rows(rows, left), envs[left]
         # Environments take turns, so that a batch of rollouts is not one long episode.
-        turns = np.concatenate([np.arange(len(piece.state)) for piece in pieces])
-        return take_rows(join_rows(pieces), np.argsort(turns, kind="stable"))
+        turns, sources = np.nonzero(np.arange(whole.max())[:, None] < whole)
+        starts = firsts[sources] + turns * period
+        return take_rows(rows, order[starts[:, None] + np.arange(length)]) if len(starts) else None
 
     def _discard(self, counts: np.ndarray) -> None:
         """Drops each environment's oldest `counts` steps, and moves the rest to the front."""
