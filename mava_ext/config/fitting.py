@@ -51,6 +51,9 @@ _LARGEST_CODE = 31
 def fit_to_budget(config: Config, origins: Mapping[str, str], source: EnvSource) -> Resolved:
     """Scales the run to its steps and its device. The environment need not be buildable."""
     given = _given(origins)
+    if "num_envs" not in given and (copies := _own_copies(source)):
+        config, given = changed(config, {"num_envs": copies}), given | {"num_envs"}
+        origins = {**origins, "num_envs": Default("the vector environment's own")}
     tuned = {name for name, origin in origins.items() if isinstance(origin, FromTable)}
     changes = _scaled_to_budget(config, given | tuned, source)
     changes |= _short_waits(config.model_copy(update=changes), given)
@@ -174,6 +177,12 @@ def _widened(config: Config, width: int) -> Changes:
         "updates_per_step": config.update_rate / width,
         "replay.size": config.replay.size * min(width, _MOST_REPLAY_GROWTH),
     }
+
+
+def _own_copies(source: EnvSource) -> int | None:
+    with contextlib.suppress(UsageError):  # Training will say why it cannot be built.
+        return source.copies
+    return None
 
 
 def _compiled_limit(config: Config, source: EnvSource) -> int | None:

@@ -8,6 +8,7 @@ from typing import Literal
 from mava_ext.envs.base import EnvBatch, TimestepLog
 from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource
+from mava_ext.envs.vector.batch import VectorBatch
 from mava_ext.envs.workers.batch import WorkerBatch
 from mava_ext.errors import UsageError
 from mava_ext.specs.codec import TeamCodec
@@ -26,9 +27,16 @@ def open_batch(
     render: bool = False,
     log: TimestepLog | None = None,
 ) -> EnvBatch:
-    """One copy for each seed, in `workers` processes. With 0, or a `log` to fill, in this one."""
+    """One copy for each seed, in `workers` processes. With 0, or a `log` to fill, in this one.
+
+    A vector environment has its own number of copies instead, of which a `log` follows the first.
+    """
     if workers != "auto" and workers < 0:
         raise UsageError(f"The number of workers must be 0 or more, or 'auto', not {workers}.")
+    if len(seeds) and codec.spec.kind == "single" and source.copies:
+        if log is None:
+            return VectorBatch(source, codec, seeds[0], episode_limit, render)
+        seeds = seeds[:1]
     if log is None and workers and len(seeds):
         if workers != "auto":
             return WorkerBatch(source, codec, seeds, episode_limit, workers, render)

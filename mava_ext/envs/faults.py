@@ -1,12 +1,16 @@
 """Reports an environment that exits, loses its pipe or hangs as a `TrainingError`."""
 
+import logging
 import signal
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from types import FrameType, TracebackType
 
 from mava_ext.errors import TrainingError
+
+logger = logging.getLogger("mava_ext")
 
 DEFAULT_TIMEOUT = 600.0
 _TICK = 0.25
@@ -50,6 +54,15 @@ class Guard:
             raise TrainingError(
                 f"The environment called sys.exit({error.code!r}) in {_place(error)}."
             ) from error
+
+
+def close_guarded(close: Callable[[], object], guard: Guard) -> None:
+    """A simulator that has failed often fails to close too, which must not hide the cause."""
+    try:
+        with guard:
+            close()
+    except (TrainingError, OSError) as error:
+        logger.warning("An environment could not be closed. %s", error)
 
 
 class _Hung(BaseException):

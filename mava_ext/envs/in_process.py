@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from mava_ext._memory import free_bytes, held_bytes
 from mava_ext.envs.adapters.wrapped import WrappedEnv
 from mava_ext.envs.base import EnvBatch, Statistics, TeamEnv, TimeStep, TimestepLog
-from mava_ext.envs.faults import Guard
+from mava_ext.envs.faults import Guard, close_guarded
 from mava_ext.envs.frames import FrameBuilder, without_divergence
 from mava_ext.envs.infos import mask_statistics
 from mava_ext.envs.sources.source import EnvSource
@@ -22,8 +21,6 @@ from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.frames import Frame
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.trees import Nest
-
-logger = logging.getLogger("mava_ext")
 
 _COPIES_MEASURED = 64
 
@@ -111,12 +108,7 @@ class InProcessBatch(EnvBatch):
         self._closing.close()
 
     def _close_one(self, e: int) -> None:
-        """A simulator that has failed often fails to close too, which must not hide the cause."""
-        try:
-            with self._guard:
-                self.envs[e].close()
-        except (TrainingError, OSError) as error:
-            logger.warning("An environment could not be closed. %s", error)
+        close_guarded(self.envs[e].close, self._guard)
 
     def _reset_one(self, e: int) -> TimeStep:
         with self._guard:

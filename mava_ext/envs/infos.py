@@ -14,7 +14,7 @@ from mava_ext.specs.team import Masked, TeamSpec
 
 SHAPING_KEY = "shaped_reward"
 MOST_MEASURES = 100
-_DEEPEST = 3
+DEEPEST_MEASURE = 3
 _GIVEN, _MISSING = "action_mask/", "no_action_mask/"
 
 
@@ -45,7 +45,7 @@ def _numbers(info: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tuple
             continue
         if is_number(value):
             yield f"{prefix}{key}", value
-        elif isinstance(value, Mapping) and depth < _DEEPEST:
+        elif isinstance(value, Mapping) and depth < DEEPEST_MEASURE:
             yield from _numbers(value, f"{prefix}{key}.", depth + 1)
 
 

@@ -234,8 +234,8 @@ def _one_hot_table(leaf: Leaf, owner: str) -> tuple[np.ndarray, np.ndarray]:
     return elements, np.concatenate(ranges)
 
 
-def read_leaf(leaf: Leaf, nest: Nest, field: str) -> np.ndarray:
-    """One leaf of what an environment returned, checked against its spec."""
+def read_leaf(leaf: Leaf, nest: Nest, field: str, lead: tuple[int, ...] = ()) -> np.ndarray:
+    """One leaf of what an environment returned, checked against its spec after the axes `lead`."""
     label = leaf.label(field)
     try:
         value = np.asarray(leaf.pick(nest))
@@ -243,8 +243,8 @@ def read_leaf(leaf: Leaf, nest: Nest, field: str) -> np.ndarray:
         raise UsageError(f"{label} is missing or ragged") from error
     if value.dtype.kind not in "biuf":
         raise UsageError(f"{label} is not numeric: {str(leaf.pick(nest))[:80]}")
-    if value.shape != leaf.spec.shape:
-        raise UsageError(f"{label} has shape {value.shape}, but its space has {leaf.spec.shape}")
+    if value.shape != (shape := (*lead, *leaf.spec.shape)):
+        raise UsageError(f"{label} has shape {value.shape}, but its space has {shape}")
     # A cast to integers would hide a NaN, a fraction or an overflow, and one-hot a stray choice.
     spec = leaf.spec
     if value.dtype != spec.dtype and spec.dtype.kind != "f" and value.size:

@@ -1,7 +1,6 @@
 import importlib
 import types
 
-import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -187,11 +186,6 @@ def test_gymnasium_is_a_team_of_one(end, discounts):
 def test_taxis_mask_is_read_from_its_info():
     outcomes = play("Taxi", episode_limit=20).outcomes
     assert not any(outcome.groups[0].observation.mask.all() for outcome in outcomes)
-
-
-def test_a_vector_environment_is_refused():
-    with pytest.raises(UsageError, match="vector environment"):
-        make_spec(lambda: gymnasium.make_vec("CartPole-v1", 2))
 
 
 @pytest.mark.parametrize("extras", [True, False])

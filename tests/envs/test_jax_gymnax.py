@@ -53,3 +53,39 @@ def test_arguments_reach_the_constructor_or_are_refused():
         gymnax.make("CartPole-v1", gravty=1)
     with pytest.raises(UsageError, match="Did you mean 'CartPole-v1'"):
         gymnax.make("CartPole-v2")
+
+
+def test_an_object_is_read_with_its_params_and_usual_wrappers():
+    library = needs("gymnax")
+    wrappers = needs("gymnax.wrappers.purerl")
+    env, params = library.make("Catch-bsuite")
+    assert EnvSource(env).probe() == EnvSource("gymnax/Catch-bsuite").probe()
+    wrapped = wrappers.LogWrapper(wrappers.FlattenObservationWrapper(env))
+    spec, limit = EnvSource((wrapped, params.replace(max_steps_in_episode=4))).probe()
+    assert spec.agents[AGENT].observations.shape == (50,) and limit == 4
+
+
+def test_a_subclass_is_stepped_by_step_env_or_refused():
+    environments = needs("gymnax.environments")
+
+    class Doubled(environments.CartPole):
+        def step_env(self, *args):
+            observation, state, reward, *rest = super().step_env(*args)
+            return observation, state, 2 * reward, *rest
+
+    class OwnStep(environments.CartPole):
+        def step(self, *args):
+            return super().step(*args)
+
+    class OwnClock(environments.CartPole):
+        default_params = environments.CartPole().default_params.replace(max_steps_in_episode=1)
+
+        def is_terminal(self, state, params):
+            return jax.numpy.asarray(state.time >= 10)
+
+    team = EnvSource(Doubled).make()
+    team.reset(0)
+    assert team.step({AGENT: 0}).rewards == {AGENT: 2}
+    for env, message in ((OwnStep, "step_env"), (OwnClock, "max_steps_in_episode")):
+        with pytest.raises(UsageError, match=message):
+            EnvSource(env).probe()

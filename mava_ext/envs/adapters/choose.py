@@ -3,32 +3,44 @@
 import contextlib
 import importlib
 from collections.abc import Iterable, Mapping
+from types import ModuleType
 from typing import Any, Literal
 
+import dm_env
 import gymnasium
 
 from mava_ext.envs.adapters import trials
 from mava_ext.envs.adapters.by_agent import CycleTeam, DictEnv, MoverTeam, PackedEnv, ParallelTeam
 from mava_ext.envs.adapters.gym_api import GymApi
+from mava_ext.envs.adapters.in_lists import HarlTeam, PymarlTeam, has_harl_form, has_pymarl_form
 from mava_ext.envs.adapters.mava_style import MavaTeam
 from mava_ext.envs.adapters.single import GymnasiumTeam
 from mava_ext.envs.adapters.turn_based import TurnBasedTeam
 from mava_ext.envs.adapters.wrapped import inherits_from, library_of
 from mava_ext.envs.adapters.zoo_specs import spec_from_spaces
 from mava_ext.envs.base import TeamEnv, UserEnv
+from mava_ext.envs.vector.first_copy import FirstCopy
 from mava_ext.errors import UsageError
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.team import Kind, check_team_size
 
 KindOrAuto = Kind | Literal["auto"]
+_PYTHON_ENVS = (gymnasium.Env, gymnasium.vector.VectorEnv, dm_env.Environment)
+"""JAX libraries wrap their environments as these too."""
 _BY_POSITION = (gymnasium.spaces.Tuple, tuple, list)
 
 
 def as_jax_env(env: UserEnv) -> Any:
-    """One of JaxMARL's environments or wrappers as a `JaxEnv`; anything else as it is."""
-    if inherits_from(env, "jaxmarl") and not getattr(env, "is_jax_env", False):
-        return importlib.import_module("mava_ext.envs.adapters.jaxmarl").wrap(env)
-    return env
+    """An environment of JaxMARL, gymnax or Jumanji as a `JaxEnv`; anything else as it is."""
+    if getattr(env, "is_jax_env", False) or isinstance(env, _PYTHON_ENVS):
+        return env
+    if inherits_from(env, "jaxmarl"):
+        return _adapter("jaxmarl").wrap(env)
+    if isinstance(env, tuple) and len(env) == 2 and _has_methods(env[0], "step_env"):
+        return _adapter("gymnax").wrap(*env)  # What `gymnax.make` returns.
+    if _has_methods(env, "reset_env", "step_env") and hasattr(env, "default_params"):
+        return _adapter("gymnax").wrap(env)
+    return _adapter("jumanji").wrap(env) if inherits_from(env, "jumanji") else env
 
 
 def as_team(env: UserEnv, kind: KindOrAuto = "auto") -> TeamEnv:
@@ -42,10 +54,19 @@ def as_team(env: UserEnv, kind: KindOrAuto = "auto") -> TeamEnv:
     if getattr(env, "is_jax_env", False):
         return importlib.import_module("mava_ext.envs.jax_host").HostedJaxEnv(env)
     if isinstance(env, gymnasium.vector.VectorEnv):
+        return FirstCopy(env)
+    if _has_methods(env, "step_async", "step_wait"):
         raise UsageError(
-            "This is a vector environment. Give a single one: the setting num_envs makes copies."
+            f"{type(env).__name__} is a vector environment, but not one of Gymnasium's. Give a "
+            "VectorEnv, or a single environment: the setting num_envs makes copies."
         )
+    if _has_methods(env, "init", "step", "observe") and hasattr(env, "num_players"):
+        return _adapter("pgx").PgxTeam(env)
     if _has_methods(env, "reset", "step"):
+        if has_harl_form(env):
+            return HarlTeam(env)
+        if has_pymarl_form(env):
+            return PymarlTeam(env)
         if _has_methods(env, "observation_spec", "action_spec"):
             return MavaTeam(env)
         if _has_methods(env, "last", "observe"):
@@ -56,8 +77,14 @@ def as_team(env: UserEnv, kind: KindOrAuto = "auto") -> TeamEnv:
             return _from_gymnasium(env, kind)
     raise UsageError(
         f"An object of type {type(env).__name__} is not an environment. It needs reset(), step() "
-        "and spaces, as in PettingZoo or Gymnasium, or specs by agent, as in id-mava."
+        "and spaces, as in PettingZoo or Gymnasium, or specs by agent, as in id-mava, or "
+        "get_obs() and get_avail_actions(), as in PyMARL."
     )
+
+
+def _adapter(library: str) -> ModuleType:
+    """These adapters import JAX, which a worker process can otherwise do without."""
+    return importlib.import_module(f"mava_ext.envs.adapters.{library}")
 
 
 def _has_methods(env: UserEnv, *methods: str) -> bool:

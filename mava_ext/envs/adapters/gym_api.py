@@ -1,5 +1,6 @@
 """`reset`, `step` and `action_masks` in today's form, whichever version of Gym they follow."""
 
+import contextlib
 import inspect
 import itertools
 from collections.abc import Callable, Mapping
@@ -63,9 +64,19 @@ def seeded_reset(env: UserEnv, seed: int, as_argument: bool) -> Any:
     """Resets `env`. Unless `reset` takes the seed, any `seed` method gets it first."""
     if as_argument:
         return env.reset(seed=seed)
-    if callable(getattr(env, "seed", None)):
-        env.seed(seed)
+    if has_seed_method(env):
+        with contextlib.suppress(NotImplementedError):
+            env.seed(seed)
     return env.reset()
+
+
+def has_seed_method(env: UserEnv) -> bool:
+    """Whether `env.seed` takes a seed. In SMAC, it takes none and only reports one."""
+    try:
+        method = getattr(env, "seed", None)
+        return callable(method) and bool(inspect.signature(method).parameters)
+    except ValueError:  # Functions written in C have no signature.
+        return True
 
 
 def mask_method(env: UserEnv) -> Callable[..., Any] | None:

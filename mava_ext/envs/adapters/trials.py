@@ -46,14 +46,18 @@ class _RandomPlayer:
         # An agent that the spec lacks is in a team that shares its spaces.
         spec = self._spec.agents.get(agent) or next(iter(self._spec.agents.values()))
         if (group := self._groups.get(agent, "")) not in self._codecs:
-            pinned = map_leaves(_pinned, spec.actions)
-            self._codecs[group] = ActionCodec(pinned, ActionConfig(), repr(agent))
+            self._codecs[group] = idle_codec(spec.actions, agent)
         codec = self._codecs[group]
-        mask = _mask_in(observation, info) if codec.mask_size else None
+        mask = mask_in(observation, info) if codec.mask_size else None
         flags = np.ones(codec.mask_size, bool) if mask is None else codec.read_mask(mask)
         legal = codec.encode_mask(flags[None])
         choices = (legal * (1 + self._rng.random(legal.shape))).argmax(-1)
         return action_at(codec.decode(Action(np.zeros((1, codec.continuous)), choices)), 0)
+
+
+def idle_codec(actions: Nest, agent: AgentId) -> ActionCodec:
+    """A codec that decodes every continuous action to the one nearest zero, and needs no bounds."""
+    return ActionCodec(map_leaves(_pinned, actions), ActionConfig(), repr(agent))
 
 
 def _pinned(spec: specs.Array) -> specs.Array:
@@ -62,7 +66,7 @@ def _pinned(spec: specs.Array) -> specs.Array:
     return specs.BoundedArray(spec.shape, spec.dtype, idle_action(spec), idle_action(spec))
 
 
-def _mask_in(observation: Nest, info: Any) -> Any:
+def mask_in(observation: Nest, info: Any) -> Any:
     entries = observation._asdict() if hasattr(observation, "_asdict") else observation
     if isinstance(entries, Mapping) and (key := next((k for k in MASK_KEYS if k in entries), None)):
         return entries[key]
@@ -164,7 +168,7 @@ def sampled_spec(team: WrappedEnv) -> TeamSpec:
             if not (had_mask or spec.turn_based):
                 joins_late = len(timestep.acting) < len(spec.agents)
             for agent in timestep.acting:
-                mask = _mask_in(None, timestep.infos.get(agent))
+                mask = mask_in(None, timestep.infos.get(agent))
                 had_mask.setdefault(agent, set()).add(mask is not None)
             sizing = sizing and _note_sizes(spec, timestep, largest)
             if isinstance(team, TurnBasedTeam) and all(turns_shown):
@@ -204,7 +208,7 @@ def _masks_show_turn(game: TurnBasedTeam, timestep: TimeStep) -> bool:
         infos = getattr(game.env, "infos", {})
         for agent in game.env.agents:
             if agent not in timestep.acting:
-                mask = _mask_in(game.env.observe(agent), infos.get(agent))
+                mask = mask_in(game.env.observe(agent), infos.get(agent))
                 if mask is None or any(map(np.any, flatten(mask))):
                     return False
         return True

@@ -1,15 +1,18 @@
 """What every adapter needs to know of an environment: its wrappers, library and time limit."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from mava_ext.envs.adapters.normalisers import RawRewards, WrapperStatistics, normalises_rewards
 from mava_ext.envs.base import Statistics, TeamEnv, UserEnv, package_of
 from mava_ext.envs.pictures import gridworld
 from mava_ext.specs.ids import AgentId
+from mava_ext.specs.team import TeamSpec
 from mava_ext.specs.trees import Nest
 
 # These report their time limit as a termination, which would teach that time runs out.
@@ -29,9 +32,7 @@ class WrappedEnv(TeamEnv):
     @functools.cached_property
     def _raw_rewards(self) -> RawRewards | None:
         """Made on first use, so that an environment that is only looked at is left as it is."""
-        found = [wrapper for wrapper in wrappers(self.env) if normalises_rewards(wrapper)]
-        inside = list(layers(found[-1]))[1:] if found else ()
-        return RawRewards(inside[0], self.spec) if inside else None
+        return raw_rewards_in(self.env, self.spec)
 
     def statistics(self) -> Statistics:
         return self._statistics.read()
@@ -56,8 +57,16 @@ class WrappedEnv(TeamEnv):
 
 
 def close_if_able(env: UserEnv) -> None:
-    if hasattr(env, "close"):
-        env.close()
+    with contextlib.suppress(NotImplementedError):
+        if hasattr(env, "close"):
+            env.close()
+
+
+def raw_rewards_in(env: UserEnv, spec: TeamSpec) -> RawRewards | None:
+    """Starts to record rewards inside the wrapper that normalises them, if there is one."""
+    found = [wrapper for wrapper in wrappers(env) if normalises_rewards(wrapper)]
+    inside = list(layers(found[-1]))[1:] if found else ()
+    return RawRewards(inside[0], spec) if inside else None
 
 
 def layers(env: UserEnv, inner: Sequence[str] = ("env", "aec_env")) -> Iterator[UserEnv]:
@@ -78,6 +87,17 @@ def wrappers(env: UserEnv) -> list[UserEnv]:
         return any(base.__name__.lower().endswith("wrapper") for base in type(layer).__mro__)
 
     return list(itertools.takewhile(is_wrapper, layers(env)))
+
+
+def copies_in(env: UserEnv) -> list[UserEnv]:
+    """The copies in a vector environment, if they are objects of this process."""
+    is_vector = isinstance(env, VectorEnv)
+    return env.unwrapped.envs if is_vector and isinstance(env.unwrapped, SyncVectorEnv) else []
+
+
+def wrapper_stacks(env: UserEnv) -> list[list[UserEnv]]:
+    """The wrappers around each copy that `env` holds, outermost first."""
+    return [wrappers(env) + wrappers(copy) for copy in copies_in(env)] or [wrappers(env)]
 
 
 def inherits_from(env: UserEnv, library: str) -> bool:

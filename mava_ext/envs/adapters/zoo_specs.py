@@ -77,7 +77,7 @@ def state_spec(env: UserEnv, start: Callable[[], object]) -> Any:
         return None
     try:
         space = getattr(env, "state_space", None)
-        return _spec_like(state) if space is None else space_to_spec(space, "The state")
+        return spec_like(state) if space is None else space_to_spec(space, "The state")
     except UsageError:
         return None  # Nothing needs the state, so an odd one is no reason to refuse the game.
 
@@ -98,7 +98,7 @@ def _sample_state(env: UserEnv, start: Callable[[], object]) -> Any:
         return None
 
 
-def _spec_like(state: Any) -> Any:
+def spec_like(state: Any) -> Any:
     def spec(value: Any) -> specs.Array:
         array = np.asarray(value)
         if array.dtype.kind not in "biuf":

@@ -139,6 +139,8 @@ FAMILIES = {
     ),
     "jaxmarl": _jax_family("JaxMARL's own ids", "jaxmarl", "make"),
     "gymnax": _jax_family("gymnax's own ids", "gymnax", "make"),
+    "jumanji": _jax_family("Jumanji's own ids", "jumanji", "make", "names"),
+    "pgx": _jax_family("Pgx's board and card games", "pgx", "make", "games"),
     "playground": dataclasses.replace(
         _jax_family("MuJoCo Playground's control suite", "playground", "make", "tasks"),
         needs="mujoco_playground",

@@ -9,16 +9,17 @@ import operator
 import os
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 
 from mava_ext.envs.adapters.choose import KindOrAuto, as_jax_env, as_team
-from mava_ext.envs.adapters.gym_api import takes_seed
+from mava_ext.envs.adapters.gym_api import has_seed_method, takes_seed
 from mava_ext.envs.adapters.mava_style import MavaTeam
 from mava_ext.envs.adapters.normalisers import WrapperStatistics
+from mava_ext.envs.adapters.supersuit import teams_in
 from mava_ext.envs.adapters.trials import sampled_spec
-from mava_ext.envs.adapters.wrapped import WrappedEnv, close_if_able, wrappers
+from mava_ext.envs.adapters.wrapped import WrappedEnv, close_if_able, wrapper_stacks
 from mava_ext.envs.base import Statistics, TeamEnv, UserEnv
 from mava_ext.envs.faults import DEFAULT_TIMEOUT, Guard
 from mava_ext.envs.quiet import stdout_to_stderr
@@ -35,6 +36,11 @@ _TEAM_SIZES = (
     *("N", "agents", "n_agents", "num_agents", "players", "num_allies", "num_enemies"),
     *("num_good", "num_good_agents", "num_adversaries", "n_pursuers", "n_walkers", "n_pistons"),
 )
+
+
+class _Stepping(NamedTuple):
+    is_jax: bool = False
+    copies: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,9 +79,10 @@ class EnvSource:
 
     def __getstate__(self) -> dict[str, Any]:
         """An instance is pickled through its recipe, which keeps changes to its attributes."""
+        state = {**vars(self), "_spare": []}
         if not is_instance(self.env):
-            return vars(self)
-        return {**vars(self), "env": None, "_recipe": self._recipe}
+            return state
+        return {**state, "env": None, "_recipe": self._recipe}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -87,22 +94,32 @@ class EnvSource:
         """The canonical ENV string, or `<python: ...>` for an object that has none."""
         return self._recipe.name
 
-    @functools.cached_property
+    @property
     def is_jax(self) -> bool:
         """Whether it builds a `JaxEnv`."""
+        return self._stepping.is_jax
+
+    @property
+    def copies(self) -> int | None:
+        """How many copies it steps at once, if it builds a vector environment."""
+        return self._stepping.copies
+
+    @functools.cached_property
+    def _stepping(self) -> _Stepping:
         if self.isolated:
-            return False
+            return _Stepping()
         try:
             built = self.build()
         except UsageError:
             raise
         except Exception:
-            return False  # Only `make` can build it, in another process.
+            return _Stepping()  # Only `make` can build it, in another process.
         if getattr(built, "is_jax_env", False):
-            return True
+            return _Stepping(is_jax=True)
+        copies = built.num_envs if isinstance(built, gymnasium.vector.VectorEnv) else None
         with stdout_to_stderr():
             close_if_able(built)
-        return False
+        return _Stepping(copies=copies)
 
     def with_args(self, args: Mapping[str, Any]) -> "EnvSource":
         """The same source with `args` on top of its own."""
@@ -119,8 +136,8 @@ class EnvSource:
     def build(self, render: bool = False) -> UserEnv:
         """A new environment, as its own library makes it."""
         built = self._build(render)
-        if self.statistics:
-            WrapperStatistics(wrappers(built)).write(self.statistics, self.frozen)
+        for stack in wrapper_stacks(built) if self.statistics else ():
+            WrapperStatistics(stack).write(self.statistics, self.frozen)
         return built
 
     def _build(self, render: bool) -> UserEnv:
@@ -131,8 +148,16 @@ class EnvSource:
                     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
                 # It may take no render_mode. Any other fault comes up again below.
                 with contextlib.suppress(Exception):
-                    return self._recipe.factory()(**{**self.args, "render_mode": "rgb_array"})
-            return as_jax_env(self._construct())
+                    args = {**self.args, "render_mode": "rgb_array"}
+                    return teams_in(self._recipe.factory()(**args))[0]
+            if not self._spare:
+                self._spare.extend(teams_in(self._construct()))
+            return as_jax_env(self._spare.pop())
+
+    @functools.cached_property
+    def _spare(self) -> list[UserEnv]:
+        """Copies that are built but not yet used, since SuperSuit builds many at once."""
+        return []
 
     def make(self, render: bool = False, like: TeamSpec | None = None) -> TeamEnv:
         """A new environment as a team. With `render`, it draws pictures if it can.
@@ -190,8 +215,7 @@ class EnvSource:
             return team
 
     def _warn_about_seeds(self, team: WrappedEnv) -> None:
-        seeded = callable(getattr(team.env, "seed", None))
-        if not (seeded or isinstance(team, MavaTeam) or takes_seed(team.env)):
+        if not (has_seed_method(team.env) or isinstance(team, MavaTeam) or takes_seed(team.env)):
             log.warning(
                 "The reset() of %s takes no seed, and it has no seed() method, so a run repeats "
                 "exactly only if the environment has no randomness.",

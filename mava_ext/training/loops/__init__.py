@@ -14,8 +14,13 @@ def is_compiled(system: System, source: EnvSource | None) -> bool:
 
 
 def check(system: System, source: EnvSource | None, episode_limit: int | None) -> None:
-    """Refuses a run that should use the compiled loop and cannot."""
+    """Refuses a run whose environment does not suit its loop or its `num_envs`."""
     config = system.config
+    if source is not None and not system.offline and source.copies not in (None, config.num_envs):
+        raise UsageError(
+            f"num_envs is {config.num_envs}, but the vector environment steps {source.copies} "
+            f"copies. Set num_envs={source.copies}, or build it with {config.num_envs}."
+        )
     if is_compiled(system, source):
         Devices(config).check_divides("num_envs", config.num_envs)
         memory.check_compiled_fits(system, episode_limit)

@@ -1,0 +1,1 @@
+"""Simulators that step many copies themselves: Gymnasium's `VectorEnv`, and EnvPool."""
