@@ -50,4 +50,5 @@ def test_a_game_for_one_is_a_single_agent():
 
 def test_a_run_resumes_and_plays(tmp_path):
     team = train_resume_and_load("pgx/tic_tac_toe", tmp_path / "run")
-    assert 5 <= team.evaluate(episodes=2)["episode_length"] <= 9
+    scores = team.evaluate(episodes=2)
+    assert scores["terminated"]["mean"] == 1 and set(scores["agents"]) == {"player_0", "player_1"}

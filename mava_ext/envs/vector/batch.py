@@ -14,7 +14,7 @@ from mava_ext.envs.sources.source import EnvSource
 from mava_ext.envs.vector.rows import Rows
 from mava_ext.envs.vector.simulator import VectorSimulator, VectorStep
 from mava_ext.errors import TrainingError, UsageError
-from mava_ext.specs.arrays import Action, Array
+from mava_ext.specs.arrays import Action, Array, Observation
 from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.frames import Frame, View
 from mava_ext.specs.observations import read_leaf
@@ -55,6 +55,7 @@ class VectorBatch(EnvBatch):
         self._unused_seed: int | None = seed
 
         self._values = self._codec.blank_values(self.count, 1)
+        self._unmasked = self._codec.actions.encode_mask(self._values[-1])
         self._described = self._codec.blank_described(self.count, 1)
         self._playing, self._done, self._terminated = np.zeros((3, self.count), bool)
         self._reward, self._score = np.zeros((2, self.count))
@@ -76,8 +77,8 @@ class VectorBatch(EnvBatch):
         self, actions: tuple[Action, ...], active: np.ndarray | None = None, restart: bool = True
     ) -> tuple[Frame, Frame]:
         action = Action(*(np.asarray(part)[:, 0] for part in actions[0]))
-        nan = self._playing & np.isnan(action.continuous).any(axis=-1)
-        self._refuse(nan, "the policy's action is NaN")
+        if action.continuous.size:
+            self._refuse(np.isnan(action.continuous).any(axis=-1), "the policy's action is NaN")
         with self._guard:
             step = self._simulator.step(self._codec.actions.decode(action), self._playing)
         self._accept(step)
@@ -128,9 +129,10 @@ class VectorBatch(EnvBatch):
         if step.final:
             diverged |= self._read(step.final, moved)
         rewards = np.where(moved, [step.rewards, step.raw_rewards], 0)
-        finite = abs(rewards) <= _LARGEST
-        self._refuse(~finite.all(axis=0) & ~diverged, "reward is NaN or infinite")
-        self._reward, raw = np.where(finite, rewards, 0)
+        if not (finite := abs(rewards) <= _LARGEST).all():
+            self._refuse(~finite.all(axis=0) & ~diverged, "reward is NaN or infinite")
+            rewards[~finite] = 0
+        self._reward, raw = rewards
         self._score += raw
 
     def _read(self, shown: Rows, chosen: np.ndarray) -> np.ndarray:
@@ -145,8 +147,8 @@ class VectorBatch(EnvBatch):
         for array in arrays:
             if array.dtype.kind == "f" and not (finite := abs(array) <= _LARGEST).all():
                 broken[shown.copies] |= ~finite.reshape(*lead, -1).all(axis=1)
-        # No target reads the observation that follows a termination.
-        self._refuse(chosen & broken & ~self._terminated, "observation is NaN or infinite")
+                # No target reads the observation that follows a termination.
+                self._refuse(chosen & broken & ~self._terminated, "observation is NaN or infinite")
 
         rows = np.flatnonzero((chosen & ~broken)[shown.copies])
         copies, (flags, in_info) = shown.copies[rows], shown.masks(codec.actions)
@@ -178,19 +180,13 @@ class VectorBatch(EnvBatch):
                 raise type(error)(f"{self._at(e)}: {error}.") from None
 
     def _frame(self, over: np.ndarray) -> Frame:
-        observation = self._codec.encode(self._values)
-        if not self._values[-1].all():
-            mask = np.asarray(observation.mask)
-            empty = np.asarray(~mask.any(axis=-1))
-            stuck = self._playing & empty.any(axis=(1, 2))
-            self._refuse(stuck, "action_mask allows no action, but the agent must act", UsageError)
-            mask |= empty[..., None] & self._codec.layout.options
+        vector, images = self._codec.observations.encode(self._values[:-1], (self.count, 1))
 
         def column(values: np.ndarray, dtype: type = np.float32) -> np.ndarray:
             return values[:, None].astype(dtype)
 
         view = View(
-            observation,
+            Observation(vector, images, self._mask()),
             acting=column(self._playing, bool),
             done=column(self._done, bool),
             reward=column(self._reward),
@@ -209,6 +205,16 @@ class VectorBatch(EnvBatch):
             measures=measures if measures and over.any() else None,
             shaping=None if shaping is None else (column(np.nan_to_num(shaping)),),
         )
+
+    def _mask(self) -> Array:
+        if self._values[-1].all():
+            return self._unmasked
+        mask = self._codec.actions.encode_mask(self._values[-1])
+        empty = np.asarray(~mask.any(axis=-1))
+        stuck = self._playing & empty.any(axis=(1, 2))
+        self._refuse(stuck, "action_mask allows no action, but the agent must act", UsageError)
+        # An agent that need not act may have no legal action, but a softmax needs one.
+        return mask | (empty[..., None] & self._codec.layout.options)
 
     def _refuse(self, where: np.ndarray, fault: str, kind: type[Exception] = TrainingError) -> None:
         if where.any():

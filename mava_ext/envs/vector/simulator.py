@@ -79,7 +79,8 @@ class VectorSimulator:
 
     def step(self, actions: Nest, moving: np.ndarray) -> VectorStep:
         """A copy cannot be held back, so those that are not `moving` take a legal action."""
-        actions = actions if moving.all() else self._with_idle(actions, moving)
+        if not (self._legal.all() or moving.all()):
+            actions = self._with_idle(actions, moving)
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         rewards = self._column(rewards, "rewards", float)
         terminated = self._column(terminated, "terminations", bool)
