@@ -34,4 +34,9 @@ def merge_axes(tree: Tree) -> Tree:
 def minibatches(key: Array, rows: int, count: int) -> Array:
     """Shuffled row indices [count, rows // count]. `count` is capped at `rows`."""
     count = min(count, rows)
-    return jax.random.permutation(key, rows)[: rows - rows % count].reshape(count, -1)
+    # Each index carries its random rank in its spare bits. On a CPU, sorting that one array is
+    # several times quicker than `jax.random.permutation`, which sorts pairs.
+    width = rows.bit_length()
+    ranked = jax.random.bits(key, (rows,), jnp.uint32) << width | jnp.arange(rows, dtype=jnp.uint32)
+    order = (jnp.sort(ranked, stable=False) % 2**width).astype(jnp.int32)
+    return order[: rows - rows % count].reshape(count, -1)
