@@ -1,4 +1,4 @@
-"""Turn-based games, images and mixed teams, each judged through the environment's own API.
+"""Turn-based games, images, mixed teams and Jumanji, each judged by the environment's own values.
 
 python -m benchmarks.environments [ROW...] [--seeds ...]
 """
@@ -13,7 +13,7 @@ from benchmarks import harness
 from benchmarks.harness import Figure
 from mava_ext.envs.sources.source import EnvSource
 
-TAG = "mpe/simple_tag"
+TAG, CONNECTOR = "mpe/simple_tag", "jumanji/Connector-v3"
 PREDATORS = ("adversary_0", "adversary_1", "adversary_2")
 
 
@@ -126,7 +126,23 @@ def tag(seed: int) -> dict[str, Figure]:
     }
 
 
-ROWS = {"tictactoe": tictactoe, "pixels": pixels, "tag": tag}
+def connector(seed: int) -> dict[str, Figure]:
+    """Jumanji's ten agents on a grid of ten by ten, by Jumanji's own count of connections."""
+    quiet = {"evaluation": {"every": 0, "episodes": 0}}
+
+    def connected(algo: str, steps: int) -> float:
+        team = harness.trained(f"connector-{algo}", seed, CONNECTOR, algo, steps, **quiet)
+        scores = team.evaluate(episodes=128, seed=seed, greedy=algo != "random")
+        return scores["metrics"]["ratio_connections"]
+
+    chance = connected("random", 64)
+    return {
+        "share connected at random": Figure(chance),
+        "share connected by PPO": Figure(connected("ppo", 100_000), at_least=2 * chance),
+    }
+
+
+ROWS = {"tictactoe": tictactoe, "pixels": pixels, "tag": tag, "connector": connector}
 
 if __name__ == "__main__":
     harness.main(ROWS)

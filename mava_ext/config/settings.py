@@ -286,7 +286,7 @@ class Config(AgentConfig):
     seed: Annotated[LargeWhole, pydantic.Field(lt=2**32)] = 0
     """Decides the whole run, unless it is distributed."""
     num_envs: Annotated[Count, pydantic.Field(le=100_000)] = 4
-    """Copies of the environment that step together."""
+    """Copies of the environment that step together. A vector environment sets its own."""
     env_workers: Annotated[Whole, pydantic.Field(le=1_000)] | Auto = "auto"
     """Processes that step them. `auto` is one for each 8 environments, given spare cores.
     Results do not change."""

@@ -11,7 +11,7 @@ import mava_ext
 
 _LIBRARIES = (
     *("jax", "jaxlib", "dm-haiku", "optax", "numpy", "dm-env", "gymnasium", "pettingzoo", "mpe2"),
-    *("jaxmarl", "gymnax", "mujoco", "playground", "minari"),
+    *("jaxmarl", "gymnax", "jumanji", "pgx", "envpool", "mujoco", "playground", "minari"),
     *("dm-reverb", "dm-launchpad", "ray"),
 )
 

@@ -11,6 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 import mava_ext
 from mava_ext.adders.recorder import Recorder
 from mava_ext.adders.windows import GroupRule, Windows
+from mava_ext.datasets import read_spec
 from mava_ext.envs.batch import open_batch
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import TrainingError, UsageError
@@ -306,3 +307,5 @@ def test_a_run_takes_the_simulators_number_of_copies(tmp_path):
     team = train_resume_and_load(name, tmp_path / "run", "ppo", ppo={"rollout": 4})
     assert team.config.num_envs == 3
     assert team.evaluate(episodes=6)["return"] == pytest.approx((3 + 6 + 15) / 3)
+    recording = mava_ext.record(team, out=tmp_path / "data", episodes=2, progress=False)
+    assert read_spec([recording]) == team.spec

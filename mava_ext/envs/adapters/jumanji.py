@@ -207,11 +207,11 @@ def _with_more_time(env: UserEnv) -> UserEnv:
 
 
 def _nest(value: Any) -> Nest:
-    """An observation with dicts in place of its dataclasses."""
+    """An observation as arrays, with dicts in place of its dataclasses."""
     if dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if not is_nest(value):
-        return value
+        return jnp.asarray(value) if isinstance(value, int | float) else value
     return rebuild(value, list(map(_nest, value.values() if isinstance(value, Mapping) else value)))
 
 
