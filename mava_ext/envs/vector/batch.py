@@ -78,7 +78,8 @@ class VectorBatch(EnvBatch):
     ) -> tuple[Frame, Frame]:
         action = Action(*(np.asarray(part)[:, 0] for part in actions[0]))
         if action.continuous.size:
-            self._refuse(np.isnan(action.continuous).any(axis=-1), "the policy's action is NaN")
+            nan = np.asarray(np.isnan(action.continuous).any(axis=-1))
+            self._refuse(nan, "the policy's action is NaN")
         with self._guard:
             step = self._simulator.step(self._codec.actions.decode(action), self._playing)
         self._accept(step)
