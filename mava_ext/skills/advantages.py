@@ -51,8 +51,9 @@ class TwoAdvantages(Repertoire):
         self.needs = dataclasses.replace(self.needs, episode_halves=model.holds_out)
 
     def start(self, key: Key) -> tuple[Array, PyTree, PyTree]:
+        """Weights start at their top, since skills part most easily before they have settled."""
         means = self._means and self._means.init(key)
-        return jnp.full(self.count, _WEIGHTS[0], jnp.float32), self.model.init(key), means
+        return jnp.full(self.count, _WEIGHTS[1], jnp.float32), self.model.init(key), means
 
     def objective(
         self, state: RepertoireState, key: Key, batch: Batch

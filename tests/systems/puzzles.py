@@ -96,15 +96,12 @@ class TwoStep(JaxEnv):
 
 
 class Spots(JaxEnv):
-    """Each agent picks one of three spots, five times. All are paid when all pick the same one.
-
-    With `free`, they are paid for picking the first spot, each on its own.
-    """
+    """Each agent picks one of three spots, five times. They are paid for picking the same one."""
 
     episode_limit = 5
 
-    def __init__(self, agents=2, free=False, scale=1.0, shift=0.0):
-        self.free, self.scale, self.shift = free, scale, shift
+    def __init__(self, agents=2, scale=1.0, shift=0.0):
+        self.scale, self.shift = scale, shift
         own = AgentSpec(specs.Array((3,), np.float32), specs.DiscreteArray(3))
         self.spec = TeamSpec(dict.fromkeys("abc"[:agents], own))
 
@@ -113,6 +110,6 @@ class Spots(JaxEnv):
 
     def step(self, key, state, actions):
         picks = jnp.stack(list(actions.values()))
-        paid = (picks == 0).mean() if self.free else (picks == picks[0]).all()
+        paid = (picks == picks[0]).all()
         spots = {agent: jax.nn.one_hot(pick, 3) for agent, pick in actions.items()}
         return JaxStep((), spots, self.scale * (paid + self.shift), False)

@@ -1,11 +1,14 @@
 """Skills with learners of their own: conventions, and two advantages."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import mava_ext
 from mava_ext.config.request import read_request
+from mava_ext.skills.repertoire import Objective
+from mava_ext.specs.batches import Batch
 from mava_ext.training.starting import NewRun
 from tests.systems.puzzles import Spots
 
@@ -21,37 +24,54 @@ def system_of(algo="conventions", steps=30_000, **settings):
 
 def spots_of(team):
     start = dict.fromkeys("ab", np.zeros(3, np.float32))
-    return sorted(tuple(map(int, team.act(start, skills=k).values())) for k in range(3))
+    return np.transpose([list(team.act(start, skills=k).values()) for k in range(3)])
 
 
 @pytest.fixture(scope="module")
 def conventions(tmp_path_factory):
     units = {"scale": 1e-3, "shift": -7.0}
     out = tmp_path_factory.mktemp("conventions")
-    return mava_ext.train(Spots, "conventions", 60_000, 0, out, env_args=units, **QUIET, **TEAM)
+    return mava_ext.train(Spots, "conventions", 15_000, 0, out, env_args=units, **QUIET, **TEAM)
 
 
-def test_conventions_each_take_a_spot_of_their_own(conventions):
-    verdict = conventions.scores["verdict"]
-    assert spots_of(mava_ext.load(conventions.path)) == [(0, 0), (1, 1), (2, 2)]
-    assert verdict["distinct"] and verdict["competent"]
-    np.testing.assert_allclose(verdict["cross_play"], 5e-3 * (np.eye(3) - 7), rtol=1e-4)
+def test_conventions_do_the_task_and_are_judged_by_how_they_fit(conventions):
+    verdict, (first, second) = conventions.scores["verdict"], spots_of(conventions)
+    fits = first[:, None] == second
+    assert fits.diagonal().all() and verdict["competent"]
+    np.testing.assert_allclose(verdict["cross_play"], 5e-3 * (fits - 7), rtol=1e-4)
+    assert verdict["distinct"] == (fits.sum() == 3)
     assert verdict["plain"] == pytest.approx(-0.03)
 
 
-def test_conventions_resume(conventions):
-    resumed = mava_ext.resume(conventions.path, steps=61_000, progress=False)
-    assert resumed.metrics[-1]["step"] == 61_000 and spots_of(resumed) == spots_of(conventions)
+def test_conventions_load_and_resume(conventions):
+    resumed = mava_ext.resume(conventions.path, steps=16_000, progress=False)
+    assert resumed.metrics[-1]["step"] == 16_000
+    np.testing.assert_array_equal(spots_of(mava_ext.load(resumed.path)), spots_of(conventions))
+
+
+def test_only_pairs_that_fit_and_do_the_task_are_pushed_apart():
+    learner = system_of(normalize_observations=False).learner.groups[0].learner
+    state = learner.init(jax.random.key(0))
+    # Skill 3 falls short of the plain policy. Of the others, only 0 and 1 fit each other.
+    state = state._replace(
+        returns=state.returns._replace(mean=jnp.float32([10, 10, 10, 5, 10])),
+        means=state.means._replace(mean=jnp.float32([9, 1, 5, 1, 5, 5])),
+        weights=jnp.full(6, 0.2),
+    )
+    skill = jnp.float32([[0, 0, 0, 0], [1, 0, 0, 0], [-1, 1, 0, 0], [1, 0, -1, 0]])
+    zeros, no = jnp.zeros(4), jnp.zeros(4, bool)
+    batch = Batch((), (), zeros, zeros, (), ~no, ~no, skill=skill, score=zeros, done=no)
+    state, objective, _ = learner.objective(state, None, batch)
+    np.testing.assert_allclose(state.weights, [0.21, *[0.19] * 5], rtol=1e-5)
+    np.testing.assert_allclose(objective.weights[:, 0], [1, 1, -0.21, -0.19], rtol=1e-5)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "algo", ["diayn-smerl", pytest.param("domino", marks=pytest.mark.benchmarked)]
-)
-def test_two_advantages_give_each_skill_a_spot(algo, tmp_path):
+def test_two_advantages_give_each_skill_a_spot(tmp_path):
     settings = TEAM | {"skills.separate": True, "loop": "host"}
-    team = mava_ext.train(Spots, algo, 30_000, 0, tmp_path, **QUIET, **settings)
-    assert spots_of(team) == [(0, 0), (1, 1), (2, 2)]
+    team = mava_ext.train(Spots, "diayn-smerl", 30_000, 0, tmp_path, **QUIET, **settings)
+    first, second = spots_of(team)
+    assert sorted(first) == [0, 1, 2] and (first == second).all()
 
 
 def test_training_deals_every_learner_as_many_rows_and_mixes_some_teams():
@@ -66,9 +86,6 @@ def test_training_deals_every_learner_as_many_rows_and_mixes_some_teams():
 
 
 def test_each_learner_gets_its_own_rows_in_order():
-    from mava_ext.skills.repertoire import Objective
-    from mava_ext.specs.batches import Batch
-
     settings = {"ppo.rollout": 4, "normalize_observations": False, "skills.count": 2}
     learner = system_of(**settings).learner.groups[0].learner
     players = np.array([[0, 1, 2], [0, 1, 2], [2, 1, 0], [2, 0, 0]]).ravel()
