@@ -29,10 +29,6 @@ class GroupRule:
     discount: float
     features: Features | None = None
     """Set for learners with a skill model."""
-    skills: bool = False
-    """Whether rows carry the skill even without features."""
-    scores: bool = False
-    """Whether rows carry `score` and `done`."""
     returns: Literal["agent", "team"] | None = None
     """Set for SMERL, whose rows carry the return of their finished episode."""
     hold: int = 0
@@ -43,6 +39,10 @@ class GroupRule:
     """Whether rows carry the agent's first observation."""
     halves: bool = False
     """Whether rows say which of two halves their episode is in."""
+    skills: bool = False
+    """Whether rows carry the skill even without features."""
+    scores: bool = False
+    """Whether rows carry `score` and `done`."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -74,9 +74,9 @@ def check_separate(groups: Sequence[AgentConfig], sizes: Sequence[int]) -> None:
     """Refuses skills that cannot have learners of their own. `sizes` count each group's agents."""
     skilled = [group for group in groups if group.has_skills]
     playing = sum(size for group, size in zip(groups, sizes, strict=True) if group.conventions)
-    if playing == 1:
+    if playing == 1 and any(group.conventions and group.learns for group in groups):
         raise UsageError(
-            "conventions are ways for team-mates to fit together, and this team has one agent. "
+            "conventions are ways for team-mates to fit together, and only one agent learns them. "
             "For several ways to play alone, use diayn-smerl."
         )
     for group in skilled:

@@ -53,6 +53,8 @@ def batch_bytes(system: System) -> int:
         outputs = max(outputs, pretraining.batch_size * pretraining.units)
     if system.config.replay.priority_exponent or uses_reverb(system.config):
         rows *= system.schedule.most_updates  # A round's batches are drawn at once.
+    if any(plan.separate_skills for plan in plans):
+        rows *= 2  # The rollout is copied as it is dealt to the learners.
     return rows * row_bytes(system) + _COPIES * _FLOAT * outputs
 
 

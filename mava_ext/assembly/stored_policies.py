@@ -39,6 +39,11 @@ def check_partners(config: Config, learning: Sequence[AgentConfig], agents: int)
         sees_actions = group.central_critic and group.base_needs.central_critic != "state"
         if group.offline:
             raise UsageError(f"{group.algo} learns from a dataset, so it cannot have partners.")
+        if group.conventions:
+            raise UsageError(
+                "conventions learn not to fit other players, so they cannot have partners. Train "
+                "them alone, and then give that run to ppo as partners.runs."
+            )
         if sees_actions or config.mixer != "none":
             setting = "central_critic" if sees_actions else "mixer"
             raise UsageError(

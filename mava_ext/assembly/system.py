@@ -191,7 +191,8 @@ class System:
         ]
         if self.spec.turn_based and (self.joint or shared):
             joint = "mixer" if self.config.mixer != "none" else self.config.algo
-            setting = "central_critic" if central else "skills.scope=team" if shared else joint
+            scope = "conventions" if any(x.conventions for x in shared) else "skills.scope=team"
+            setting = "central_critic" if central else scope if shared else joint
             raise UsageError(
                 f"{setting} needs agents that move at the same time, and this game is turn-based."
             )

@@ -85,7 +85,7 @@ def sides_table(sides: Mapping[str, Any]) -> Table:
 
 
 def verdict_lines(scores: Mapping[str, Any]) -> list[str]:
-    from mava_ext.play.skills.verdict import headline, swapped_seats
+    from mava_ext.play.skills.verdict import headline, swap_notes
 
     verdict = scores["verdict"]
     control, errors = verdict["untrained"], (x.get("stderr", ()) for x in scores["skills"].values())
@@ -109,7 +109,7 @@ def verdict_lines(scores: Mapping[str, Any]) -> list[str]:
         lines += [
             f"{k:>3}{''.join(f'{number(x):>10}' for x in row)}" for k, row in enumerate(matrix)
         ]
-    lines += swapped_seats(verdict)
+    lines += swap_notes(verdict)
     return ["", *lines, *(x for advice in verdict["advice"].values() for x in advice)]
 
 

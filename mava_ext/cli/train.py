@@ -21,8 +21,8 @@ def train_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_env_args(parser)
     parser.add_argument(
         "--algo",
-        help="sac (the default, unless a preset chooses), sql, dqn, ppo, crr, aquadem or random; "
-        "for skills diayn, dads, metra or domino, the first three also with -smerl; hierarchy, to "
+        help="auto (the default), sac, sql, dqn, ppo, crr, aquadem or random; for skills diayn, "
+        "dads, metra, domino or conventions, the first three also with -smerl; hierarchy, to "
         "choose among a run's skills; or a plug-in, as file.py:Name or module:Name",
     )
     parser.add_argument("--steps", type=options.count, help="environment steps; offline, updates")

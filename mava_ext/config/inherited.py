@@ -8,6 +8,7 @@ from typing import Any
 
 from mava_ext.config.resolution import Layer
 from mava_ext.config.settings import Config, merge
+from mava_ext.errors import UsageError
 
 # How a policy's observations and actions are encoded.
 _ENCODING = {"observation", "action"}
@@ -43,7 +44,13 @@ def _warm_start(earlier: Config, asked: Config) -> dict[str, Any]:
             settings["central_critic"] = False  # It would need the partners' next actions.
         return merge(settings, no_decay)
     settings = _settings(earlier, _WEIGHTS) | no_decay
-    if earlier.base_needs.online:
+    if asked.conventions and not earlier.conventions:
+        raise UsageError(
+            f"conventions can start only from conventions, and {asked.init_from} is {earlier.algo}."
+        )
+    if earlier.has_skills and earlier.skills.separate:
+        settings["skills"] = earlier.skills.model_dump(include={"learner", "separate", "count"})
+    elif earlier.base_needs.online:
         settings["skills"] = {"learner": earlier.base_learner.name}
     return settings
 

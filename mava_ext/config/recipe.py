@@ -20,8 +20,8 @@ from mava_ext.learners.algorithms.sac import SAC
 Settings = dict[str, Any]
 """Values by dotted name."""
 
-# The budgets from which the recipe applies: to DQN, to other learners, and to wrappers such as skill
-# learners. A shorter run keeps the plain defaults, which suit small tasks.
+# The budgets from which the recipe applies: to DQN, to other learners, and to wrappers such as
+# skill learners. A shorter run keeps the plain defaults, which suit small tasks.
 _SHORT_RUN, _LONG_RUN, _VERY_LONG_RUN = 20_000, 100_000, 1_000_000
 _UNHURRIED_RUN = 3_000_000
 _SURVEY_SHARE = 0.01
@@ -31,7 +31,10 @@ _LONG_EPISODE, _PPO_EPISODES = 200, 2_000
 _SHARED, _OPPOSED = 0.75, -0.3
 _LARGEST_CENTRAL_TEAM = 8
 _REPLAY_SETTINGS = ("replay.", "batch_size", "n_step", "updates_per_step", "warmup_steps")
-_SHARED_SKILL_SETTINGS = ("smerl.", "skills.separate", "skills.reward_scale", "skills.recent_share")
+_SHARED_SKILL_SETTINGS = (
+    *("smerl.", "skills.separate", "skills.reward_scale", "skills.recent_share"),
+    *("sac.", "sql.", "dqn.", "groups.", "train_every", *_REPLAY_SETTINGS),
+)
 _STEPS_PER_SKILL = 150_000
 
 
@@ -74,7 +77,7 @@ def _for_skills(asked: Config, given: Set[str], task: Survey | None) -> Choice |
     separate = {"skills.learner": "ppo", "skills.separate": True}
     if asked.conventions:
         team = {"skills.count": 4, "skills.scope": "team"}
-        return Choice(separate | team, "conventions need that")
+        return Choice(separate | team, "algo is conventions")
     if asked.skills.separate:
         return Choice(separate, "skills.separate is set")
     if task and _could_separate(asked, given) and (task.is_jax or not task.continuous):
@@ -84,9 +87,8 @@ def _for_skills(asked: Config, given: Set[str], task: Survey | None) -> Choice |
 
 def _could_separate(asked: Config, given: Set[str]) -> bool:
     """Whether skills do the task, and nothing that was set is meant for one shared learner."""
-    shared = (*_REPLAY_SETTINGS, *_SHARED_SKILL_SETTINGS, "sac.", "sql.", "dqn.", "groups.")
     levels = {"smerl.target", "smerl.margin"}
-    if any(name.startswith(shared) for name in given - levels):
+    if any(name.startswith(_SHARED_SKILL_SETTINGS) for name in given - levels):
         return False
     if "skills.learner" in given and asked.skills.learner != "ppo":
         return False

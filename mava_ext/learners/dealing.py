@@ -21,7 +21,8 @@ def draw_skills(
     # One draw for the team: a return measures the task only if nobody is playing a skill.
     task_share = max(plan.task_share for plan in plans) if training else 0.0
     has_skills = jax.random.uniform(task_key, (count, 1, 1)) >= task_share
-    separate = next((plan for plan in plans if plan.separate_skills and training), None)
+    candidates = (plan for plan in plans if plan.separate_skills and training)
+    separate = max(candidates, key=lambda plan: plan.team_skill, default=None)
     if separate:
         dealt = _even_deal(plans, separate, task_key, count)
         has_skills = dealt[0].any(axis=(1, 2), keepdims=True)
@@ -32,7 +33,7 @@ def draw_skills(
         if plan.skills is None:
             skill: Array = jnp.zeros((count, plan.size, 0), jnp.float32)
         elif plan.team_skill and separate and separate.team_skill:
-            skill = dealt[g]
+            skill = jnp.where(has_skills, dealt[g], plan.skills.sample(team_key, (count, 1)))
         elif plan.team_skill:
             skill = jnp.repeat(plan.skills.sample(team_key, (count, 1)), plan.size, axis=1)
         elif plan.distinct_skills:
@@ -57,9 +58,9 @@ def _even_deal(plans: Sequence[GroupPlan], plan: GroupPlan, key: Key, count: int
     start = jax.random.randint(start_key, (), 0, cycle)
     turn, first = jnp.divmod((jax.random.permutation(order_key, count) + start) % cycle, size + 1)
     other = (first + jax.random.randint(other_key, (), 1, size)) % size
-    own, stranger = (jax.nn.one_hot(x[:, None], size, dtype=jnp.float32) for x in (first, other))
+    own, others = (jax.nn.one_hot(x[:, None], size, dtype=jnp.float32) for x in (first, other))
     mixed = (plan.mixed_teams & (turn == 0) & (first < size))[:, None, None]
     return [
-        jnp.where(mixed, jnp.where(second[:, None], stranger - own, own - stranger), own)
+        jnp.where(mixed, jnp.where(second[:, None], others - own, own - others), own)
         for second in second_half(plans)
     ]

@@ -83,7 +83,7 @@ class Team:
 
     @property
     def thresholds(self) -> dict[str, float]:
-        """By agent, the return that skills should reach: `smerl.target` less `smerl.margin`."""
+        """By agent, the return that training held skills to: the target less the margin."""
         return thresholds(self._system, self._learners)
 
     @property

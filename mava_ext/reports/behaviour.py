@@ -12,7 +12,7 @@ from mava_ext.play.evaluation.episodes import LONGEST_EPISODE
 from mava_ext.play.evaluation.sides import recorded_sides
 from mava_ext.play.evaluation.traces import Episode
 from mava_ext.play.measures import measure
-from mava_ext.play.skills.verdict import headline, swapped_seats
+from mava_ext.play.skills.verdict import headline, swap_notes
 from mava_ext.play.team import Team, as_team, system_of
 from mava_ext.reports import charts, paths
 from mava_ext.reports.animation import film_of_skills
@@ -137,7 +137,7 @@ def _skill_against_skill(verdict: Mapping[str, Any]) -> Markup | None:
     names = [f"Skill {k}" for k in range(len(matrix))]
     rows = [(name, *map(number, row)) for name, row in zip(names, matrix, strict=True)]
     note = "The return when half of the team plays the row's skill, and half the column's."
-    return join(table(("", *names), rows), tag("p.note", " ".join([note, *swapped_seats(verdict)])))
+    return join(table(("", *names), rows), tag("p.note", " ".join([note, *swap_notes(verdict)])))
 
 
 def _skill_points(scores: Mapping[str, Any]) -> list[charts.Point]:

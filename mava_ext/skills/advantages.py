@@ -15,7 +15,7 @@ from mava_ext.learners.losses import masked_mean, standardised
 from mava_ext.learners.setup import Setup
 from mava_ext.skills.base import SkillReward, SkillsConfig, SkillSteps
 from mava_ext.skills.domino import DOMiNO, DOMiNOConfig
-from mava_ext.skills.repertoire import Objective, Repertoire, RepertoireState, moved
+from mava_ext.skills.repertoire import Objective, Repertoire, RepertoireState, step_weights
 from mava_ext.skills.smerl import SMERLConfig
 from mava_ext.skills.wrapper import blurred, fit
 from mava_ext.specs.arrays import Layout
@@ -24,7 +24,6 @@ from mava_ext.specs.batches import Batch
 _WEIGHTS = (0.05, 0.5)
 _CLEAR = 0.5
 """A skill reward is clear once its mean is this share of log K."""
-_PUSH = 1.0
 
 
 class TwoAdvantages(Repertoire):
@@ -51,7 +50,7 @@ class TwoAdvantages(Repertoire):
         self.needs = dataclasses.replace(self.needs, episode_halves=model.holds_out)
 
     def start(self, key: Key) -> tuple[Array, PyTree, PyTree]:
-        """Weights start at their top, since skills part most easily before they have settled."""
+        """Weights start at their top, since skills separate most easily before they have settled."""
         means = self._means and self._means.init(key)
         return jnp.full(self.count, _WEIGHTS[1], jnp.float32), self.model.init(key), means
 
@@ -67,15 +66,15 @@ class TwoAdvantages(Repertoire):
         metrics["skill_reward"] = masked_mean(rewards, steps.valid)
         rewards = standardised(rewards, steps.valid)
         if self._means:
-            faint = jnp.clip(1 - metrics["skill_reward"] / (_CLEAR * jnp.log(self.count)), 0, 1)
+            share = jnp.clip(1 - metrics["skill_reward"] / (_CLEAR * jnp.log(self.count)), 0, 1)
             push = self._means.pay(means, pay_key, batch)[:, 0]
-            rewards += _PUSH * faint * standardised(push, steps.valid)
+            rewards += share * standardised(push, steps.valid)
             means, _ = self._means.update(means, steps)
 
-        slack = self.standard(state).slack(state.returns.mean[:-1])
-        weights = moved(state.weights, slack, _WEIGHTS)
+        slack = self.yardstick(state).slack(state.returns.mean[:-1])
+        weights = step_weights(state.weights, slack, _WEIGHTS)
         own = (batch.skill * weights).sum(axis=-1)
-        # The skill's stream goes on through a termination, so that lingering earns nothing.
+        # The skill's stream goes on through a termination, or a skill would put off its goal.
         batch = batch._replace(
             rewards=jnp.stack([batch.rewards, jnp.where(steps.valid, rewards, batch.rewards)], -1),
             discounts=jnp.stack([batch.discounts, jnp.ones_like(batch.discounts)], -1),

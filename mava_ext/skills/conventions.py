@@ -16,8 +16,8 @@ from mava_ext.skills.repertoire import (
     Repertoire,
     RepertoireState,
     follow_returns,
-    moved,
     no_returns,
+    step_weights,
 )
 from mava_ext.skills.smerl import SMERLConfig
 from mava_ext.specs.arrays import Layout
@@ -52,15 +52,15 @@ class Conventions(Repertoire):
         assert batch.skill is not None
         played = (batch.skill != 0)[:, self._pairs].all(axis=-1)  # [B, pairs]
         together = follow_returns(state.means, batch, played.T)
-        weights = moved(state.weights, self._push(state, together), _WEIGHTS)
+        weights = step_weights(state.weights, self._push(state, together), _WEIGHTS)
         signed = jnp.where(played.any(axis=1), -(played * weights).sum(axis=1), 1.0)
 
-        strangers = (batch.skill < 0).astype(jnp.float32)
+        others = (batch.skill < 0).astype(jnp.float32)
         batch = batch._replace(
             rewards=batch.rewards[:, None],
             discounts=batch.discounts[:, None],
-            context=_extended(batch.context, strangers),
-            next_context=_extended(batch.next_context, strangers),
+            context=_extended(batch.context, others),
+            next_context=_extended(batch.next_context, others),
         )
         metrics = {"skill_weight": weights.mean(), "best_pair_return": together.mean.max()}
         state = state._replace(weights=weights, means=together)
@@ -68,10 +68,10 @@ class Conventions(Repertoire):
 
     def _push(self, state: RepertoireState, together: Moments) -> Array:
         """From -1 to 1 for each pair: above 0 if its skills fit too well, and both do the task."""
-        standard, weaker = self.standard(state), state.returns.mean[self._pairs].min(axis=1)
-        excess = together.mean - standard.floor - _MISFIT * (weaker - standard.floor)
-        fit = jnp.clip(excess / jnp.maximum(standard.margin, 1e-30), -1, 1)
-        return jnp.minimum(fit, standard.slack(weaker))
+        yardstick, weaker = self.yardstick(state), state.returns.mean[self._pairs].min(axis=1)
+        excess = together.mean - yardstick.floor - _MISFIT * (weaker - yardstick.floor)
+        fit = jnp.clip(excess / jnp.maximum(yardstick.margin, 1e-30), -1, 1)
+        return jnp.minimum(fit, yardstick.slack(weaker))
 
 
 def _extended(context: Context | None, vector: Array) -> Context:

@@ -1,7 +1,7 @@
 """A PPO learner for each skill, and one for the task alone that the skills are measured against.
 
-Skills that share weights stay alike under a reward that is flat while they are alike, and they drag
-the policy for the task down with them. Each row trains one learner, so separate weights cost little
+Skills that share a network stay alike under a reward that is flat while they are alike, and they drag
+the policy for the task down with them. Each row trains one learner, so separate networks cost little
 more arithmetic than shared ones.
 """
 
@@ -30,7 +30,7 @@ _MARGIN = 0.1
 _WEIGHT_STEP = 0.01
 
 
-class Standard(NamedTuple):
+class Yardstick(NamedTuple):
     """The returns that skills are measured against."""
 
     floor: Array  # of the untrained team
@@ -130,10 +130,10 @@ class Repertoire(Learner[RepertoireState]):
         learners, each = jax.vmap(self._learn)(
             state.learners, keys[1:], self._dealt(objective, players)
         )
-        standard = self.standard(state)
+        yardstick = self.yardstick(state)
         metrics |= jax.tree.map(jnp.mean, each) | {
-            "smerl_target": standard.target,
-            "smerl_threshold": standard.threshold,
+            "smerl_target": yardstick.target,
+            "smerl_threshold": yardstick.threshold,
             "lowest_skill_return": state.returns.mean[:-1].min(),
         }
         return state._replace(learners=learners), metrics
@@ -142,14 +142,14 @@ class Repertoire(Learner[RepertoireState]):
         """The learner [B] that plays each skill [B, K]."""
         return jnp.where(skill.max(axis=-1) > 0, skill.argmax(axis=-1), self.count)
 
-    def standard(self, state: RepertoireState) -> Standard:
+    def yardstick(self, state: RepertoireState) -> Yardstick:
         floor, target, margin = state.floor.mean, self._smerl.target, self._smerl.margin
         best = state.returns.mean[..., -1] if target == "auto" else jnp.float32(target)
         auto = _MARGIN * jnp.maximum(best - floor, 0.0)
-        return Standard(floor, best, auto if margin == "auto" else jnp.float32(margin))
+        return Yardstick(floor, best, auto if margin == "auto" else jnp.float32(margin))
 
     def threshold(self, state: RepertoireState) -> Array:
-        return self.standard(state).threshold
+        return self.yardstick(state).threshold
 
     def _learn(self, state: PPOState, key: Key, objective: Objective) -> tuple[PPOState, Metrics]:
         batch, weights = objective
@@ -195,6 +195,6 @@ def follow_returns(returns: Moments, batch: Batch, played: Array) -> Moments:
     return jax.vmap(follow)(returns, played & batch.done)
 
 
-def moved(weights: Array, direction: Array, bounds: tuple[float, float]) -> Array:
+def step_weights(weights: Array, direction: Array, bounds: tuple[float, float]) -> Array:
     """The weights after one rollout's step in a `direction` from -1 to 1."""
     return jnp.clip(weights + _WEIGHT_STEP * direction, *bounds)

@@ -41,13 +41,13 @@ def test_a_skill_run_shows_everything_loads_nothing_and_keeps_names_as_text(tmp_
         tmp_path / "<b>run&",
         algo="diayn-smerl",
         env_args={"names": HOSTILE, "key": key},
-        smerl={"margin": 3.25},  # below the target of 0 that the made-up state holds
+        smerl={"margin": 3.25},  # below the 4 that the policy for the task alone returns
         metrics=returns(1.0, **gate),
     )
     page = Page(write_report(run, episodes=12))
     for shown in (
         *("Return in evaluation", "Share of open SMERL gates", "75%", "Paths, by skill"),
-        *("SMERL threshold -3.25", "Confusion matrix", 'algo = "diayn-smerl"', "12 fresh"),
+        *("SMERL threshold 0.75", "Confusion matrix", 'algo = "diayn-smerl"', "12 fresh"),
         *("<b>run&", f"{key}[0]", *HOSTILE),
     ):
         assert shown in page.text

@@ -120,7 +120,7 @@ def test_a_long_run_separates_its_skills_unless_told_otherwise(settings, separat
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"env_args": {"agents": 1}}, "has one agent.*use diayn-smerl"),
+        ({"env_args": {"agents": 1}}, "only one agent.*use diayn-smerl"),
         ({"skills.scope": "agent"}, "conventions needs skills.scope=team"),
         ({"skills.learner": "dqn"}, "conventions needs skills.learner=ppo"),
         ({"algo": "diayn", "skills.separate": True}, "skills.separate needs domino"),

@@ -68,7 +68,7 @@ def headline(verdict: Mapping[str, Any]) -> str:
     }[verdict["distinct"], verdict["competent"]]
 
 
-def swapped_seats(verdict: Mapping[str, Any]) -> list[str]:
+def swap_notes(verdict: Mapping[str, Any]) -> list[str]:
     """A sentence about the team skills that differ only in who does what, if there are any."""
     named = "; ".join(f"{a} and {b}" for a, b in verdict.get("swapped_seats", ()))
     return [f"These skills are one formation with its seats swapped: {named}."] * bool(named)
@@ -148,7 +148,9 @@ def play_and_judge(
         figures["plain"] = float(_returns(system, plain).mean())
         min_returns = dict(_against_plain(system, min_returns, plain, pair[1].episodes))
     if pairs.can_pair(system, played):
-        figures["cross_play"] = pairs.cross_play(system, played, play).tolist()
+        own = _returns(system, played)
+        matrix = pairs.cross_play(system, played, own, lambda x: _returns(system, play(x)))
+        figures["cross_play"] = matrix.tolist()
         figures["swapped_seats"] = pairs.swapped_seats(system, played)
 
     poor = list(_not_competent(system, played, min_returns))
@@ -188,7 +190,7 @@ def _against_plain(
         if smerl.target != "auto" or not (len(own) and len(floor)):
             yield key, in_training
             continue
-        # A plain policy that gets stuck when it is greedy must not lower the bar.
+        # A plain policy that gets stuck when it is greedy counts as having met its own threshold.
         best = max(float(own.mean()), in_training)
         auto = (1 - COMPETENT_SHARE) * max(best - float(floor.mean()), 0.0)
         yield key, best - (auto if smerl.margin == "auto" else smerl.margin)
@@ -251,7 +253,7 @@ def _not_distinct(
             yield f"Too few episodes to judge the skills. {notes[0]} {advice.MORE_EPISODES}"
         elif config.conventions and "cross_play" in figures:
             matrix, floor = np.array(figures["cross_play"]), figures["untrained"]["return"]
-            if fault := _not_misfits(matrix, floor):
+            if fault := _fitting_pair(matrix, floor):
                 yield f"{fault} {cure}"
             return
         elif faults := {key: fault for key in by_agent if (fault := _fault(by_agent[key]))}:
@@ -280,7 +282,7 @@ def _fault(figures: Mapping[str, Any]) -> str:
     return f"overlap: {first} and {second} are taken for each other" if alike else ""
 
 
-def _not_misfits(matrix: np.ndarray, floor: float) -> str:
+def _fitting_pair(matrix: np.ndarray, floor: float) -> str:
     """What keeps conventions from being distinct; empty if nothing does."""
     gains = matrix - floor
     weaker = np.minimum.outer(gains.diagonal(), gains.diagonal())
