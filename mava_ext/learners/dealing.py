@@ -25,7 +25,7 @@ def draw_skills(
     separate = max(candidates, key=lambda plan: plan.team_skill, default=None)
     if separate:
         dealt = _even_deal(plans, separate, task_key, count)
-        has_skills = dealt[0].any(axis=(1, 2), keepdims=True)
+        has_skills = jnp.any(dealt[0], axis=(1, 2), keepdims=True)
     skills = []
     for g, (plan, own_key) in enumerate(
         zip(plans, jax.random.split(agent_key, len(plans)), strict=True)

@@ -50,14 +50,13 @@ class TwoAdvantages(Repertoire):
         self.needs = dataclasses.replace(self.needs, episode_halves=model.holds_out)
 
     def start(self, key: Key) -> tuple[Array, PyTree, PyTree]:
-        """Weights start at their top, since skills separate most easily before they have settled."""
+        """Weights start at their top, since skills separate most easily before they settle."""
         means = self._means and self._means.init(key)
         return jnp.full(self.count, _WEIGHTS[1], jnp.float32), self.model.init(key), means
 
     def objective(
         self, state: RepertoireState, key: Key, batch: Batch
     ) -> tuple[RepertoireState, Objective, Metrics]:
-        assert batch.skill is not None
         blur_key, pay_key, fit_key = jax.random.split(key, 3)
         batch = blurred(blur_key, batch, self._blur)
         steps, model, means = SkillSteps.of(batch), state.model, state.means
@@ -73,7 +72,7 @@ class TwoAdvantages(Repertoire):
 
         slack = self.yardstick(state).slack(state.returns.mean[:-1])
         weights = step_weights(state.weights, slack, _WEIGHTS)
-        own = (batch.skill * weights).sum(axis=-1)
+        own = (steps.skill * weights).sum(axis=-1)
         # The skill's stream goes on through a termination, or a skill would put off its goal.
         batch = batch._replace(
             rewards=jnp.stack([batch.rewards, jnp.where(steps.valid, rewards, batch.rewards)], -1),

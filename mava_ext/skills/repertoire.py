@@ -1,8 +1,8 @@
 """A PPO learner for each skill, and one for the task alone that the skills are measured against.
 
-Skills that share a network stay alike under a reward that is flat while they are alike, and they drag
-the policy for the task down with them. Each row trains one learner, so separate networks cost little
-more arithmetic than shared ones.
+Skills that share a network stay alike under a reward that is flat while they are alike, and they
+drag the policy for the task down with them. Each row trains one learner, so separate networks cost
+little more arithmetic than shared ones.
 """
 
 import abc
@@ -156,7 +156,7 @@ class Repertoire(Learner[RepertoireState]):
         targets, advantages = self.ppo.advantages(state, batch)
         mixed = (weights * advantages).sum(axis=-1)
         updated, metrics = self.ppo.optimise(state, key, batch, targets, mixed)
-        return tree_where(batch.valid.any(), updated, state), metrics
+        return tree_where(jnp.any(batch.valid), updated, state), metrics
 
     def _dealt(self, objective: Objective, players: Array) -> Objective:
         """A rollout of equal size for each learner, [K + 1, B / (K + 1), ...], from its own rows.
@@ -188,11 +188,13 @@ def no_returns(*shape: int) -> Moments:
 def follow_returns(returns: Moments, batch: Batch, played: Array) -> Moments:
     """Adds the episodes that end in the batch. `played` [kinds, B] says which are of each kind."""
 
-    def follow(moments: Moments, ended: Array) -> Moments:
-        assert batch.score is not None
-        return moments.update(batch.score, ended, jnp.maximum(_EPISODES, _ROLLOUTS * ended.sum()))
+    scores, done = batch.score, batch.done
+    assert scores is not None and done is not None
 
-    return jax.vmap(follow)(returns, played & batch.done)
+    def follow(moments: Moments, ended: Array) -> Moments:
+        return moments.update(scores, ended, jnp.maximum(_EPISODES, _ROLLOUTS * ended.sum()))
+
+    return jax.vmap(follow)(returns, played & done)
 
 
 def step_weights(weights: Array, direction: Array, bounds: tuple[float, float]) -> Array:

@@ -100,7 +100,7 @@ class Wrapper(Learner[WrapperState]):
         return state._replace(inner=inner), metrics | inner_metrics
 
 
-def unwrap(learner: Learner, state: PyTree, *kinds: type[Learner]) -> tuple[Any, PyTree]:
+def unwrap(learner: Learner, state: PyTree, *kinds: type) -> tuple[Any, PyTree]:
     """The outermost learner of one of these classes among a learner's wrappers, and its state."""
     while not isinstance(learner, kinds):
         assert isinstance(learner, Wrapper), f"this learner holds none of {kinds}"
