@@ -57,6 +57,8 @@ def moment_extras(
             "action_mask": view.observation.mask if stores_masks(system, g) else None,
             "memory": memory[g],
             "features": rule.features(frame.groups) if rule.features else None,
+            "score": view.score if rule.scores else None,
+            "done": view.done if rule.scores else None,
             "moves": view.moves if rule.ordered else None,
             "present": (view.acting if starts_window else view.continues) if system.joint else None,
         }
@@ -69,7 +71,8 @@ def moment_extras(
 def action_extras(system: System, g: int, step: TeamStep, returns: Nest, executor: int) -> Extras:
     """The extras that go with an action, and so are only at the start of a window."""
     rule, shape = system.windows.groups[g], step.frame.groups[g].acting.shape
-    extras = {"skill": step.skills[g] if rule.features else None, **returns, "notes": step.notes[g]}
+    skill = step.skills[g] if rule.features or rule.skills else None
+    extras = {"skill": skill, **returns, "notes": step.notes[g]}
     if step.origin is not None:
         extras["start"] = step.origin.starts[g]
         extras["half"] = np.broadcast_to(step.origin.half, shape) if rule.halves else None

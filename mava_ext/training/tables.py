@@ -275,6 +275,8 @@ class Tables:
         if "moves" in extras:
             moves = extras["moves"]
             batch = batch._replace(first=moves == 0, span=later["moves"] - moves)
+        if "score" in extras:
+            batch = batch._replace(score=later["score"], done=batch.valid & later["done"])
         if "features" in extras:
             by_time = fill_unknown(extras["features"].swapaxes(0, 1))
             batch = batch._replace(features=by_time.swapaxes(0, 1))

@@ -93,3 +93,23 @@ class TwoStep(JaxEnv):
 
     def _observe(self, state):
         return {agent: jax.nn.one_hot(state, size) for agent, size in self.sizes.items()}
+
+
+class Spots(JaxEnv):
+    """Each agent picks one of three spots, five times. They are paid for picking the same one."""
+
+    episode_limit = 5
+
+    def __init__(self, agents=2, scale=1.0, shift=0.0):
+        self.scale, self.shift = scale, shift
+        own = AgentSpec(specs.Array((3,), np.float32), specs.DiscreteArray(3))
+        self.spec = TeamSpec(dict.fromkeys("abc"[:agents], own))
+
+    def reset(self, key):
+        return (), dict.fromkeys(self.spec.agents, jnp.zeros(3))
+
+    def step(self, key, state, actions):
+        picks = jnp.stack(list(actions.values()))
+        paid = (picks == picks[0]).all()
+        spots = {agent: jax.nn.one_hot(pick, 3) for agent, pick in actions.items()}
+        return JaxStep((), spots, self.scale * (paid + self.shift), False)

@@ -84,6 +84,7 @@ CASES = {
     "central": (Busy, SMERL | {"central_critic": True, "skills": {"scope": "team"}}),
     "mixer": (Busy, {"algo": "dqn", "mixer": "qmix", "n_step": 2} | MEMORY),
     "ppo": (Continuous, {"algo": "ppo", "ppo": {"rollout": 4}, "observation": {"history": 2}}),
+    "conventions": (toys.Dying, {"algo": "conventions", "preset": "tuned", "ppo": {"rollout": 5}}),
     "turns": (toys.Turns, SMERL | {"n_step": 2, "smerl": {"returns": "agent"}} | MEMORY),
 }
 
