@@ -12,17 +12,20 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent import futures
 from multiprocessing import AuthenticationError, connection
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 
 from mava_ext.adders.reverb import connect
 from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Timeline
 from mava_ext.config.settings import Config
 from mava_ext.distributed.nodes import PolicyClient, PolicySource
+from mava_ext.distributed.remote import NodeClient
 from mava_ext.distributed.stores import POLL_SECONDS
 from mava_ext.errors import TrainingError
 from mava_ext.specs.team import TeamSpec
@@ -59,6 +62,7 @@ class RemoteLink:
             raise TrainingError("The trainer has ended, or is on another host.") from None
         self.system, self.timeline = System(given.config, given.spec), given.timeline
         self.client, self._policy, self._ended = connect(given.reverb), PolicyClient(), False
+        self._writing = NodeClient(lambda _, arguments: arguments[0]())
         self.status = Status(steps, self._policy.updated(update))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,7 +73,17 @@ class RemoteLink:
             self._receive()
         return self._ended
 
+    def write(self, flush: Callable[[], np.ndarray]) -> np.ndarray:
+        """In a thread, since Reverb retries a lost server for ever."""
+        written = self._writing.submit("flush", flush)
+        while not futures.wait([written], POLL_SECONDS).done:
+            if self._socket.poll():
+                self._receive()
+        return written.result()
+
     def exchange(self, report: Report) -> Status | None:
+        if self._ended:
+            return None
         with contextlib.suppress(OSError):  # What the trainer said last can still be read.
             self._socket.send(report)
         timeouts = self.system.config.timeouts
@@ -81,6 +95,7 @@ class RemoteLink:
 
     def close(self) -> None:
         self._socket.close()
+        self._writing.close()
 
     def _receive(self) -> Status | None:
         try:

@@ -3,9 +3,11 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from mava_ext.adders.reverb import check_open_ports, server
 from mava_ext.config import placement
@@ -247,6 +249,9 @@ class _LocalLink:
             )
         self._owner._interrupts.raise_if_received()
         return self._owner.done
+
+    def write(self, flush: Callable[[], np.ndarray]) -> np.ndarray:
+        return flush()
 
     def exchange(self, report: Report) -> Status:
         learner = self._owner._learner

@@ -1,6 +1,6 @@
 """Mava's executor: an `Actor` that a user's own loop drives, and that writes to tables."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import dm_env
@@ -51,6 +51,9 @@ class Link(Protocol):
 
     def has_ended(self) -> bool:
         """Whether the run takes no more steps."""
+
+    def write(self, flush: Callable[[], np.ndarray]) -> np.ndarray:
+        """Calls `flush`, but raises if the trainer dies meanwhile."""
 
     def exchange(self, report: Report) -> Status | None:
         """Lets the trainer learn from a report. None if the run had ended."""
@@ -250,7 +253,8 @@ class Executor:
 
     def _report(self, is_last: bool = False) -> None:
         steps, self._unreported = self._unreported, 0
-        report = Report(steps, self._writer.flush(), self._actor.take_outcomes(), is_last)
+        members = self._link.write(self._writer.flush)
+        report = Report(steps, members, self._actor.take_outcomes(), is_last)
         self._status = self._link.exchange(report) or self._status
         if self._link.has_ended():
             self._disconnect()

@@ -100,6 +100,7 @@ class TableWriter:
         self._ready: list[tuple[Played, Nest]] = []
         self._held: list[Played] = []
         self._origin: Origin | None = None
+        self._flushing = False
         self._acting = np.zeros(len(self._everyone), bool)
 
     def add(self, played: Played) -> None:
@@ -113,14 +114,16 @@ class TableWriter:
 
     def flush(self) -> np.ndarray:
         """Writes the steps that wait for nothing. Returns who is in each row: [rows, agents]."""
-        ready, self._ready = self._ready, []
+        ready, self._ready, self._flushing = self._ready, [], True
         rows = [row for played, returns in ready for row in self._write(played, returns)]
         for agent in self._everyone:
             agent.adder.flush()
+        self._flushing = False
         return np.array(rows, bool).reshape(-1, len(self._everyone))
 
     def close(self) -> None:
-        for agent in self._everyone:
+        """After a flush that never returned, the adders are left: closing would wait as well."""
+        for agent in () if self._flushing else self._everyone:
             agent.adder.close()
 
     def _write(self, played: Played, returns: Nest) -> Sequence[np.ndarray]:

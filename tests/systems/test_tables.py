@@ -62,6 +62,9 @@ class Collector:
     def has_ended(self):
         return False
 
+    def write(self, flush):
+        return flush()
+
     def exchange(self, report):
         self.rows.append(self.tables.take_rows(0, report.members))
         self.status = self.status._replace(steps=self.status.steps + report.steps)
