@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from multiprocessing import AuthenticationError, connection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import cloudpickle
 import numpy as np
@@ -62,7 +62,7 @@ class RemoteLink:
             raise TrainingError("The trainer has ended, or is on another host.") from None
         self.system, self.timeline = System(given.config, given.spec), given.timeline
         self.client, self._policy, self._ended = connect(given.reverb), PolicyClient(), False
-        self._writing = NodeClient(lambda _, arguments: arguments[0]())
+        self._writing = NodeClient(lambda _, arguments: cast(Callable, arguments[0])())
         self.status = Status(steps, self._policy.updated(update))
 
     def __reduce__(self) -> tuple[Any, ...]:
