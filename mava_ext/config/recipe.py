@@ -196,9 +196,8 @@ def _sac(task: Survey) -> Settings:
         "train_every": 64,
         # Longer returns spread rare rewards and terminations sooner. Otherwise they only add bias.
         "n_step": 3 if task.ends_early or not task.dense else 1,
-        # Pessimism holds a policy back, and pays only where a mistake can end a life.
-        "sac.pessimistic": task.ends_early or not task.dense,
-        "sac.continuous_entropy": -0.5,
+        # Where a mistake can end a life, more noise teaches a policy to keep clear of one.
+        "sac.continuous_entropy": -0.5 if task.ends_early else -1,
         "sac.initial_temperature": 0.05,
         "sac.temperature_learning_rate": 1e-3,
     }

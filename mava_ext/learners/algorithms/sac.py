@@ -53,8 +53,6 @@ class SACConfig(Settings):
     min_entropy: Fraction = 0.0
     """Under a fixed temperature, the least entropy of the discrete part, in the same units. Its
     temperature rises above the fixed one for as long as that is needed."""
-    pessimistic: bool = True
-    """Whether an action is worth what the lower critic says, or else the mean of the two."""
     action_prior: Literal["uniform", "normal"] = "uniform"
     """`normal` pulls continuous actions toward 0."""
     squash: bool = True
@@ -156,7 +154,7 @@ class SAC(Learner[SACState]):
         values = self.critic(state.target, by_target.next_observations, batch.next_context, action)
         if self._from_uniform:
             entropy -= uniform_entropy(self.layout, batch.next_observations.mask)
-        v_next = self._value(values, choices) + (entropy * self.temperature(state)).sum(-1)
+        v_next = self._lower_value(values, choices) + (entropy * self.temperature(state)).sum(-1)
         target = td_target(batch, self.discount, v_next, self.config.reward_scale)
 
         values = self.critic(params, batch.observations, batch.context, batch.actions.continuous)
@@ -173,7 +171,7 @@ class SAC(Learner[SACState]):
         action, choices, entropy = self._sample(params, key, batch.observations)
         context = batch.policy_context or batch.context
         values = self.critic(state.critic.params, batch.observations, context, action)
-        objective = self._value(values, choices) + (entropy * temperature).sum(axis=-1)
+        objective = self._lower_value(values, choices) + (entropy * temperature).sum(axis=-1)
         if self.config.action_prior == "normal":
             objective += normal_log_density(action)
         loss = -mean_loss(objective, batch)
@@ -206,10 +204,8 @@ class SAC(Learner[SACState]):
         action, log_density = gaussian.sample(key, self.config.squash)
         return action, choices, jnp.stack([-log_density, choices.entropy()], axis=-1)
 
-    def _value(self, values: Array, choices: Choices) -> Array:
-        """[B]: the policy's expected value, from both critics' `values` [2, B, H, M]."""
-        if not self.config.pessimistic:
-            return choices.expectation(values.mean(axis=0))
+    def _lower_value(self, values: Array, choices: Choices) -> Array:
+        """[B]: the policy's expected value by the lower critic, from `values` [2, B, H, M]."""
         if len(self.layout.heads) == 1:
             return choices.expectation(jnp.minimum(values[0], values[1]))
         # Critics that agree on a value may split it differently between heads, so the lower of
