@@ -129,6 +129,13 @@ class FrameBuilder:
         if self._state_codec:
             self._write_state(e, timestep, env)
 
+    def finish(self, e: int, agent: AgentId) -> None:
+        """Ends an agent's life at the latest timestep."""
+        g, i = self._places[agent]
+        group = self._groups[g]
+        group.acting[e, i], group.done[e, i], group.ended[e, i] = False, True, True
+        self._keep_measures(e, agent)
+
     def agents_that_acted(self, masked: bool) -> list[str]:
         """The keys of those that have had to act with a mask beside the observation, or without."""
         return [
@@ -228,8 +235,7 @@ class FrameBuilder:
             if SHAPING_KEY in info and (bonus := shaping_in(info, agent)) is not None:
                 group.shaping[index], self._shaped = np.asarray(bonus).item(), True
         if finished:
-            group.done[index] = group.ended[index] = True
-            self._keep_measures(e, agent)
+            self.finish(e, agent)
         else:
             group.acting[index] = True
 

@@ -36,8 +36,6 @@ class Moment(NamedTuple):
     owed: ByAgent
     """For each living agent, what it has earned while waiting for its turn."""
     ended: frozenset[AgentId]
-    infos: Mapping[AgentId, Any]
-    state: Nest
 
 
 class TimestepReader:
@@ -126,9 +124,17 @@ class TimestepReader:
 
     def _without(self, now: Moment, left: list[AgentId]) -> Moment:
         """The moment again, now that it is known to have ended these agents' lives."""
-        staying = [agent for agent in now.acting if agent not in left]
-        again = TimeStep(staying, left, now.observations, {}, {}, now.infos)
-        return self._accept(again, now.state, now.owed, now)
+        for agent in left:
+            self._frames.finish(0, agent)
+        views = []
+        for group, view in zip(self._system.codec.groups, now.frame.groups, strict=True):
+            gone = np.array([agent in left for agent in group.agents])
+            views.append(view._replace(acting=view.acting & ~gone, done=view.done | gone))
+        return now._replace(
+            frame=now.frame._replace(groups=tuple(views)),
+            acting=[agent for agent in now.acting if agent not in left],
+            ended=now.ended.union(left),
+        )
 
     def _accept(
         self, timestep: TimeStep, state: Nest, owed: ByAgent, before: Moment | None
@@ -143,8 +149,6 @@ class TimestepReader:
             (before.observations if before else self._blank) | copies,
             owed,
             frozenset(timestep.finished).union(before.ended if before else ()),
-            timestep.infos,
-            state,
         )
 
     def _numbers(self, values: Any, what: str, sharers: Collection[AgentId]) -> ByAgent:

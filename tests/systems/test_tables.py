@@ -25,11 +25,15 @@ EPISODES = 6
 
 
 class Busy(toys.Random):
-    """`a` terminates, `b` runs out of time and `c` comes late. Infos hold masks and shaping."""
+    """`a` terminates, `b` runs out of time and `c` comes late. Infos hold masks and shaping.
+
+    It writes each mask and each state over the last.
+    """
 
     def __init__(self):
         super().__init__()
         self.possible_agents = ["a", "red_0", "b", "c"]
+        self.mask, self.world = np.zeros(3, bool), np.zeros(2, np.float32)
 
     def reset(self, seed=None, options=None):
         a, b = np.random.default_rng(seed).integers(1, 7, 2)
@@ -38,7 +42,12 @@ class Busy(toys.Random):
         return toys.Scripted.reset(self, seed)
 
     def info(self, agent):
-        return {"action_mask": np.arange(3) != self.t % 3, "shaped_reward": 0.25}
+        self.mask[:] = np.arange(3) != self.t % 3
+        return {"action_mask": self.mask, "shaped_reward": 0.25}
+
+    def state(self):
+        self.world[:] = super().state()
+        return self.world
 
 
 class Continuous(toys.OddSpaces):
