@@ -96,9 +96,11 @@ class TimestepReader:
         seen = self.by_agent(timestep.observation, "observations")
         sharers = [*now.owed, *seen] if self._spec.turn_based else seen or now.owed
         rewards = self._numbers(timestep.reward, "reward", sharers)
-        discounts = self._numbers(timestep.discount, "discount", sharers)
+        discounts = self._numbers(timestep.discount, "discount", [*sharers, *rewards])
         discounts |= self._mava_discounts(timestep, seen)
         terminated = {agent for agent, discount in discounts.items() if discount == 0}
+        if is_number(timestep.reward):
+            rewards = self._numbers(timestep.reward, "reward", [*sharers, *terminated])
         # An agent's time limit does not show in a timestep: it is just missing from the next.
         listed = {*seen, *rewards, *terminated}
         left = [] if self._spec.turn_based else [a for a in now.acting if a not in listed]
@@ -108,6 +110,7 @@ class TimestepReader:
         dead = {a for a in now.ended if a in terminated or timestep.last() or is_mavas(seen.get(a))}
         living = [a for a in {**now.owed, **seen} if a not in dead and a not in left]
         finished = [a for a in living if timestep.last() or a in terminated]
+        self._check_endings(now, finished, discounts)
         acting = [a for a in living if a in seen and a not in finished]
         if not (acting or timestep.last()):
             raise UsageError("This timestep observes nobody who can act, so it must be the last.")
@@ -206,6 +209,15 @@ class TimestepReader:
                     f"Agent {self._spec.keys[agent]!r} has no {missing[0]} in step "
                     f"{self._frames.steps[0] + 1} of its episode. If it has left, leave it out of "
                     "the whole timestep. If it has just terminated, give it a discount of 0."
+                )
+
+    def _check_endings(self, now: Moment, finished: list[AgentId], discounts: ByAgent) -> None:
+        for agent in (agent for agent in finished if agent not in discounts):
+            g, i = self._system.codec.places[agent]
+            if agent in now.acting or now.frame.groups[g].moves[0, i]:
+                raise UsageError(
+                    f"Agent {self._spec.keys[agent]!r} has no discount in the last timestep. Give "
+                    "0 if it has terminated, and 1 if only time has run out."
                 )
 
     def _check_masks(self, timestep: TimeStep) -> None:

@@ -125,6 +125,7 @@ def test_a_refused_step_can_be_given_again(tmp_path):
             (actions, {"reward": {"a": 3.0}}, "'b' has no reward"),
             (actions, {"reward": {"a": 3.0, "b": np.nan}}, "'b'.*reward is NaN"),
             (actions, {"discount": 2.0}, "outside"),
+            (actions, {"discount": {"__all__": 0.0}}, "'a' has no discount"),
             (actions, {"step_type": dm_env.StepType.MID}, "must be the last"),
             ({"a": 1}, {}, "'b' has no action"),
             ({"a": 1, "b": 3}, {}, "'b': action is 3"),
@@ -139,6 +140,18 @@ def test_a_refused_step_can_be_given_again(tmp_path):
     line = opened.team.metrics[-1]
     assert (line["train_return/a"], line["train_return/b"], line["episode_length"]) == (3, 5, 1)
     assert replay(opened, lambda x: x.actions.discrete).tolist() == [[[1], [2]]], "those taken"
+
+
+@pytest.mark.parametrize(
+    ("reward", "discount"), [(3.0, {"a": 0.0, "b": 0.0}), ({"a": 3.0, "b": 3.0}, 0.0)]
+)
+def test_one_number_is_also_for_an_agent_that_terminates_unobserved(reward, discount, tmp_path):
+    with trainer(tmp_path) as opened:
+        executor, _, seen = started(opened)
+        last = dm_env.TimeStep(dm_env.StepType.LAST, reward, discount, {"a": seen["a"]})
+        executor.observe(executor.select_actions(seen), last)
+    assert replay(opened, lambda x: x.rewards).tolist() == [[3, 3]]
+    assert not replay(opened, lambda x: x.discounts).any()
 
 
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
