@@ -18,7 +18,8 @@ def play_episode(env, executor, seed=None):
     executor.observe_first(timestep)
     while not timestep.last():
         actions = executor.select_actions(timestep.observation)
-        observations, rewards, terminated, _, _ = env.step(actions)
+        # An agent whose own time limit has just run out is observed, but may not act.
+        observations, rewards, terminated, _, _ = env.step({a: actions[a] for a in env.agents})
         # A time limit keeps a discount of 1.
         discounts = {agent: 0.0 if ended else 1.0 for agent, ended in terminated.items()}
         kind = dm_env.StepType.MID if env.agents else dm_env.StepType.LAST
