@@ -190,14 +190,13 @@ def _dqn(task: Survey, steps: int) -> Settings:
 
 
 def _sac(task: Survey) -> Settings:
-    return {
-        "optimiser": "muon",
+    # Where a mistake can end a life, weight decay and more noise give a steadier policy.
+    steady = {"optimiser": "muonw", "sac.continuous_entropy": -0.5}
+    return (steady if task.ends_early else {"optimiser": "muon"}) | {
         "updates_per_step": 0.25,
         "train_every": 64,
         # Longer returns spread rare rewards and terminations sooner. Otherwise they only add bias.
         "n_step": 3 if task.ends_early or not task.dense else 1,
-        # Where a mistake can end a life, more noise teaches a policy to keep clear of one.
-        "sac.continuous_entropy": -0.5 if task.ends_early else -1,
         "sac.initial_temperature": 0.05,
         "sac.temperature_learning_rate": 1e-3,
     }

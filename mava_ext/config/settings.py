@@ -66,8 +66,8 @@ class AgentConfig(Settings):
     normalize_rewards: bool = True
     """Whether rewards are divided by the running size of those that are not 0."""
     optimiser: str = "adam"
-    """`adam`, `adamw`, `muon`, `rmsprop`, or a [function](extending.md) that makes an optax
-    optimiser."""
+    """`adam`, `adamw`, `muon`, `muonw`, `rmsprop`, or a [function](extending.md) that makes an
+    optax optimiser."""
     max_grad_norm: NonNegative = 0.0
     """Above 0, the norm to which each network's gradient is clipped."""
     learning_rate_schedule: Literal["constant", "linear", "cosine"] = "constant"

@@ -1,8 +1,6 @@
 """Muon: each weight matrix moves along its momentum, with every singular value raised to about 1.
 
 Parameters that are not matrices follow Adam. The two kinds of step have about the same size.
-Matrices also decay. Muon's steps never shrink, so weights would otherwise grow until each step is
-too small beside them to learn anything.
 """
 
 import jax
@@ -17,14 +15,19 @@ _ADAM_STEP_SIZE = 0.2
 _NEWTON_SCHULZ_STEPS, _COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)
 
 
-def muon(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
+def muonw(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
+    """Muon with weight decay, which keeps matrices from growing over a long run."""
+    return muon(learning_rate, _WEIGHT_DECAY)
+
+
+def muon(learning_rate: optax.ScalarOrSchedule, decay: float = 0.0) -> optax.GradientTransformation:
     def kinds(params: Params) -> Params:
         return jax.tree.map(lambda x: "matrix" if x.ndim == 2 else "other", params)
 
     for_matrices = optax.chain(
         optax.trace(_MOMENTUM, nesterov=True),
         optax.stateless_with_tree_map(lambda momentum, _: _step(momentum)),
-        optax.add_decayed_weights(_WEIGHT_DECAY),
+        *[optax.add_decayed_weights(decay)] * bool(decay),
     )
     directions = {"matrix": for_matrices, "other": optax.scale_by_adam()}
     return optax.chain(

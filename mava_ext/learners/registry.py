@@ -39,6 +39,7 @@ _BUILT_IN = {
     "adam": "optax:adam",
     "adamw": "optax:adamw",
     "muon": "mava_ext.learners.muon:muon",
+    "muonw": "mava_ext.learners.muon:muonw",
     "rmsprop": "optax:rmsprop",
 }
 GATED = "-smerl"

@@ -13,7 +13,7 @@ from mava_ext.learners.group import GroupLearner, GroupPlan, Lifted, Mode
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.trees import mask_out, tree_where
 from mava_ext.specs.arrays import Action, Observation
-from mava_ext.specs.batches import Context, Notes, TeamBatch, TeamStep
+from mava_ext.specs.batches import Notes, TeamBatch, TeamStep
 from mava_ext.specs.frames import Frame, View
 
 TeamState = tuple[PyTree, ...]
@@ -109,29 +109,27 @@ class TeamLearner:
         return self._keys(key), batch
 
     def _with_contexts(self, policy: Sequence[Params], key: Key, batch: TeamBatch) -> TeamBatch:
-        """Adds contexts that hold the others' stored actions, or those of their policies."""
-        skills = [
-            jnp.zeros((*rows.valid.shape, 0), jnp.float32) if rows.skill is None else rows.skill
-            for rows in batch.groups
-        ]
+        """Adds contexts that hold the others' stored actions, and their policies' next ones."""
+        skills, next_actions = [], []
+        for g, (rows, group_key) in enumerate(zip(batch.groups, self._keys(key), strict=True)):
+            no_skill = jnp.zeros((*rows.valid.shape, 0), jnp.float32)
+            skills.append(no_skill if rows.skill is None else rows.skill)
+            after = rows.next_observations._replace(skill=skills[g], present=rows.next_valid)
+            decision = self.groups[g].act(policy[g], group_key, after, rows.next_memory, False)
+            next_actions.append(decision.action)
 
         def field(name: str) -> list[PyTree]:
             return [getattr(rows, name) for rows in batch.groups]
 
-        def contexts(when: str, key: Key | None = None) -> list[Context | None]:
-            """`when` is "" or "next_". With a `key`, actions are drawn afresh."""
-            present, seen = field(f"{when}valid"), field(f"{when}observations")
-            actions, memory = field("actions"), field(f"{when}memory")
-            for g, group_key in enumerate(() if key is None else self._keys(key)):
-                own = seen[g]._replace(skill=skills[g], present=present[g])
-                actions[g] = self.groups[g].act(policy[g], group_key, own, memory[g], False).action
-            state, images = (getattr(batch, when + name) for name in ("state", "state_images"))
-            return self._contexts.build(state, present, seen, actions, skills, images)
-
-        made = contexts(""), contexts("next_", key), contexts("", jax.random.fold_in(key, 1 << 16))
+        current = field("valid"), field("observations"), field("actions")
+        following = field("next_valid"), field("next_observations"), next_actions
+        contexts = self._contexts.build(batch.state, *current, skills, batch.state_images)
+        next_contexts = self._contexts.build(
+            batch.next_state, *following, skills, batch.next_state_images
+        )
         groups = (
-            rows._replace(context=stored, next_context=following, policy_context=today)
-            for rows, stored, following, today in zip(batch.groups, *made, strict=True)
+            rows._replace(context=contexts[g], next_context=next_contexts[g])
+            for g, rows in enumerate(batch.groups)
         )
         return batch._replace(groups=tuple(groups))
 

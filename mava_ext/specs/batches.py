@@ -85,7 +85,6 @@ class Batch(NamedTuple):
     recent: "Batch | None" = None  # the newest rows, for `Needs.recent_rows`
     context: Context | None = None  # for a central critic
     next_context: Context | None = None
-    policy_context: Context | None = None  # `context`, with what the others would do today
     importance: Array | None = None  # float32 [B]: corrects for prioritised sampling
     value_gradient: Array | None = None  # float32 [B]: of a joint loss, by `TDParts.value`
 

@@ -169,8 +169,7 @@ class SAC(Learner[SACState]):
         """Minus the policy's soft value. Its entropies [B, 2] come back beside the metrics."""
         temperature = self.temperature(state)
         action, choices, entropy = self._sample(params, key, batch.observations)
-        context = batch.policy_context or batch.context
-        values = self.critic(state.critic.params, batch.observations, context, action)
+        values = self.critic(state.critic.params, batch.observations, batch.context, action)
         objective = self._lower_value(values, choices) + (entropy * temperature).sum(axis=-1)
         if self.config.action_prior == "normal":
             objective += normal_log_density(action)

@@ -49,7 +49,6 @@ class Normalised(Wrapper[NormalisedState]):
                 next_observations=standardised(used, rows.next_observations),
                 context=rows.context and standardised(context, rows.context),
                 next_context=rows.next_context and standardised(context, rows.next_context),
-                policy_context=rows.policy_context and standardised(context, rows.policy_context),
             )
 
         return NormalisedState(moments, context, state.inner), self.convert(batch, standardise), {}
