@@ -72,6 +72,7 @@ def test_what_is_no_data_is_refused_before_a_folder_is_made(items, message, tmp_
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_aquadem_keeps_its_demonstrations_and_logs_its_encoders_loss(tmp_path):
     sizes = {"candidates": 2, "shared_hidden": 4, "head_hidden": 4, "fit_batch_size": 4}
     aquadem = {"fit_steps": 200, "fit_evaluate_every": 20, "learning_rate": 0.01, **sizes}

@@ -82,7 +82,7 @@ def test_a_sweep_varies_a_plug_ins_setting_from_a_file_beside_it(tmp_path):
 def test_plug_ins_and_ppo_reach_actors_under_ray(tmp_path):
     mava_ext.register("wavy", registry.find(f"{FILE}:Wavy").code)
     network = {"torso": "wavy", "memory": 4, "sequence_length": 4}
-    learners = {"algo": "ppo", "ppo": {"rollout": 8, "learning_rate": 0.03}}
+    learners = {"algo": "ppo", "ppo": {"rollout": 8, "learning_rate": 0.03}, "steps": 1_300}
     team = runs.train(tmp_path, launcher="ray", actors=1, network=network, **learners)
     assert team.scores["return"] == 4
     assert max(line.get("train_return", 0) for line in team.metrics) > 3

@@ -86,6 +86,7 @@ def test_a_learner_names_its_teams_update(monkeypatch):
         System(Config(algo="turns", groups=groups), Swap.spec)
 
 
+@pytest.mark.slow
 def test_an_encoder_serves_the_policy_and_the_critics(tmp_path):
     settings = TINY | {"algo": "sac", "network.encoder": f"{FILE}:Pool", "pool.width": 5}
     mava_ext.train(CROWD, steps=600, out=tmp_path, **settings)

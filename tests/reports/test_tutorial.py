@@ -10,6 +10,7 @@ TUTORIAL = Path(__file__).parents[2] / "docs/guide/tutorial.md"
 
 
 @pytest.mark.slow
+@pytest.mark.benchmarked
 def test_the_tutorial_rovers_pass_the_rocks_and_follow_a_stranger(
     tmp_path, monkeypatch, optimised, caplog
 ):

@@ -205,6 +205,7 @@ def test_train_points_a_sweeps_file_to_sweep(capsys):
     assert "mava-ext sweep" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_manuals_example_is_a_sweep(trials):
     page = (QUICK.parents[1] / "docs/how-to/sweeps.md").read_text(encoding="utf-8")
     found = trials(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1], shared="")

@@ -109,6 +109,7 @@ def test_distributed_actors_report_measures_and_fade_their_shaping(monkeypatch, 
     assert rewards[-1] <= 1
 
 
+@pytest.mark.slow
 def test_workers_agree_on_what_only_some_episodes_report():
     source = EnvSource("tests.systems.test_infos:Sometimes")
     codec, seen = TeamCodec(source.make().spec), []

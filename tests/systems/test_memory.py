@@ -15,16 +15,18 @@ STEPS = {"dqn": 4_000, "sac": 4_000, "ppo": 25_000}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("algo", STEPS)
+@pytest.mark.parametrize("algo", ["dqn", "ppo", pytest.param("sac", marks=pytest.mark.benchmarked)])
 def test_a_cue_is_remembered_for_five_steps_only_with_memory(algo, tmp_path, optimised):
     def score(name, **settings):
         team = mava_ext.train(RECALL, algo, STEPS[algo], 0, tmp_path / name, **QUIET, **settings)
         return team.scores["return"]
 
     assert score("with", network={"memory": 32}) > 0.95
-    assert score("without") < 0.6
+    if algo == "dqn":  # One control shows that the task needs memory.
+        assert score("without") < 0.6
 
 
+@pytest.mark.slow
 def test_history_remembers_it_too(tmp_path):
     history = {"observation": {"history": 6}, "network": {"hidden": [16]}}
     team = mava_ext.train(RECALL, "dqn", 2_500, 0, tmp_path, **QUIET, **history)

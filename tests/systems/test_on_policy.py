@@ -36,7 +36,7 @@ def test_mappo_learns_continuous_actions_for_many_seeds_at_once(tmp_path):
     ("mixer", "uneven", "value"),
     [
         ("vdn", False, 7),
-        pytest.param("qmix", False, 8, marks=pytest.mark.slow),
+        pytest.param("qmix", False, 8, marks=[pytest.mark.slow, pytest.mark.benchmarked]),
         pytest.param("qmix", True, 8, marks=pytest.mark.slow),
     ],
 )

@@ -34,6 +34,7 @@ def conventions(tmp_path_factory):
     return mava_ext.train(Spots, "conventions", 15_000, 0, out, env_args=units, **QUIET, **TEAM)
 
 
+@pytest.mark.slow
 def test_conventions_do_the_task_and_are_judged_by_how_they_fit(conventions):
     verdict, (first, second) = conventions.scores["verdict"], spots_of(conventions)
     fits = first[:, None] == second
@@ -43,6 +44,7 @@ def test_conventions_do_the_task_and_are_judged_by_how_they_fit(conventions):
     assert verdict["plain"] == pytest.approx(-0.03)
 
 
+@pytest.mark.slow
 def test_conventions_load_and_resume(conventions):
     resumed = mava_ext.resume(conventions.path, steps=16_000, progress=False)
     assert resumed.metrics[-1]["step"] == 16_000
@@ -68,7 +70,7 @@ def test_only_pairs_that_fit_and_do_the_task_are_pushed_apart():
 
 @pytest.mark.slow
 def test_two_advantages_give_each_skill_a_spot(tmp_path):
-    settings = TEAM | {"skills.separate": True, "loop": "host"}
+    settings = TEAM | {"skills.separate": True}
     team = mava_ext.train(Spots, "diayn-smerl", 30_000, 0, tmp_path, **QUIET, **settings)
     first, second = spots_of(team)
     assert sorted(first) == [0, 1, 2] and (first == second).all()

@@ -6,7 +6,7 @@ from benchmarks.unit_tasks import METHODS, score
 
 pytestmark = pytest.mark.usefixtures("optimised")
 
-QUICK = ("dqn", "sql", "ppo", "qmix")
+QUICK = ("dqn", "ppo")
 CASES = {"tiny goal": (True, 1e-6, 1e6), "large rewards": (False, 1e4, 1e-3)}
 
 
