@@ -23,8 +23,8 @@ from benchmarks.suite_tasks import TASKS
 from mava_ext.config.files import parse_assignments
 
 RESULTS = Path(__file__).with_suffix(".jsonl")
-SEEDS = (1, 2, 3)
-"""Seed 0 is for tuning."""
+SEEDS = (3, 4, 5)
+"""Lower seeds have been used in tuning."""
 _FORMS = {"return": "{:,.5g}", "team return": "{:.2f}", "win rate": "{:.0%}"}
 
 Result = dict[str, Any]
