@@ -1,8 +1,8 @@
-"""Four team skills with learners of their own, given only the algorithm and a budget.
+"""Four team skills with learners of their own, and no descriptor, target or scale.
 
     python -m benchmarks.skills_separate [ROW...] [--seeds ...]
 
-Published tasks have their names hidden and their units changed. Figures are the verdict's, in the
+The suite's tasks have their names hidden and their units changed. Figures are the verdict's, in the
 task's own units. A skill is held to 85% of the way from the untrained return to that of a separate
 run with no skills and as many steps.
 """
@@ -18,12 +18,12 @@ from benchmarks.suite import SEEDS
 from benchmarks.suite_tasks import TASKS
 
 QUIET = {"evaluation.every": 0, "checkpoint.every": 0}
-TEAM = {"skills.scope": "team", "skills.count": 4}
-DRONES = "benchmarks.drones:Drones"
+TEAM = {"skills.scope": "team", "skills.count": 4, "skills.separate": True}
+OTHERS = {"drones": "benchmarks.drones:Drones", "cramped_room": "overcooked/cramped_room"}
 
 
 def skills(task: str, algo: str, steps: int, episodes: int, seed: int) -> dict[str, Figure]:
-    env: Any = DRONES
+    env: Any = OTHERS.get(task)
     settings, unit = dict[str, Any](QUIET), 1.0
     if known := TASKS.get(task):
         env, (unit, observations) = disguised, known.units
@@ -54,6 +54,7 @@ ROWS = {
         (("coord_ring", "counter_circuit"), ("conventions",), 4_000_000, 16),
         (("drones",), ("diayn-smerl", "dads-smerl", "domino"), 1_000_000, 256),
         (("spread",), ("diayn-smerl",), 3_000_000, 256),
+        (("cramped_room",), ("diayn-smerl", "dads-smerl", "domino"), 1_000_000, 16),
     )
     for task in tasks
     for algo in algos

@@ -80,7 +80,11 @@ def _for_skills(asked: Config, given: Set[str], task: Survey | None) -> Choice |
         return Choice(separate | team, "algo is conventions")
     if asked.skills.separate:
         return Choice(separate, "skills.separate is set")
-    if task and _could_separate(asked, given) and (task.is_jax or not task.continuous):
+    # Where PPO is the weaker learner, separate skills would differ but do the task badly.
+    suits_ppo = task and (
+        asked.skills.learner == "ppo" or _best_for(asked, given, task)[0] == "ppo"
+    )
+    if suits_ppo and _could_separate(asked, given):
         return Choice(separate, "the budget holds enough steps for each")
     return None
 

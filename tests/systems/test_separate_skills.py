@@ -11,6 +11,7 @@ from mava_ext.skills.repertoire import Objective
 from mava_ext.specs.batches import Batch
 from mava_ext.training.starting import NewRun
 from tests.systems.puzzles import Spots
+from tests.systems.test_recipe import Pair
 
 QUIET = {"progress": False, "evaluation.every": 0, "checkpoint.every": 0}
 TEAM = {"skills.count": 3, "skills.scope": "team", "share_weights": True, "ppo.rollout": 10}
@@ -103,7 +104,8 @@ def test_each_learner_gets_its_own_rows_in_order():
     ("settings", "separate"),
     [
         ({}, True),
-        ({"smerl.target": 4.0, "skills.learner": "ppo"}, True),
+        ({"episode_limit": 50}, False),
+        ({"episode_limit": 50, "smerl.target": 4.0, "skills.learner": "ppo"}, True),
         ({"steps": 500_000}, False),
         ({"algo": "diayn"}, False),
         ({"algo": "dads-smerl", "skills.dimensions": 2}, False),
@@ -115,8 +117,11 @@ def test_each_learner_gets_its_own_rows_in_order():
     ],
 )
 def test_a_long_run_separates_its_skills_unless_told_otherwise(settings, separate):
-    given = {"env": Spots, "algo": "diayn-smerl", "steps": 10**6} | settings
-    assert read_request(None, given).config.skills.separate is separate
+    given = {"env": Pair, "env_args": {"length": 400}, "algo": "diayn-smerl", "steps": 10**6}
+    assert (
+        read_request(None, given | {"episode_limit": 400} | settings).config.skills.separate
+        is separate
+    )
 
 
 @pytest.mark.parametrize(
