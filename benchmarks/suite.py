@@ -24,7 +24,7 @@ from mava_ext.config.files import parse_assignments
 
 RESULTS = Path(__file__).with_suffix(".jsonl")
 SEEDS = (3, 4, 5)
-"""Lower seeds have been used in tuning."""
+"""Lower seeds have been used in tuning, on some tasks."""
 _FORMS = {"return": "{:,.5g}", "team return": "{:.2f}", "win rate": "{:.0%}"}
 
 Result = dict[str, Any]
