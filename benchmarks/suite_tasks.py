@@ -32,7 +32,7 @@ TUNED_ON = {
         _SPREAD, 2_000_000, -6.9, (0.01, 0.2), 256, args={"continuous_actions": True}
     ),
     "cheetah": Task("HalfCheetah-v5", 500_000, 14_465, (0.01, 20), 5),
-    "hopper": Task("Hopper-v5", 500_000, 3_194, (100, 0.05), 10),
+    "hopper": Task("Hopper-v5", 500_000, 3_464, (100, 0.05), 10),
     "cheetah-2x3": Task("mamujoco/HalfCheetah-2x3", 1_000_000, 8_800, (10, 3), 5),
     "acrobot": Task("Acrobot-v1", 30_000, -70, (0.02, 200), 20),
     "lander": Task("LunarLander-v3", 60_000, 280, (30, 0.01), 20),
