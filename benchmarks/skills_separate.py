@@ -26,9 +26,7 @@ def skills(task: str, algo: str, steps: int, episodes: int, seed: int) -> dict[s
     env: Any = OTHERS.get(task)
     settings, unit = dict[str, Any](QUIET), 1.0
     if known := TASKS.get(task):
-        env, (unit, observations) = disguised, known.units
-        hidden = {"name": known.env, "args": known.args, "observations": observations}
-        settings["env_args"] = hidden | {"rewards": unit}
+        env, unit, settings["env_args"] = disguised, known.units[0], known.disguise
     team = trained(f"{task}-{algo}", seed, env, algo, steps, **settings, **TEAM)
     plain = trained(f"{task}-plain", seed, env, "auto", steps, **settings).evaluate(episodes)
     verdict = team.evaluate(episodes)["verdict"]

@@ -34,9 +34,8 @@ Result = dict[str, Any]
 def measure(name: str, named: bool, settings: Mapping[str, Any], seed: int, out: Path) -> Result:
     """Trains one team. Its score is that of its last policy, never of its best."""
     task, started = TASKS[name], _cpu_seconds()
-    rewards, observations = (1, 1) if named else task.units
-    hidden = {"name": task.env, "args": task.args, "rewards": rewards, "observations": observations}
-    env, args = (task.env, task.args) if named else (disguised, hidden)
+    rewards = 1 if named else task.units[0]
+    env, args = (task.env, task.args) if named else (disguised, task.disguise)
     given = {"steps": task.steps, "evaluation.episodes": task.episodes, "evaluation.every": 0}
     team = mava_ext.train(
         env, seed=seed, out=out, progress=False, env_args=args, **given | settings

@@ -16,6 +16,12 @@ class Task(NamedTuple):
     """A return is the mean over the agents, and a team return their sum."""
     args: Mapping[str, Any] = {}
 
+    @property
+    def disguise(self) -> dict[str, Any]:
+        """The arguments of `disguises.disguised`."""
+        rewards, seen = self.units
+        return {"name": self.env, "args": self.args, "rewards": rewards, "observations": seen}
+
 
 _SPREAD = "jaxmarl/MPE_simple_spread_v3"
 

@@ -24,6 +24,10 @@ class Moments(NamedTuple):
         zeros = jnp.zeros(shape, jnp.float32)
         return cls(jnp.zeros((), jnp.float32), zeros, zeros + 1)
 
+    def repeated(self, count: int) -> "Moments":
+        """`count` copies along a new first axis, to be updated under `vmap`."""
+        return Moments(*(jnp.full((count, *x.shape), x) for x in self))
+
     def update(self, x: Array, weights: Array, horizon: float | Array = _HORIZON) -> "Moments":
         """Merges the rows of `x` [B, ...], each counted `weights` [B] times."""
         w = weights.astype(jnp.float32).reshape(-1, *[1] * (x.ndim - 1))

@@ -16,7 +16,6 @@ from mava_ext.skills.repertoire import (
     Repertoire,
     RepertoireState,
     follow_returns,
-    no_returns,
     step_weights,
 )
 from mava_ext.skills.smerl import SMERLConfig
@@ -44,7 +43,7 @@ class Conventions(Repertoire):
 
     def start(self, key: Key) -> tuple[Array, PyTree, Moments]:
         pairs = len(self._pairs)
-        return jnp.full(pairs, _WEIGHTS[0], jnp.float32), (), no_returns(pairs)
+        return jnp.full(pairs, _WEIGHTS[0], jnp.float32), (), Moments.create().repeated(pairs)
 
     def objective(
         self, state: RepertoireState, key: Key, batch: Batch
@@ -70,8 +69,7 @@ class Conventions(Repertoire):
         """From -1 to 1 for each pair: above 0 if its skills fit too well, and both do the task."""
         yardstick, weaker = self.yardstick(state), state.returns.mean[self._pairs].min(axis=1)
         excess = together.mean - yardstick.floor - _MISFIT * (weaker - yardstick.floor)
-        fit = jnp.clip(excess / jnp.maximum(yardstick.margin, 1e-30), -1, 1)
-        return jnp.minimum(fit, yardstick.slack(weaker))
+        return jnp.minimum(yardstick.in_margins(excess), yardstick.slack(weaker))
 
 
 def _extended(context: Context | None, vector: Array) -> Context:

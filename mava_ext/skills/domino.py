@@ -50,8 +50,7 @@ class DOMiNO(SkillReward[DOMiNOState]):
 
     def init(self, key: Key) -> DOMiNOState:
         moments = Moments.create(self._features)
-        by_skill = jax.tree.map(lambda x: jnp.stack([x] * self.space.size), moments)
-        return DOMiNOState(by_skill, moments)
+        return DOMiNOState(moments.repeated(self.space.size), moments)
 
     def reward(self, state: DOMiNOState, key: Key, features: Array, skill: Array) -> Array:
         means = self._scaled(state, state.by_skill.mean)

@@ -43,7 +43,11 @@ class Yardstick(NamedTuple):
 
     def slack(self, returns: Array) -> Array:
         """In [-1, 1]: how many margins the returns lie above the threshold."""
-        return jnp.clip((returns - self.threshold) / jnp.maximum(self.margin, 1e-30), -1, 1)
+        return self.in_margins(returns - self.threshold)
+
+    def in_margins(self, lead: Array) -> Array:
+        """A difference of returns as a number of margins, from -1 to 1."""
+        return jnp.clip(lead / jnp.maximum(self.margin, 1e-30), -1, 1)
 
 
 class RepertoireState(NamedTuple):
@@ -102,7 +106,7 @@ class Repertoire(Learner[RepertoireState]):
     def init(self, key: Key) -> RepertoireState:
         keys = jax.random.split(key, self.count + 2)
         learners = jax.vmap(self.ppo.init)(keys[1:])
-        returns = no_returns(self.count + 1)
+        returns = Moments.create().repeated(self.count + 1)
         return RepertoireState(learners, returns, Moments.create(), *self.start(keys[0]))
 
     def policy(self, state: RepertoireState) -> Params:
@@ -178,11 +182,6 @@ class Repertoire(Learner[RepertoireState]):
         follows = index == jnp.roll(index, room // length, axis=1) + columns
         batch = batch._replace(valid=places < counts, first=batch.first | ~follows)
         return Objective(batch, weights)
-
-
-def no_returns(*shape: int) -> Moments:
-    """A mean return for each of several kinds of episode, before any has ended."""
-    return jax.tree.map(lambda x: jnp.full(shape, x), Moments.create())
 
 
 def follow_returns(returns: Moments, batch: Batch, played: Array) -> Moments:

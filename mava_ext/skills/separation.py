@@ -40,7 +40,7 @@ def discrete_figures(
         return {"accuracy": None, "note": f"Accuracy needs at least {need}."}
     guesses, confusion = recognise(paths, labels, noise), np.zeros((count, count), int)
     np.add.at(confusion, (labels, guesses), 1)
-    accuracy, shuffled = float(np.mean(guesses == labels)), _shuffled(labels)
+    accuracy, shuffled = float(np.mean(guesses == labels)), shuffle(labels)
     apart = distances(paths, labels, count)
     return {
         "accuracy": accuracy,
@@ -66,13 +66,13 @@ def continuous_figures(
     return {
         "accuracy": None,
         "r2": explained_share(paths, vectors, noise),
-        "shuffled": explained_share(paths, _shuffled(vectors), noise),
+        "shuffled": explained_share(paths, shuffle(vectors), noise),
         "noise_floor": float(np.median(noise)),
         "distance": float(distances(paths, upper, 2)[0, 1]),
     }
 
 
-def _shuffled(skills: np.ndarray) -> np.ndarray:
+def shuffle(skills: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).permutation(skills)
 
 

@@ -149,9 +149,7 @@ class SMERL:
         empty = Moments.create()
         log_scale, skilled = jnp.log(jnp.float32(self.config.initial_scale)), empty
         if self._scales:
-            log_scale, skilled = jax.tree.map(
-                lambda x: jnp.full(self._scales, x), (log_scale, skilled)
-            )
+            log_scale, skilled = jnp.full(self._scales, log_scale), empty.repeated(self._scales)
         skill_reward = empty if self._balanced or self.config.pay_after_end else None
         return SMERLState(jnp.float32(target), log_scale, empty, skilled, empty, skill_reward)
 

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from mava_ext.assembly.system import System
 from mava_ext.learners.dealing import second_half
 from mava_ext.play.evaluation.traces import Episode
-from mava_ext.skills.separation import FEWEST_PATHS_PER_SKILL, distances
+from mava_ext.skills.separation import FEWEST_PATHS_PER_SKILL, distances, shuffle
 from mava_ext.specs.arrays import Array
 
 _MOST_SKILLS, _MOST_AGENTS = 16, 32
@@ -61,7 +61,7 @@ def swapped_seats(system: System, played: Sequence[Episode]) -> list[list[int]]:
         return []
     count, labels = team_skill_count(system), _team_skills(system, played)
     as_seated, reseated = np.sum([_gaps(each, labels, count) for each in tracks], axis=0)
-    shuffled = np.random.default_rng(0).permutation(labels)
+    shuffled = shuffle(labels)
     noise = np.sum([_gaps(each, shuffled, count)[0] for each in tracks], axis=0).max()
     swapped = (reseated < _SWAPPED**2 * as_seated) & (as_seated > _ABOVE_NOISE * noise)
     return np.argwhere(swapped).tolist()
