@@ -1,5 +1,6 @@
 """Compiling is most of the suite's time, so tests compile without optimising, and share a cache."""
 
+import gc
 import importlib.util
 import os
 import subprocess
@@ -9,6 +10,9 @@ import tempfile
 import pytest
 
 _QUICK_EMITTERS = "--xla_cpu_use_fusion_emitters=false"
+_QUICKEST = (
+    f"{_QUICK_EMITTERS} --xla_cpu_parallel_codegen_split_count=1 --xla_cpu_opt_preset=FAST_COMPILE"
+)
 
 
 def _xla_knows(flag):
@@ -20,8 +24,9 @@ def _xla_knows(flag):
 
 # Variables, so that the processes which tests start have them too.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 if "XLA_FLAGS" not in os.environ:
-    os.environ["XLA_FLAGS"] = _QUICK_EMITTERS if _xla_knows(_QUICK_EMITTERS) else ""
+    os.environ["XLA_FLAGS"] = next(filter(_xla_knows, (_QUICKEST, _QUICK_EMITTERS)), "")
 # Runs are signed with a key in the user's data folder. Processes that tests start share this one.
 if "MAVA_EXT_TEST_DATA" not in os.environ:
     _DATA = tempfile.TemporaryDirectory(prefix="mava-ext-tests-")
@@ -35,6 +40,9 @@ def pytest_configure():
 
 
 def pytest_collection_finish():
+    # Tracing makes many short-lived objects, and the collector would keep scanning every module.
+    gc.freeze()
+    gc.set_threshold(20_000)
     # Haiku 0.0.13 leaves a stand-in there that raises when Hypothesis looks at each module's file.
     if importlib.util.find_spec("flax") is None:
         sys.modules.pop("haiku.experimental.flax", None)

@@ -33,7 +33,7 @@ TINY = {
 }
 # Examples that need an extra, a server or a stopwatch have their own tests. The rest are synopses.
 NOT_RUN = re.compile(
-    r"reverb|start_server|launchpad|--launcher|^sweep|^bench|wandb|smax/|rware|playground/|Ant-v5"
+    r"reverb|start_server|launchpad|--launcher|^sweep|^bench|wandb|smax/|overcooked/|rware|playground/|Ant-v5"
     r"|spread_(skills|fast)|kitchen_skills|my_package|\bRUN\b"
 )
 

@@ -23,6 +23,8 @@ from mava_ext.skills.base import SkillReward
 from mava_ext.skills.baseline import ReturnBaseline
 from mava_ext.skills.checked import make_reward
 from mava_ext.skills.conventions import Conventions
+from mava_ext.skills.pressure import Pressure
+from mava_ext.skills.replayed import ReplayRepertoire
 from mava_ext.skills.smerl import SMERL
 from mava_ext.skills.wrapper import Skilled
 from mava_ext.specs.arrays import Layout
@@ -70,7 +72,7 @@ def team_update_class(run: Config, learning: Sequence[AgentConfig]) -> type[Team
     return cast(type[TeamUpdate], registry.find(next(iter(names), "independent")).code)
 
 
-def check_separate(groups: Sequence[AgentConfig], sizes: Sequence[int]) -> None:
+def check_separate(run: Config, groups: Sequence[AgentConfig], sizes: Sequence[int]) -> None:
     """Refuses skills that cannot have learners of their own. `sizes` count each group's agents."""
     skilled = [group for group in groups if group.has_skills]
     playing = sum(size for group, size in zip(groups, sizes, strict=True) if group.conventions)
@@ -81,7 +83,11 @@ def check_separate(groups: Sequence[AgentConfig], sizes: Sequence[int]) -> None:
         )
     for group in skilled:
         skills = group.skills
-        needed = {"skills.learner=ppo": skills.learner == "ppo"}
+        needs_ppo = group.conventions or group.base_needs.data != "replay"
+        needed = {"skills.learner=ppo": skills.learner == "ppo" or not needs_ppo}
+        needed["a learner for one agent"] = not group.base_learner.is_a(GroupLearner)
+        alone_or_mixed = run.mixer == "none" or not group.learns
+        needed["skills.scope=team under a mixer"] = alone_or_mixed or skills.scope == "team"
         needed["skills.dimensions=0"] = not skills.dimensions
         needed["smerl.scale=adaptive"] = group.smerl.scale == "adaptive"
         needed["domino, conventions or a -smerl algo"] = group.keeps_to_task
@@ -103,15 +109,29 @@ class SkillParts(NamedTuple):
     features: int
     gate: SMERL | None = None
     baseline: ReturnBaseline | None = None
+    borrowing: int = 0
+    """For `ReplayRepertoire`."""
 
 
 def skill_parts(
-    run: Config, group: AgentConfig, plugin: Plugin, features: int, layout: Layout, setup: Setup
+    run: Config,
+    group: AgentConfig,
+    plugin: Plugin,
+    features: int,
+    layout: Layout,
+    setup: Setup,
+    alone: bool,
 ) -> SkillParts:
-    """The skill reward that `plugin` names, with its SMERL gate and baseline if it has them."""
+    """The skill reward that `plugin` names, with its SMERL gate and baseline if it has them.
+
+    `alone` says that the team has one agent.
+    """
     model = make_reward(plugin, features, group.skills, group.section(plugin), setup)
     if group.skills.separate or not group.keeps_to_task:
-        return SkillParts(model, features)
+        with_mates = 0 if group.skills.scope == "team" else group.skills.count
+        return SkillParts(
+            model, features, borrowing=group.skills.count + 1 if alone else with_mates
+        )
     count = model.space.size if model.space.kind == "discrete" else 0
     steps_per_update = None if group.base_needs.on_policy else 1 / run.update_rate
     gate = SMERL(group.smerl, count, group.gated, group.discount, steps_per_update)
@@ -130,7 +150,7 @@ def learner_factory(
     if scale_rewards:
         make = _wrapped(ScaledRewards, make)
     if config.has_skills and config.skills.separate:
-        make = functools.partial(_repertoire, config, setup, skills)
+        make = functools.partial(_repertoire, config, setup, skills, make)
     elif skills:
         own = config.skills
         parts = skills.model, own.reward_scale, skills.gate, own.blur, skills.baseline
@@ -172,12 +192,19 @@ def _base_learner(config: AgentConfig, size: int, setup: Setup, layout: Layout) 
 
 
 def _repertoire(
-    config: AgentConfig, setup: Setup, skills: SkillParts | None, layout: Layout
+    config: AgentConfig,
+    setup: Setup,
+    skills: SkillParts | None,
+    make: LearnerFactory,
+    layout: Layout,
 ) -> Learner:
     shared = config.ppo, config.smerl, setup
     if skills is None:
         return Conventions(layout, config.skills.count, *shared)
-    return TwoAdvantages(layout, skills.model, skills.features, config.skills, *shared)
+    pressure = Pressure(skills.model, skills.features, config.skills, setup)
+    if config.base_needs.on_policy:
+        return TwoAdvantages(layout, pressure, *shared)
+    return ReplayRepertoire(layout, make(layout), pressure, config.smerl, setup, skills.borrowing)
 
 
 def _outer_wrapper(

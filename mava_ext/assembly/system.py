@@ -204,7 +204,9 @@ class System:
         for group, (name, agents) in zip(self.groups, self.spec.groups.items(), strict=True):
             if group.has_skills:
                 group.skills.check_draw(name, len(agents))
-        check_separate(self.groups, [len(agents) for agents in self.spec.groups.values()])
+        check_separate(
+            self.config, self.groups, [len(agents) for agents in self.spec.groups.values()]
+        )
 
     def _n_step(self, g: int) -> int:
         """Joint learning needs windows that end together, so every group takes the longest."""
@@ -241,7 +243,8 @@ class System:
         layout, size, skills = codec.layout, len(codec.agents), None
         if features and group.skill_reward:
             width = features(self.codec.blank_frame().groups).shape[-1]
-            skills = skill_parts(self.config, group, group.skill_reward, width, layout, setup)
+            reward, alone = group.skill_reward, len(self.spec.agents) == 1
+            skills = skill_parts(self.config, group, reward, width, layout, setup, alone)
         task_share = skills.gate.task_share if skills and skills.gate else 0.0
         space = skills.model.space if skills else None
         if separate := group.has_skills and group.skills.separate:

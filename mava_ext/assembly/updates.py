@@ -182,7 +182,10 @@ class Updates:
         rows = self.source.batch(replay, batch_key, drawn, index)
         if demonstrations is not None:
             rows = self.with_demonstrations(rows, demonstrations, demo_key)
-        rows, recent = self._devices.split((rows, self._newest(rows, replay, recent_key)))
+        recent = self._newest(rows, replay, recent_key)
+        if count := round(self._system.needs.recent_share * len(rows.state)):
+            rows = _starting_with(jax.tree.map(lambda x: x[:count], recent), rows)
+        rows, recent = self._devices.split((rows, recent))
         updated, metrics = self.update(state._replace(key=key), update_key, rows, recent)
         # In JAX's 64-bit mode, a learner's arithmetic may have widened its state.
         state = jax.tree.map(lambda new, old: new.astype(old.dtype), updated, state)
@@ -194,14 +197,18 @@ class Updates:
     def with_demonstrations(self, rows: TeamBatch, source: Replay, key: Key) -> TeamBatch:
         """The rows, with demonstrations in place of their share of them."""
         count = round((self._system.needs.demonstrations or 0) * len(rows.state))
-        demos = source.sample(key, count)
-        if rows.groups[0].importance is not None:
-            ones = (x._replace(importance=jnp.ones_like(x.rewards)) for x in demos.groups)
-            demos = demos._replace(groups=tuple(ones))
-        return jax.tree.map(lambda live, other: jnp.concatenate([other, live[count:]]), rows, demos)
+        return _starting_with(source.sample(key, count), rows)
 
     def _flatten(self, rows: TeamBatch) -> TeamBatch:
         """From sequences [B, T, ...] to steps [T * B, ...], which is how learners take them."""
         if self._system.windows.length == 1:
             return rows
         return merge_axes(jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), rows))
+
+
+def _starting_with(first: TeamBatch, rows: TeamBatch) -> TeamBatch:
+    """The rows, with `first` in place of as many of them. Those were not drawn by priority."""
+    if rows.groups[0].importance is not None:
+        ones = (x._replace(importance=jnp.ones_like(x.rewards)) for x in first.groups)
+        first = first._replace(groups=tuple(ones))
+    return jax.tree.map(lambda new, old: jnp.concatenate([new, old[len(new) :]]), first, rows)

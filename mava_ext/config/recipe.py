@@ -35,7 +35,7 @@ _SHARED_SKILL_SETTINGS = (
     *("smerl.", "skills.separate", "skills.reward_scale", "skills.recent_share"),
     *("sac.", "sql.", "dqn.", "groups.", "train_every", *_REPLAY_SETTINGS),
 )
-_STEPS_PER_SKILL = 150_000
+_STEPS_PER_SKILL = {"sac": 5_000, "dqn": 5_000, "ppo": 150_000}
 
 
 class Choice(NamedTuple):
@@ -43,11 +43,12 @@ class Choice(NamedTuple):
     reason: str
 
 
-def survey_for(config: Config, source: EnvSource | None) -> Survey | None:
+def survey_for(config: Config, given: Set[str], source: EnvSource | None) -> Survey | None:
     """None if the recipe does not apply to this run."""
     learning = [group for group in config.possible_groups() if group.learns]
-    wrapped = any(group.has_skills or group.outer_wrapper for group in learning)
-    may_be_dqn = config.algo == "auto" or config.base_learner.is_a(DQN)
+    separate = config.skills.separate or _could_separate(config, given)
+    wrapped = any(group.has_skills or group.outer_wrapper for group in learning) and not separate
+    may_be_dqn = config.algo == "auto" or config.base_learner.is_a(DQN) or separate
     least = _VERY_LONG_RUN if wrapped else _SHORT_RUN if may_be_dqn else _LONG_RUN
     applies = config.preset == "tuned" and config.steps >= least
     if source and applies and learning and all(group.base_needs.online for group in learning):
@@ -74,19 +75,21 @@ def choose(asked: Config, given: Set[str], task: Survey | None) -> Choice | None
 
 
 def _for_skills(asked: Config, given: Set[str], task: Survey | None) -> Choice | None:
-    separate = {"skills.learner": "ppo", "skills.separate": True}
     if asked.conventions:
-        team = {"skills.count": 4, "skills.scope": "team"}
-        return Choice(separate | team, "algo is conventions")
-    if asked.skills.separate:
-        return Choice(separate, "skills.separate is set")
-    # Where PPO is the weaker learner, separate skills would differ but do the task badly.
-    suits_ppo = task and (
-        asked.skills.learner == "ppo" or _best_for(asked, given, task)[0] == "ppo"
-    )
-    if suits_ppo and _could_separate(asked, given):
-        return Choice(separate, "the budget holds enough steps for each")
-    return None
+        team = {"skills.count": 4, "skills.scope": "team", "skills.learner": "ppo"}
+        return Choice(team | {"skills.separate": True}, "algo is conventions")
+    if not (asked.skills.separate or (task and _could_separate(asked, given))):
+        return None
+    learner, reason = _best_for(asked, given, task)
+    if "skills.learner" in given:
+        learner, reason = asked.skills.learner, "skills.learner is set"
+    elif any(name.startswith("ppo.") for name in given):
+        learner, reason = "ppo", "ppo.* is set"
+    settings: Settings = {"skills.learner": learner, "skills.separate": True}
+    as_one = task and asked.skills.scope == "team" and _learns_as_one(asked, task)
+    if learner == "dqn" and as_one and "mixer" not in given:
+        return Choice(settings | {"mixer": "vdn"}, f"{reason}, and the reward is shared")
+    return Choice(settings, reason)
 
 
 def _could_separate(asked: Config, given: Set[str]) -> bool:
@@ -94,11 +97,11 @@ def _could_separate(asked: Config, given: Set[str]) -> bool:
     levels = {"smerl.target", "smerl.margin"}
     if any(name.startswith(_SHARED_SKILL_SETTINGS) for name in given - levels):
         return False
-    if "skills.learner" in given and asked.skills.learner != "ppo":
+    if asked.skills.learner not in _STEPS_PER_SKILL:
         return False
     builds_on_a_run = asked.init_from or asked.partners.runs
     fits = not (builds_on_a_run or asked.network.memory or asked.skills.dimensions)
-    enough = asked.steps >= _STEPS_PER_SKILL * (asked.skills.count + 1)
+    enough = asked.steps >= _STEPS_PER_SKILL[asked.skills.learner] * (asked.skills.count + 1)
     return asked.keeps_to_task and asked.mixer == "none" and fits and enough
 
 
@@ -151,8 +154,18 @@ def recipe(asked: Config, task: Survey) -> Settings:
     if asked.base_learner.is_a(DQN):
         return settings | _dqn(task, asked.steps) | _with_replay(task, asked)
     if asked.base_learner.is_a(SAC):
-        return settings | _sac(task) | _with_replay(task, asked)
+        return settings | _sac(task, asked.discount) | _with_replay(task, asked)
     return settings
+
+
+def for_separate_skills(asked: Config, task: Survey | None) -> Settings:
+    """Changes to a replay learner's settings, when each update trains K + 1 of them."""
+    rows = 48 if task is None or len(task.spec.agents) < 3 else 24
+    settings: Settings = {"batch_size": rows * (asked.skills.count + 1)}
+    if not (task and _updates_rarely(task, asked)):
+        settings["updates_per_step"] = 0.125
+    # Muon and a critic's bins would each take most of the run's time.
+    return settings | {"optimiser": "adam", "sac.value_bins": 0}
 
 
 def _discount(task: Survey) -> float:
@@ -170,11 +183,15 @@ def _with_replay(task: Survey, asked: Config) -> Settings:
         "batch_size": 128 if len(task.spec.agents) < 3 else 64,
         "learning_rate_schedule": "linear",
     }
-    compiled = task.is_jax and asked.loop != "host" and asked.launcher == "none"
-    if compiled and asked.steps >= _VERY_LONG_RUN:
-        # A step costs far less than an update.
+    if _updates_rarely(task, asked):
         settings |= {"updates_per_step": 1 / 64, "replay.size": 200_000}
     return settings
+
+
+def _updates_rarely(task: Survey, asked: Config) -> bool:
+    """Whether steps are plentiful, and cost far less than an update."""
+    compiled = task.is_jax and asked.loop != "host" and asked.launcher == "none"
+    return compiled and asked.steps >= _VERY_LONG_RUN
 
 
 def _dqn(task: Survey, steps: int) -> Settings:
@@ -193,10 +210,14 @@ def _dqn(task: Survey, steps: int) -> Settings:
     return settings
 
 
-def _sac(task: Survey) -> Settings:
+def _sac(task: Survey, discount: float) -> Settings:
     # Where a mistake can end a life, weight decay and more noise give a steadier policy.
     steady = {"optimiser": "muonw", "sac.continuous_entropy": -0.5}
-    return (steady if task.ends_early else {"optimiser": "muon"}) | {
+    settings: Settings = steady if task.ends_early else {"optimiser": "muon"}
+    if task.dense and not task.ends_early and task.horizon > _LONG_EPISODE and discount < 1:
+        # Here the bins are fine enough. Rare rewards and terminations would leave most unused.
+        settings["sac.value_bins"] = 101
+    return settings | {
         "updates_per_step": 0.25,
         "train_every": 64,
         # Longer returns spread rare rewards and terminations sooner. Otherwise they only add bias.

@@ -63,8 +63,9 @@ def resolve(given: Sequence[Layer], source: EnvSource | None = None) -> Resolved
     asked = validate(Config, _stack(given))
     # A family's preset may set the budget.
     budgeted = validate(Config, _stack([*_presets(asked, asked.algo, None), *given]))
-    task = recipe.survey_for(budgeted, source)
-    if choice := recipe.choose(budgeted, dict(flatten(_stack(given))).keys(), task):
+    names = dict(flatten(_stack(given))).keys()
+    task = recipe.survey_for(budgeted, names, source)
+    if choice := recipe.choose(budgeted, names, task):
         given.insert(0, Layer(Chosen(f"auto, since {choice.reason}"), nest(choice.settings)))
         asked = validate(Config, _stack(given))
     algo, asked = asked.algo, asked.model_copy(update={"steps": budgeted.steps})

@@ -144,7 +144,7 @@ def say_choice(request: Request, progress: bool) -> None:
         "algo": config.algo,
         "mixer": f"mixer={config.mixer}",
         "central_critic": "a central critic",
-        "skills.separate": "a ppo learner for each skill",
+        "skills.separate": f"a {config.skills.learner} learner for each skill",
     }
     chosen = [name for name in parts if isinstance(origins.get(name), Chosen)]
     if not chosen:

@@ -104,7 +104,7 @@ class Mixer:
             [rows.next_valid for rows in everyone],
             [rows.next_observations for rows in everyone],
         )
-        valid = jnp.any(trained, axis=-1)
+        valid = jnp.any(trained, axis=-1) & jnp.all(trained | ~acting, axis=-1)
         moments = state.world.update(world, valid)
 
         sizes, scale = state.sizes, jnp.float32(1)

@@ -11,13 +11,8 @@ from mava_ext.learners.algorithms.ppo import PPOConfig
 from mava_ext.learners.base import Array, Key, Metrics, PyTree
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.setup import Setup
-from mava_ext.skills.repertoire import (
-    Objective,
-    Repertoire,
-    RepertoireState,
-    follow_returns,
-    step_weights,
-)
+from mava_ext.skills.repertoire import RepertoireState
+from mava_ext.skills.rollouts import Objective, RolloutRepertoire, follow_returns, step_weights
 from mava_ext.skills.smerl import SMERLConfig
 from mava_ext.specs.arrays import Layout
 from mava_ext.specs.batches import Batch, Context
@@ -28,7 +23,7 @@ _MISFIT = 0.35
 return to its weaker skill's."""
 
 
-class Conventions(Repertoire):
+class Conventions(RolloutRepertoire):
     """Team skills that do the task, and fail with each other.
 
     In a mixed team, an agent's skill vector has -1 at the skill of the other half. Only critics

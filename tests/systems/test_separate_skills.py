@@ -7,7 +7,7 @@ import pytest
 
 import mava_ext
 from mava_ext.config.request import read_request
-from mava_ext.skills.repertoire import Objective
+from mava_ext.skills.rollouts import Objective
 from mava_ext.specs.batches import Batch
 from mava_ext.training.starting import NewRun
 from tests.systems.puzzles import Spots

@@ -15,12 +15,13 @@ import pydantic
 
 from mava_ext._settings import Settings
 from mava_ext.config.files import read_toml
-from mava_ext.config.recipe import recipe
+from mava_ext.config.recipe import for_separate_skills, recipe
 from mava_ext.config.settings import Config
 from mava_ext.envs.survey import Survey
 from mava_ext.errors import UsageError, suggest
 from mava_ext.learners import registry
 from mava_ext.learners.registry import Plugin
+from mava_ext.skills.base import SkillReward
 from mava_ext.skills.diayn import DIAYN
 
 Layers = Iterator[tuple[str, Mapping[str, Any]]]
@@ -87,11 +88,16 @@ def methods_of(asked: Config) -> list[Plugin]:
 
 def _tuned(asked: Config, task: Survey | None) -> Layers:
     classes = [cls for plugin in methods_of(asked) for cls in _parents_first(plugin)]
+    if asked.skills.separate:
+        # Each skill's learner is set up as it would be for the task alone.
+        classes = [cls for cls in classes if cls is not SkillReward]
     built_in = [cls for cls in classes if cls.__module__.startswith("mava_ext.")]
     yield from _class_defaults(built_in)
     yield from _for_mixer(asked)
     if task:
         yield Default("recipe for a long run"), recipe(asked, task)
+    if asked.skills.separate and not asked.base_needs.on_policy:
+        yield Default("default for separate skills"), for_separate_skills(asked, task)
     yield from _class_defaults([cls for cls in classes if cls not in built_in])
     yield from _implied(asked)
     for family in table("families"):
@@ -118,7 +124,7 @@ def _implied(asked: Config) -> Layers:
     if is_diayn and asked.skills.whole_observation:
         # An observation often holds something that identifies the episode, such as its goal.
         yield Default("default for the whole observation"), {"skills.held_out": True}
-    if asked.skills.separate:
+    if asked.skills.separate and asked.base_needs.on_policy:
         copies = _COPIES_PER_SKILL * (asked.skills.count + 1)
         yield Default("default for separate skills"), {"num_envs": copies}
     if asked.skills.separate or not asked.keeps_to_task:

@@ -4,18 +4,21 @@ The continuous part of an expectation is one sample; the discrete part is exact.
 """
 
 import dataclasses
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
+import pydantic
 
-from mava_ext._settings import Count, Fraction, NonNegative, Number, Positive, Settings
+from mava_ext._settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole
+from mava_ext.errors import UsageError
 from mava_ext.learners.base import Array, Decision, Key, Learner, Memory, Metrics, Params
 from mava_ext.learners.losses import check_shape, masked_mean, mean_loss, td_target
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.recurrence import Recurrence
 from mava_ext.learners.setup import Setup
+from mava_ext.learners.value_bins import RewardRange, expected_value, project
 from mava_ext.networks.distributions import Choices, chosen, normal_log_density, uniform_entropy
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
@@ -57,6 +60,9 @@ class SACConfig(Settings):
     """`normal` pulls continuous actions toward 0."""
     squash: bool = True
     """Whether a tanh bounds continuous actions. Without it, the environment gets them clipped."""
+    value_bins: Annotated[Whole, pydantic.Field(le=1_000)] = 0
+    """From 2, critics of continuous actions predict a distribution of returns over this many bins,
+    in place of their mean. It needs a discount below 1."""
 
 
 class SACState(NamedTuple):
@@ -64,6 +70,7 @@ class SACState(NamedTuple):
     critic: Trainable  # with memory, the GRU too: the critics train it, and the policy reads it
     target: Params
     log_temperature: Trainable  # [2]: continuous, discrete
+    reward_range: RewardRange | None = None  # with `value_bins`
 
 
 class SAC(Learner[SACState]):
@@ -78,7 +85,12 @@ class SAC(Learner[SACState]):
         self.memory_size = self.recurrence.size
         self.needs = dataclasses.replace(self.needs, sequences=self.recurrence.sequences)
         self.actor = networks.policy(self.recurrence.layout)
-        self.critic = networks.critic(self.recurrence.layout, members=2)
+        binned = config.value_bins > 1 and layout.options.size == 1
+        if binned and setup.discount >= 1:
+            raise UsageError("sac.value_bins needs a discount below 1. Lower it, or set no bins.")
+        self._bin_count, self._n_step = config.value_bins if binned else 0, setup.n_step
+        outputs = {"heads": (config.value_bins,)} if binned else {}
+        self.critic = networks.critic(dataclasses.replace(self.recurrence.layout, **outputs), 2)
         rate, policy_rate = config.learning_rate, config.policy_learning_rate
         self.actor_optimiser = setup.optimiser(rate if policy_rate == "same" else policy_rate)
         self.critic_optimiser = setup.optimiser(rate)
@@ -97,6 +109,7 @@ class SAC(Learner[SACState]):
             critic=Trainable.create(critic, self.critic_optimiser),
             target=critic,
             log_temperature=Trainable.create(log_temperature, self.temperature_optimiser),
+            reward_range=RewardRange.create() if self._bin_count else None,
         )
 
     def policy(self, state: SACState) -> Params:
@@ -134,7 +147,12 @@ class SAC(Learner[SACState]):
             bounded = jnp.maximum(log_temperature.params, log_floor)
             log_temperature = log_temperature._replace(params=bounded)
         target = update_target(state.target, critic, config.tau, config.target_update_every)
-        return SACState(actor, critic, target, log_temperature), critic_metrics | actor_metrics
+        seen = state.reward_range
+        if seen is not None:
+            rewards = config.reward_scale * unrolled.rewards + entropy @ self.temperature(state)
+            seen = seen.update(rewards, unrolled.valid, state.critic.steps)
+        state = SACState(actor, critic, target, log_temperature, seen)
+        return state, critic_metrics | actor_metrics
 
     def temperature(self, state: SACState) -> Array:
         """[2]: the weights of the continuous and the discrete entropy."""
@@ -147,20 +165,30 @@ class SAC(Learner[SACState]):
     def critic_loss(
         self, params: Params, state: SACState, key: Key, batch: Batch
     ) -> tuple[Array, Metrics]:
-        """Both critics' squared errors from the soft Bellman target."""
+        """Both critics' errors from the soft Bellman target: squared, or a cross-entropy."""
         by_target = self.recurrence.unroll(state.target, batch)
         batch = self.recurrence.unroll(params, batch)
         action, choices, entropy = self._sample(state.actor.params, key, batch.next_observations)
-        values = self.critic(state.target, by_target.next_observations, batch.next_context, action)
         if self._from_uniform:
             entropy -= uniform_entropy(self.layout, batch.next_observations.mask)
-        v_next = self._lower_value(values, choices) + (entropy * self.temperature(state)).sum(-1)
-        target = td_target(batch, self.discount, v_next, self.config.reward_scale)
-
-        values = self.critic(params, batch.observations, batch.context, batch.actions.continuous)
-        q = chosen(values, batch.actions.discrete)
-        check_shape((2, *target.shape), q=q)
-        loss = mean_loss(0.5 * ((q - target) ** 2).sum(axis=0), batch)
+        bonus = (entropy * self.temperature(state)).sum(-1)
+        later = self.critic(state.target, by_target.next_observations, batch.next_context, action)
+        now = self.critic(params, batch.observations, batch.context, batch.actions.continuous)
+        scale, seen = self.config.reward_scale, state.reward_range
+        if seen is None:
+            v_next = self._lower_value(later, choices) + bonus
+            target = td_target(batch, self.discount, v_next, scale)
+            q = chosen(now, batch.actions.discrete)
+            check_shape((2, *target.shape), q=q)
+            errors = 0.5 * (q - target) ** 2
+        else:
+            rewards, bins = td_target(batch, self.discount, bonus, scale), self._bins(seen)
+            now, later = now[:, :, 0], later[:, :, 0]
+            q, q_next = expected_value(now, bins), expected_value(later, bins)
+            lower = jnp.where((q_next[0] < q_next[1])[:, None], later[0], later[1])
+            returns = rewards[:, None] + self.discount * batch.discounts[:, None] * bins
+            errors = optax.softmax_cross_entropy(now, project(returns, jax.nn.softmax(lower), bins))
+        loss = mean_loss(errors.sum(axis=0), batch)
         return loss, {"critic_loss": loss, "q": masked_mean(q[0], batch.valid)}
 
     def actor_loss(
@@ -170,6 +198,8 @@ class SAC(Learner[SACState]):
         temperature = self.temperature(state)
         action, choices, entropy = self._sample(params, key, batch.observations)
         values = self.critic(state.critic.params, batch.observations, batch.context, action)
+        if state.reward_range is not None:
+            values = expected_value(values, self._bins(state.reward_range))[..., None]
         objective = self._lower_value(values, choices) + (entropy * temperature).sum(axis=-1)
         if self.config.action_prior == "normal":
             objective += normal_log_density(action)
@@ -202,6 +232,9 @@ class SAC(Learner[SACState]):
         gaussian, choices = self.actor(actor, observation)
         action, log_density = gaussian.sample(key, self.config.squash)
         return action, choices, jnp.stack([-log_density, choices.entropy()], axis=-1)
+
+    def _bins(self, seen: RewardRange) -> Array:
+        return seen.bins(self._bin_count, horizon=1 / (1 - self.discount**self._n_step))
 
     def _lower_value(self, values: Array, choices: Choices) -> Array:
         """[B]: the policy's expected value by the lower critic, from `values` [2, B, H, M]."""

@@ -14,9 +14,9 @@ from mava_ext.learners.team import TeamState
 from mava_ext.learners.wrappers.base import unwrap
 from mava_ext.play.evaluation.episodes import check_count
 from mava_ext.play.evaluation.traces import agent_features
-from mava_ext.skills.advantages import TwoAdvantages
 from mava_ext.skills.dads import DADS, DADSState
 from mava_ext.skills.planning import first_skills
+from mava_ext.skills.repertoire import Repertoire
 from mava_ext.skills.wrapper import Skilled
 from mava_ext.specs.frames import View
 from mava_ext.specs.ids import AgentId
@@ -33,7 +33,7 @@ class Planner:
             if not system.groups[g].skill_reward:
                 continue
             group = system.learner.groups[g]
-            learner, state = unwrap(group.learner, learners[g], Skilled, TwoAdvantages)
+            learner, state = unwrap(group.learner, learners[g], Skilled, Repertoire)
             if hasattr(learner.model, "predict"):
                 # Every agent gets a model of its own, so a shared one is repeated.
                 repeat = functools.partial(np.repeat, repeats=group.size, axis=0)
