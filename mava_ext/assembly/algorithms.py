@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from mava_ext.config.settings import AgentConfig, Config
 from mava_ext.errors import UsageError
@@ -16,7 +16,7 @@ from mava_ext.learners.team import TeamUpdate
 from mava_ext.learners.wrappers.frozen import Frozen
 from mava_ext.learners.wrappers.history import History
 from mava_ext.learners.wrappers.normalise import Normalised, ScaledRewards
-from mava_ext.networks.builder import ModuleFactory, Networks
+from mava_ext.networks.builder import Networks
 from mava_ext.networks.encoders import Structure
 from mava_ext.skills.advantages import TwoAdvantages
 from mava_ext.skills.base import SkillReward
@@ -28,21 +28,23 @@ from mava_ext.skills.replayed import ReplayRepertoire
 from mava_ext.skills.smerl import SMERL
 from mava_ext.skills.wrapper import Skilled
 from mava_ext.specs.arrays import Layout
+from mava_ext.specs.codec import GroupCodec
 
 
 def make_setup(
-    run: Config, group: AgentConfig, structure: Structure, n_step: int, offline: bool
+    run: Config, group: AgentConfig, codec: GroupCodec, n_step: int, offline: bool
 ) -> Setup:
-    def module(name: str, *arguments: object) -> ModuleFactory:
+    def module(name: str) -> Callable[..., Any]:
         plugin = registry.find(name)
-        make = functools.partial(plugin.code, group.section(plugin), *arguments)
+        make = functools.partial(plugin.code, group.section(plugin))
         return make if plugin.built_in else checked_module(plugin.name, make)
 
     network = group.network
+    modules = module(network.torso), module(network.encoder_name)
     updates = run.steps if offline else round((run.steps - run.warmup_steps) * run.update_rate)
     return Setup(
         discount=group.discount,
-        networks=Networks(network, module(network.torso), module(network.encoder_name, structure)),
+        networks=Networks(network, *modules, Structure.of(codec.observations), len(codec.agents)),
         n_step=n_step,
         make_optimiser=registry.find(group.optimiser).code,
         max_grad_norm=group.max_grad_norm,
@@ -70,38 +72,6 @@ def team_update_class(run: Config, learning: Sequence[AgentConfig]) -> type[Team
             "groups that learn the same algo."
         )
     return cast(type[TeamUpdate], registry.find(next(iter(names), "independent")).code)
-
-
-def check_separate(run: Config, groups: Sequence[AgentConfig], sizes: Sequence[int]) -> None:
-    """Refuses skills that cannot have learners of their own. `sizes` count each group's agents."""
-    skilled = [group for group in groups if group.has_skills]
-    playing = sum(size for group, size in zip(groups, sizes, strict=True) if group.conventions)
-    if playing == 1 and any(group.conventions and group.learns for group in groups):
-        raise UsageError(
-            "conventions are ways for team-mates to fit together, and only one agent learns them. "
-            "For several ways to play alone, use diayn-smerl."
-        )
-    for group in skilled:
-        skills = group.skills
-        needs_ppo = group.conventions or group.base_needs.data != "replay"
-        needed = {"skills.learner=ppo": skills.learner == "ppo" or not needs_ppo}
-        needed["a learner for one agent"] = not group.base_learner.is_a(GroupLearner)
-        alone_or_mixed = run.mixer == "none" or not group.learns
-        needed["skills.scope=team under a mixer"] = alone_or_mixed or skills.scope == "team"
-        needed["skills.dimensions=0"] = not skills.dimensions
-        needed["smerl.scale=adaptive"] = group.smerl.scale == "adaptive"
-        needed["domino, conventions or a -smerl algo"] = group.keeps_to_task
-        if group.conventions:
-            needed["skills.separate=true"] = skills.separate
-            needed["skills.scope=team"] = skills.scope == "team"
-            needed["skills.reward=auto"] = skills.reward == "auto"
-        lacking = [name for name, met in needed.items() if not met]
-        if lacking and (group.conventions or skills.separate):
-            subject = "conventions" if group.conventions else "skills.separate"
-            raise UsageError(f"{subject} needs {' and '.join(lacking)}.")
-    counts = {group.skills.separate and group.skills.count for group in skilled if group.learns}
-    if len(counts) > 1:
-        raise UsageError("Groups that learn skills need the same skills.separate and skills.count.")
 
 
 class SkillParts(NamedTuple):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from mava_ext.config.resolution import validate
 from mava_ext.config.settings import AgentConfig, Config
 from mava_ext.errors import UsageError
-from mava_ext.learners.pool import Architecture, Pool
+from mava_ext.learners.pool import Architecture
 from mava_ext.learners.stored import StoredRun, StoredSkills
 from mava_ext.specs.codec import TeamCodec
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Build = Callable[[Config], "System"]
 
 
-def partner_pool(stored: Sequence[StoredRun], codec: TeamCodec, build: Build) -> Pool:
+def partners(stored: Sequence[StoredRun], codec: TeamCodec, build: Build) -> list[Architecture]:
     """Each run's checkpoints, one run after another. Equal settings give equal networks."""
     policies: list[Architecture] = []
     settings, built = [run.settings for run in stored], dict[int, Architecture]()
@@ -25,7 +25,7 @@ def partner_pool(stored: Sequence[StoredRun], codec: TeamCodec, build: Build) ->
             system = build(validate(Config, run.settings))
             built[first] = Architecture(system.learner, system.codec, codec)
         policies += [built[first]] * len(run.steps)
-    return Pool(policies)
+    return policies
 
 
 def check_partners(config: Config, learning: Sequence[AgentConfig], agents: int) -> None:
@@ -50,6 +50,20 @@ def check_partners(config: Config, learning: Sequence[AgentConfig], agents: int)
                 f"With {group.base_learner.name}, {setting} assumes that the other agents follow "
                 "this run's policies, and partners do not. Turn it off, or use ppo."
             )
+
+
+def check_league(sides: int, joint: bool) -> None:
+    """So many `sides` have agents that learn. `joint` says that all learn from one value."""
+    if sides < 2:
+        raise UsageError(
+            "league.size needs two sides that learn, and this game shows "
+            f"{'one' if sides else 'none'}. Name them with sides, or for team-mates, use partners."
+        )
+    if joint:
+        raise UsageError(
+            "A league's sides are opposed, so they cannot learn from one value, as happo and "
+            "mixers do. Use ppo or sac."
+        )
 
 
 def stored_skills(group: AgentConfig, key: str, build: Build) -> StoredSkills | None:

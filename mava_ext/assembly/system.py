@@ -10,27 +10,29 @@ import numpy as np
 from mava_ext.adders.windows import GroupRule, Windows
 from mava_ext.assembly import stored_policies
 from mava_ext.assembly.algorithms import (
-    check_separate,
     learner_factory,
     make_setup,
     skill_parts,
     team_update_class,
 )
+from mava_ext.assembly.checks import check_across_agents, check_separate
 from mava_ext.assembly.schedule import Schedule, team_needs
 from mava_ext.config.settings import Config
 from mava_ext.errors import UsageError, suggest
 from mava_ext.learners.base import Key, Memory, Params
 from mava_ext.learners.group import GroupLearner, GroupPlan, Mode
+from mava_ext.learners.league import League
 from mava_ext.learners.partners import PartneredLearner
+from mava_ext.learners.pool import Architecture, Pool
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.skill_space import SkillSpace
 from mava_ext.learners.team import TeamDecision, TeamLearner, TeamState
-from mava_ext.networks.encoders import Structure
 from mava_ext.skills.features import describer, team_features
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.batches import Notes, TeamBatch, TeamStep
 from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.frames import View
+from mava_ext.specs.sets import has_set_spaces
 from mava_ext.specs.sides import checked_sides, seat_mask
 from mava_ext.specs.team import TeamSpec
 
@@ -49,7 +51,9 @@ def grouped(spec: TeamSpec, config: Config) -> TeamSpec:
                 f"The team has no group {name!r}. {suggest(name, spec.groups)} "
                 f"To make it, list its members in groups.{name}.agents."
             )
-    return spec
+    if not any(has_set_spaces(spec.agents[x[0]].observations) for x in spec.groups.values()):
+        return spec
+    return spec.with_rows({x: config.for_group(x).observation.max_rows for x in spec.groups})
 
 
 class System:
@@ -75,12 +79,13 @@ class System:
         # Datasets do not keep a state that holds an image.
         images = all(group.observation.state_images for group in self.groups) and not config.dataset
         self.codec = self.codec_for(self.spec, with_state=self.joint, state_images=images)
+        check_across_agents(self.groups, self.codec, self.sides)
         indices = range(len(self.groups))
         skills = {g: group.skills for g, group in enumerate(self.groups) if group.has_skills}
         self.features = team_features(skills, self.codec.groups)
         setups = [self._setup(g) for g in indices]
         plans = [self._plan(g, setups[g], not update.scales_rewards) for g in indices]
-        self.learner = self._team_learner(plans, with_partners)
+        self.learner = self._team_learner(plans, with_partners, update.joint)
         self.group_needs = tuple(group.needs for group in self.learner.groups)
         self.needs = team_needs(self.groups, self.group_needs)
         length, period = self.needs.sequences or (1, 1)
@@ -106,7 +111,10 @@ class System:
         if not differences and list(spec.keys.values()) != list(self.spec.keys.values()):
             differences = ["its agents come in another order"]
         if differences:
-            raise UsageError(f"{problem}: {'; '.join(differences)}.")
+            has_ids = any(group.agent_ids for group in self.groups)
+            other_size = has_ids and len(spec.agents) != len(self.spec.agents)
+            hint = " A team that is trained with agent_ids=false plays at any size." * other_size
+            raise UsageError(f"{problem}: {'; '.join(differences)}.{hint}")
 
     def codec_for(
         self, spec: TeamSpec, with_state: bool = False, state_images: bool = False
@@ -114,8 +122,9 @@ class System:
         """A codec for a spec that fits, whose ids may be objects where saved ones are text."""
         groups = self.spec.groups
         configs = dict(zip(groups, self.groups, strict=True))
+        spec = spec.regroup({x: map(self.spec.keys.__getitem__, groups[x]) for x in groups})
         codec = TeamCodec(
-            spec.regroup({name: map(self.spec.keys.__getitem__, groups[name]) for name in groups}),
+            spec.with_rows({name: configs[name].observation.max_rows for name in groups}),
             observations={name: configs[name].observation for name in groups},
             actions={name: configs[name].action for name in groups},
             with_state=with_state,
@@ -218,8 +227,9 @@ class System:
         )
 
     def _setup(self, g: int) -> Setup:
-        structure = Structure.of(self.codec.groups[g].observations)
-        setup = make_setup(self.config, self.groups[g], structure, self._n_step(g), self.offline)
+        setup = make_setup(
+            self.config, self.groups[g], self.codec.groups[g], self._n_step(g), self.offline
+        )
         skills = stored_policies.stored_skills(
             self.groups[g], self.codec.groups[g].keys[0], self._stored_system
         )
@@ -228,15 +238,29 @@ class System:
     def _stored_system(self, config: Config) -> "System":
         return System(config, self.spec)
 
-    def _team_learner(self, plans: Sequence[GroupPlan], with_partners: bool) -> TeamLearner:
-        partners, state_size = self.config.partners, self.codec.state_size
-        if not (with_partners and partners.stored):
-            return TeamLearner(plans, state_size)
-        agents = sum(plans[g].size for g in self.learning)
-        stored_policies.check_partners(self.config, [self.groups[g] for g in self.learning], agents)
-        pool = stored_policies.partner_pool(partners.stored, self.codec, self._stored_system)
+    def _team_learner(
+        self, plans: Sequence[GroupPlan], with_partners: bool, one_value: bool
+    ) -> TeamLearner:
+        config, plain = self.config, TeamLearner(plans, self.codec.state_size)
+        partners, size = config.partners, config.league.size
+        if not (with_partners and (partners.stored or size)):
+            return plain
+        learning = [self.groups[g] for g in self.learning]
         sides = [seat_mask(self.codec, keys) for keys in self.sides.values()]
-        return PartneredLearner(plans, state_size, partners, pool, self.learning, sides)
+        if size:
+            learners = {key for g in self.learning for key in self.codec.groups[g].keys}
+            playing = sum(not learners.isdisjoint(keys) for keys in self.sides.values())
+            stored_policies.check_league(playing, one_value)
+        stored_policies.check_partners(config, learning, sum(plans[g].size for g in self.learning))
+        policies = stored_policies.partners(partners.stored, self.codec, self._stored_system)
+        pool = Pool(policies + [Architecture(plain, self.codec, self.codec)] * size)
+        given = plans, self.codec.state_size, partners, pool, self.learning, sides
+        if not size:
+            return PartneredLearner(*given)
+        needs = plain.groups[self.learning[0]].needs
+        rollout = config.num_envs * (needs.sequences or (1,))[0]
+        updates = config.steps // rollout if needs.on_policy else self._setup(0).updates
+        return League(*given, size, updates)
 
     def _plan(self, g: int, setup: Setup, scale_rewards: bool) -> GroupPlan:
         group, codec, features = self.groups[g], self.codec.groups[g], self.features[g]
@@ -255,6 +279,8 @@ class System:
             size,
             learner_factory(group, size, setup, skills, scale_rewards and group.normalize_rewards),
             share_weights=group.share_weights or group.base_learner.is_a(GroupLearner),
+            agent_ids=group.agent_ids,
+            messages=group.network.messages > 0,
             # A learner that refuses one says so when it is built.
             central_critic="state and actions" if central == "refused" else central,
             central_images=group.central_images,

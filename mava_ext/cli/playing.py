@@ -178,6 +178,11 @@ def crossplay_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="AGENT",
         help="an agent that the row's run plays (repeatable; default: the first side, or half)",
     )
+    parser.add_argument(
+        "--past-selves",
+        action="store_true",
+        help="add each run's earlier policies: its league's, or its kept checkpoints",
+    )
     parser.add_argument("--each-skill", action="store_true", help="give each skill a row")
     parser.add_argument("--sample", action="store_true", help="sample actions, as in training")
     options.add_trust(parser)
@@ -196,6 +201,7 @@ def crossplay(args: argparse.Namespace) -> Output:
         env_args=options.env_args(args),
         seats=args.seat,
         each_skill=args.each_skill,
+        past_selves=args.past_selves,
         greedy=not args.sample,
         seed=args.seed,
         trust_code=args.trust_code,
@@ -215,12 +221,15 @@ def export_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--sample", action="store_true", help="sample actions, from a seed")
     parser.add_argument("--batched", action="store_true", help="take a batch of any size")
+    parser.add_argument("--env", help="for a team of any size, where it is to play")
+    options.add_env_args(parser)
 
 
 def export(args: argparse.Namespace) -> str:
     """Write a team as one file that acts with JAX alone."""
     team, skills = _load_team(args), _skills(args)
-    return str(team.export(args.out, skills, greedy=not args.sample, batched=args.batched))
+    where = args.env, options.env_args(args)
+    return str(team.export(args.out, skills, not args.sample, args.batched, *where))
 
 
 def _add_run(parser: argparse.ArgumentParser) -> None:

@@ -122,10 +122,20 @@ def crossplay_table(result: Mapping[str, Any]) -> Group:
     rows, columns = (", ".join(result[side]) for side in ("row_agents", "column_agents"))
     return Group(
         matrix,
+        *_win_rates(result),
         f"{whose} ± standard error, over {result['episodes']} episodes. "
         f"The row's run plays {rows}, and the column's plays {columns}.",
         f"Self-play: {number(result['self_play'])}. Cross-play: {number(result['cross_play'])}.",
     )
+
+
+def _win_rates(result: Mapping[str, Any]) -> list[Any]:
+    if "ratings" not in result:
+        return []
+    wins = table("", "rating", *map(str, range(len(result["names"]))))
+    for r, (rating, rates) in enumerate(zip(result["ratings"], result["win_rates"], strict=True)):
+        wins.add_row(str(r), f"{rating:+.0f}", *(f"{rate:.0%}" for rate in rates))
+    return ["How often the row's side wins, with a draw as half, and its Elo rating:", wins]
 
 
 def choice_table(choice: Mapping[str, Any]) -> Group:

@@ -22,7 +22,7 @@ from mava_ext.errors import UsageError
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import LARGEST_FLAT_BOARD, has_image_shape, is_bounded_board
 from mava_ext.specs.team import TeamSpec
-from mava_ext.specs.trees import Leaf, leaves
+from mava_ext.specs.trees import Leaf, SetArray, leaves
 
 Changes = dict[str, Any]
 """New values, by dotted name."""
@@ -70,6 +70,7 @@ def fit_to_budget(config: Config, origins: Mapping[str, str], source: EnvSource)
 def fit_to_spec(config: Config, origins: Mapping[str, str], spec: TeamSpec) -> Config:
     """Sets what depends on the agents of `spec`, which must have the config's groups."""
     changes = _boards(config, origins.keys(), spec) | _turn_rollout(config, _given(origins), spec)
+    changes |= _room_for_sets(config, origins.keys(), spec)
     return changed(config, changes) if changes else config
 
 
@@ -197,6 +198,17 @@ def _compiled_limit(config: Config, source: EnvSource) -> int | None:
 def _power_of_two(value: float) -> float:
     """The largest one that is at most `value`."""
     return 2.0 ** math.floor(math.log2(value))
+
+
+def _room_for_sets(config: Config, fixed: Set[str], spec: TeamSpec) -> Changes:
+    counts = (
+        sizes.get(leaf.name, 0)
+        for agent, sizes in spec.largest.items()
+        for leaf in leaves(spec.agents[agent].observations)
+        if isinstance(leaf.spec, SetArray)
+    )
+    name, rows = "observation.max_rows", 2 * int(max(counts, default=0))
+    return {name: rows} if name not in fixed and rows > config.observation.max_rows else {}
 
 
 def _boards(config: Config, fixed: Set[str], spec: TeamSpec) -> Changes:

@@ -13,7 +13,8 @@ from mava_ext.errors import UsageError
 # How a policy's observations and actions are encoded.
 _ENCODING = {"observation", "action"}
 # Those, and the other settings that decide the shape and the meaning of its weights.
-_WEIGHTS = _ENCODING | {"network", "normalize_observations", "share_weights"}
+_WEIGHTS = _ENCODING | {"network", "normalize_observations", "share_weights", "agent_ids"}
+_SHARING = {"share_weights", "agent_ids"}
 
 
 def inherited_layers(asked: Config, read: Callable[[str], Config]) -> Iterator[Layer]:
@@ -23,12 +24,10 @@ def inherited_layers(asked: Config, read: Callable[[str], Config]) -> Iterator[L
     if asked.init_from:
         yield Layer(f"init_from {asked.init_from}", _warm_start(read(asked.init_from), asked))
     if run := asked.hierarchy.skills:
-        yield Layer(
-            f"skills {run}", _for_seating(_settings(read(run), _ENCODING | {"share_weights"}))
-        )
+        yield Layer(f"skills {run}", _for_seating(_settings(read(run), _ENCODING | _SHARING)))
     for name, group in asked.groups.items():
         if run := asked.for_group(name).hierarchy.skills if "hierarchy" in group else "":
-            settings = read(run).for_group(name).model_dump(include=_ENCODING | {"share_weights"})
+            settings = read(run).for_group(name).model_dump(include=_ENCODING | _SHARING)
             yield Layer(f"skills {run}", _for_seating({"groups": {name: settings}}))
 
 

@@ -99,8 +99,9 @@ def _could_separate(asked: Config, given: Set[str]) -> bool:
         return False
     if asked.skills.learner not in _STEPS_PER_SKILL:
         return False
-    builds_on_a_run = asked.init_from or asked.partners.runs
-    fits = not (builds_on_a_run or asked.network.memory or asked.skills.dimensions)
+    builds_on_a_run = asked.init_from or asked.partners.runs or asked.league.size
+    linked_rows = asked.network.memory or asked.network.messages
+    fits = not (builds_on_a_run or linked_rows or asked.skills.dimensions)
     enough = asked.steps >= _STEPS_PER_SKILL[asked.skills.learner] * (asked.skills.count + 1)
     return asked.keeps_to_task and asked.mixer == "none" and fits and enough
 
@@ -123,7 +124,7 @@ def _best_for(asked: Config, given: Set[str], task: Survey | None) -> tuple[str,
         return "sac", "actions are continuous"
     if task.spec.turn_based:
         return "sac", "a game of turns needs a policy that stays random"
-    if len(asked.sides) > 1 or (task.agreement or 0) < _OPPOSED:
+    if len(asked.sides) > 1 or asked.league.size or (task.agreement or 0) < _OPPOSED:
         return "sac", "rivals would exploit a deterministic policy"
     wants_replay = any(name.startswith(_REPLAY_SETTINGS) for name in given)
     many_long_episodes = _LONG_EPISODE < task.horizon <= asked.steps / _PPO_EPISODES
@@ -136,7 +137,8 @@ def _best_for(asked: Config, given: Set[str], task: Survey | None) -> tuple[str,
 
 def _learns_as_one(asked: Config, task: Survey) -> bool:
     """Whether all agents move together, learn alike, and have nearly the same reward."""
-    apart = asked.partners.runs or asked.groups or len(asked.sides) > 1 or task.spec.turn_based
+    others = asked.partners.runs or asked.league.size
+    apart = others or asked.groups or len(asked.sides) > 1 or task.spec.turn_based
     return not apart and (task.agreement or 0) >= _SHARED
 
 

@@ -25,6 +25,7 @@ from mava_ext.learners.algorithms.ppo import PPOConfig
 from mava_ext.learners.algorithms.sac import SACConfig
 from mava_ext.learners.algorithms.sql import SQLConfig
 from mava_ext.learners.base import Learner, Needs
+from mava_ext.learners.league import LeagueConfig
 from mava_ext.learners.partners import PartnersConfig
 from mava_ext.learners.registry import Plugin
 from mava_ext.learners.wrappers.aquadem import AQuaDemConfig
@@ -56,6 +57,9 @@ class AgentConfig(Settings):
     """The most steps in one transition."""
     share_weights: bool = False
     """Whether a group's agents share one learner, which is told each agent's identity."""
+    agent_ids: bool = True
+    """Off, agents share weights and are not told who they are. The team then
+    [plays at any size](entities.md#any-size)."""
     central_critic: bool = False
     """Whether critics also see the global state (or all observations), and the others' actions
     and skills. With `ppo` this is MAPPO, whose critic sees no actions."""
@@ -168,6 +172,11 @@ class AgentConfig(Settings):
     @property
     def offline(self) -> bool:
         return self.base_needs.data == "dataset" and not self.frozen
+
+    @property
+    def in_sequence(self) -> bool:
+        """Whether agents update one after another."""
+        return self.base_needs.team_update == "sequential"
 
     @property
     def mixable(self) -> bool:
@@ -287,7 +296,8 @@ class Config(AgentConfig):
     """`reference` gives the published settings and losses, without this project's safeguards."""
     variant: str = ""
     """Another form of the task. `skills` (Ant and Humanoid) drops the healthy reward and the
-    height limit, and shows the position. `blind` hides images."""
+    height limit, and shows the position. `blind` hides images. `entities` (SMAX) reads the
+    units as sets."""
     steps: LargeCount = 200_000
     """Environment steps, each of which moves the whole team; offline, updates."""
     seed: Annotated[LargeWhole, pydantic.Field(lt=2**32)] = 0
@@ -334,6 +344,7 @@ class Config(AgentConfig):
     evaluation: EvaluationConfig = EvaluationConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     partners: PartnersConfig = PartnersConfig()
+    league: LeagueConfig = LeagueConfig()
     wandb: WandbConfig = WandbConfig()
     sides: dict[str, Annotated[tuple[Any, ...], ONE_OR_MORE]] = pydantic.Field(default_factory=dict)
     """Who plays together in a game with opposed [sides](sides.md): lists of ids, by name.

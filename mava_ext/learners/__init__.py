@@ -20,7 +20,14 @@ from mava_ext.learners.algorithms.sac import SAC
 from mava_ext.learners.algorithms.sql import SQL
 from mava_ext.learners.base import Decision, Learner, Mixing, Needs, Pretraining, Sequences, TDParts
 from mava_ext.learners.group import GroupLearner
-from mava_ext.learners.losses import check_shape, lambda_returns, masked_mean, mean_loss, td_target
+from mava_ext.learners.losses import (
+    check_shape,
+    lambda_returns,
+    masked_mean,
+    mean_loss,
+    standardised,
+    td_target,
+)
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.optimisers import Trainable, update_target
 from mava_ext.learners.recurrence import Recurrence
@@ -33,7 +40,7 @@ from mava_ext.networks.distributions import Choices, Gaussian, chosen, random_ac
 from mava_ext.networks.encoders import Encoder, Structure
 from mava_ext.networks.layers import Dense
 from mava_ext.networks.torsos import Torso
-from mava_ext.specs.arrays import Action, Layout, Observation
+from mava_ext.specs.arrays import Action, EntitySet, Layout, Observation
 from mava_ext.specs.batches import Batch, Context
 
 if TYPE_CHECKING:
@@ -67,6 +74,7 @@ __all__ = [
     "Decision",
     "Dense",
     "Encoder",
+    "EntitySet",
     "Fraction",
     "Gaussian",
     "GroupLearner",
@@ -105,6 +113,7 @@ __all__ = [
     "mean_loss",
     "merge_axes",
     "random_action",
+    "standardised",
     "td_target",
     "update_target",
 ]

@@ -180,6 +180,11 @@ class Learner(abc.ABC, Generic[State]):
             "give (it has no td_parts). Use dqn, or set mixer=none."
         )
 
+    def log_ratios(self, state: State, key: Key, batch: Batch) -> Array:
+        """For agents that update in sequence: how much likelier each action [B] is now than when
+        it was taken, as a log."""
+        raise UsageError(f"{type(self).__name__} cannot update in sequence. Use happo.")
+
     @classmethod
     def steps_per_decision(cls, config: Any) -> int:
         """Above 0, it decides once in so many steps, and transitions run to the next decision."""

@@ -10,12 +10,22 @@ import numpy as np
 from mava_ext.learners.base import Array
 from mava_ext.learners.group import GroupPlan
 from mava_ext.learners.trees import mask_out
-from mava_ext.specs.arrays import Action, Layout, Observation
+from mava_ext.specs.arrays import Action, EntitySet, Layout, Observation
 from mava_ext.specs.batches import Context
 
 
 def world_size(plans: Sequence[GroupPlan], state_size: int) -> int:
     return state_size or sum(plan.size * plan.layout.vector for plan in plans)
+
+
+def world_sets(plans: Sequence[GroupPlan], state_size: int) -> tuple[EntitySet, ...]:
+    """Every agent's sets in `world_vector`. Groups' sets get names of their own."""
+    sets, start = [], 0
+    for g, plan in enumerate(() if state_size else plans):
+        for _ in range(plan.size):
+            sets += [x.shifted(start)._replace(name=f"{g}.{x.name}") for x in plan.layout.sets]
+            start += plan.layout.vector
+    return tuple(sets)
 
 
 def world_vector(state: Array, present: Sequence[Array], obs: Sequence[Observation]) -> Array:
@@ -48,7 +58,10 @@ class Contexts:
         shapes = [(other.size, *image) for other in self._plans for image in other.layout.images]
         of_state = [(1, *shape) for shape in plan.state_images]
         images = tuple(shapes if self._sees_images(plan) else of_state)
-        return dataclasses.replace(plan.layout, context=len(self._owners), context_images=images)
+        sets = world_sets(self._plans, self._has_state)
+        return dataclasses.replace(
+            plan.layout, context=len(self._owners), context_images=images, context_sets=sets
+        )
 
     def build(
         self,

@@ -4,6 +4,7 @@ import contextlib
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +22,6 @@ from mava_ext.learners.base import (
     TDParts,
 )
 from mava_ext.learners.losses import check_shape
-from mava_ext.networks.builder import ModuleFactory
-from mava_ext.networks.config import NetworkConfig
 from mava_ext.specs.arrays import Action, Layout, Observation
 from mava_ext.specs.batches import Batch
 
@@ -95,6 +94,10 @@ class CheckedLearner(Learner[PyTree]):
             check_shape(batch.valid.shape, **parts._asdict())
             return parts
 
+    def log_ratios(self, state: PyTree, key: Key, batch: Batch) -> Array:
+        with blaming(self._name, "log_ratios"):
+            return self.learner.log_ratios(state, key, batch)
+
     def pretrain(self, state: PyTree, key: Key, batch: Batch) -> tuple[PyTree, Metrics]:
         with blaming(self._name, "pretrain"):
             return checked_update(state, self.learner.pretrain(state, key, batch))
@@ -127,12 +130,12 @@ class CheckedLearner(Learner[PyTree]):
         return decision._replace(action=action)
 
 
-def checked_module(plugin: str, make: ModuleFactory) -> ModuleFactory:
+def checked_module(plugin: str, make: Callable[..., Any]) -> Callable[..., Any]:
     """For a user's torso or encoder, which must give one vector of features for each row."""
 
-    def make_checked(network: NetworkConfig, name: str) -> Callable[..., Array]:
+    def make_checked(*arguments: object) -> Callable[..., Array]:
         with blaming(plugin, "__init__"):
-            module = make(network, name)
+            module = make(*arguments)
 
         def call(x: Array | Observation) -> Array:
             with blaming(plugin, "__call__"):

@@ -40,6 +40,10 @@ class GroupPlan:
     size: int
     make_learner: LearnerFactory
     share_weights: bool = False
+    agent_ids: bool = True
+    """Whether agents that share weights are told who they are."""
+    messages: bool = False
+    """Whether its networks look across the agents that are present."""
     central_critic: Literal["state and actions", "state"] | None = None
     """What its critics see besides the agent's own observation."""
     central_images: bool = False
@@ -88,9 +92,19 @@ class Lifted(GroupLearner[PyTree]):
     Separate weights are stacked and mapped over; shared weights take agents as more rows.
     """
 
-    def __init__(self, layout: Layout, size: int, make: LearnerFactory, shared: bool) -> None:
-        self.layout, self.size, self.shared = layout, size, shared and size > 1
-        self._identities = _identities(size) if self.shared else np.zeros((size, 0), np.float32)
+    def __init__(
+        self,
+        layout: Layout,
+        size: int,
+        make: LearnerFactory,
+        shared: bool,
+        agent_ids: bool = True,
+        messages: bool = False,
+    ) -> None:
+        # Without ids, a lone agent's weights have the form of a larger team's.
+        self.layout, self.size, self.shared = layout, size, shared and (size > 1 or not agent_ids)
+        told, self._messages = self.shared and agent_ids, messages
+        self._identities = _identities(size) if told else np.zeros((size, 0), np.float32)
         vector = layout.vector + self._identities.shape[1]
         self.learner = make(dataclasses.replace(layout, vector=vector))
         self.needs = self.learner.needs
@@ -127,7 +141,8 @@ class Lifted(GroupLearner[PyTree]):
         after, skill = mask_out(
             (batch.next_observations, batch.skill), batch.valid | batch.next_valid
         )
-        batch = self.prepare(batch)._replace(next_observations=self.identify(after), skill=skill)
+        after = self.identify(after, batch.next_valid)
+        batch = self.prepare(batch)._replace(next_observations=after, skill=skill)
         return self.map_rows(self.learner.td_parts, state, key, batch)
 
     def apply(
@@ -169,13 +184,15 @@ class Lifted(GroupLearner[PyTree]):
         recent = None if batch.recent is None else self.prepare(batch.recent)
         batch = mask_out(batch._replace(recent=None), batch.valid)
         return batch._replace(
-            observations=self.identify(batch.observations),
-            next_observations=self.identify(batch.next_observations),
+            observations=self.identify(batch.observations, batch.valid),
+            next_observations=self.identify(batch.next_observations, batch.next_valid),
             recent=recent,
         )
 
-    def identify(self, observation: Observation) -> Observation:
-        """Under shared weights, appends a code that tells each agent who it is."""
+    def identify(self, observation: Observation, present: Array | None = None) -> Observation:
+        """Appends any code that tells each agent who it is. For messages, says who is `present`."""
+        if self._messages and present is not None:
+            observation = observation._replace(present=present)
         shape = (len(observation.vector), *self._identities.shape)
         codes = jnp.broadcast_to(self._identities, shape)
         return observation._replace(vector=jnp.concatenate([observation.vector, codes], axis=-1))

@@ -13,11 +13,11 @@ import pydantic
 from mava_ext._settings import ONE_OR_MORE, Count, Fraction, Settings
 from mava_ext.learners.base import Array, Key, Params, PyTree
 from mava_ext.learners.group import GroupPlan, Mode
-from mava_ext.learners.pool import OWN, Pool, PoolMemory, Seating, by_group, take_seats
+from mava_ext.learners.pool import OWN, Pool, PoolMemory, Seating, by_group, only_in, take_seats
 from mava_ext.learners.stored import StoredRun
 from mava_ext.learners.team import TeamDecision, TeamLearner, TeamState
 from mava_ext.learners.trees import tree_where
-from mava_ext.specs.batches import Batch, TeamBatch
+from mava_ext.specs.batches import Batch, Notes, TeamBatch
 from mava_ext.specs.frames import View
 
 _NOTE = "played_by_partner"
@@ -77,9 +77,6 @@ class PartneredLearner(TeamLearner):
         sizes = [plan.size for plan in plans]
         self._learns = np.repeat([g in learning for g in range(len(plans))], sizes)
         self._sides = np.array([side for side in sides if (side & self._learns).any()])
-        # Every run is equally likely, and so is each of a run's checkpoints.
-        counts = np.array([len(run.steps) for run in config.stored])
-        self._chances = np.repeat(1 / len(counts) / counts, counts).astype(np.float32)
 
     def init(self, key: Key) -> TeamState:
         """The run fills in the partners' weights."""
@@ -107,12 +104,15 @@ class PartneredLearner(TeamLearner):
         mode: Mode,
     ) -> TeamDecision:
         own_key, draw_key, *pool_keys = jax.random.split(key, 2 + len(self.pool.architectures))
-        learned = super().act(policy, own_key, views, skills, memory, mode)
         if len(policy) == len(self.groups):
+            learned = super().act(policy, own_key, views, skills, memory, mode)
             return learned._replace(memory=(*learned.memory, memory[-1]))
         under_way = jnp.concatenate([view.moves for view in views], axis=-1).any(axis=-1)
         count = len(under_way)
-        episodes = tree_where(under_way, memory[-1], self._draw(draw_key, count))
+        episodes = tree_where(under_way, memory[-1], self._draw(draw_key, policy[-1], count))
+        taken = [seats != OWN for seats in episodes.seating]
+        own_views = only_in([~x for x in taken], views)
+        learned = super().act(policy, own_key, own_views, skills, memory, mode)
         actions, after = self.pool.act(
             policy[-1],
             pool_keys,
@@ -121,14 +121,25 @@ class PartneredLearner(TeamLearner):
             episodes.skills,
             episodes.memory,
             "greedy" if mode == "greedy" else "explore",
-            chunk=min(count, max(_SMALLEST_CHUNK, math.ceil(count / len(self._chances)))),
+            chunk=min(count, max(_SMALLEST_CHUNK, math.ceil(count / self.pool.size))),
         )
-        taken = [seats != OWN for seats in episodes.seating]
         return learned._replace(
             actions=take_seats(taken, actions, learned.actions),
             memory=(*learned.memory, episodes._replace(memory=after)),
-            notes=tuple({**notes, _NOTE: x} for notes, x in zip(learned.notes, taken, strict=True)),
+            notes=tuple(
+                {**notes, **self.notes(episodes.seating, g)}
+                for g, notes in enumerate(learned.notes)
+            ),
         )
+
+    def notes(self, seating: Seating, g: int) -> Notes:
+        """What each of a group's rows records of who played."""
+        return {_NOTE: seating[g] != OWN}
+
+    def chances(self, weights: PyTree) -> Array:
+        """Of each policy in the pool. Runs are equally likely, and so are a run's checkpoints."""
+        counts = np.array([len(run.steps) for run in self._config.stored], int)
+        return np.repeat(1 / (len(counts) * counts), counts).astype(np.float32)
 
     def prepare(
         self, state: Sequence[PyTree], key: Key, batch: TeamBatch
@@ -137,9 +148,9 @@ class PartneredLearner(TeamLearner):
         keys, batch = super().prepare(state, key, batch)
         return keys, batch._replace(groups=tuple(map(_without_partners, batch.groups)))
 
-    def _draw(self, key: Key, count: int) -> _Episodes:
+    def _draw(self, key: Key, weights: PyTree, count: int) -> _Episodes:
         partner_key, seat_key, self_play_key, skill_key = jax.random.split(key, 4)
-        partner = jax.random.choice(partner_key, len(self._chances), (count,), p=self._chances)
+        partner = jax.random.choice(partner_key, self.pool.size, (count,), p=self.chances(weights))
         partnered = jax.random.uniform(self_play_key, (count, 1)) >= self._config.self_play
         taken = ~self._own_seats(seat_key, count) & self._learns & partnered
         learners = [each.learner for each in self.pool.architectures]
@@ -160,6 +171,7 @@ class PartneredLearner(TeamLearner):
 
 def _without_partners(batch: Batch) -> Batch:
     notes = dict(batch.notes or {})
-    valid = batch.valid & ~notes.pop(_NOTE)
+    own = ~notes.pop(_NOTE)
     recent = None if batch.recent is None else _without_partners(batch.recent)
-    return batch._replace(valid=valid, notes=notes or None, recent=recent)
+    valid, next_valid = batch.valid & own, batch.next_valid & own
+    return batch._replace(valid=valid, next_valid=next_valid, notes=notes or None, recent=recent)

@@ -43,6 +43,11 @@ def take_seats(
     )
 
 
+def only_in(seats: Sequence[Array], views: Sequence[View]) -> list[View]:
+    """The views with nobody acting outside `seats`, so that a policy hears only its own agents."""
+    return [x._replace(acting=x.acting & own) for x, own in zip(views, seats, strict=True)]
+
+
 def by_group(seats: Array, learner: TeamLearner) -> tuple[Array, ...]:
     """Splits the last axis, of all the team's agents, into [..., N] for each group."""
     ends = itertools.accumulate((plan.size for plan in learner.plans), initial=0)
@@ -72,17 +77,18 @@ class Pool:
     def __init__(self, policies: Sequence[Architecture]) -> None:
         """Policies that are given the same object share its compiled code."""
         self.architectures = tuple(dict.fromkeys(policies))
-        self._size = len(policies)
+        self.size = len(policies)
         self._numbers = [
             np.flatnonzero([policy is architecture for policy in policies])
             for architecture in self.architectures
         ]
 
     def stack(self, policies: Sequence[Params]) -> tuple[Params, ...]:
-        """The pool's weights, from those of each policy."""
+        """The pool's weights, from those of its first policies, which fill their architectures."""
         return tuple(
             jax.tree.map(lambda *x: np.stack(x), *(policies[int(n)] for n in numbers))
             for numbers in self._numbers
+            if numbers[0] < len(policies)
         )
 
     def zero_weights(self, key: Key) -> tuple[Params, ...]:
@@ -119,7 +125,7 @@ class Pool:
         for a, architecture in enumerate(self.architectures):
             learner, numbers = architecture.learner, self._numbers[a]
             # Each policy's row of these weights. OWN and RANDOM index the two extra entries.
-            rows = np.full(self._size + 2, -1, np.int32)
+            rows = np.full(self.size + 2, -1, np.int32)
             rows[numbers] = np.arange(len(numbers))
             held = [jnp.asarray(rows)[seats] for seats in seating]
             holders = jnp.concatenate(architecture.from_host(held), axis=-1)
@@ -149,7 +155,7 @@ def _act_in_turn(
         (waiting, actions, memory), held = carry, by_group(seats, learner)
         views, skills, before = inputs
         policy = jax.tree.map(lambda x: x[holder], weights)
-        new = learner.act(policy, key, views, skills, before, mode)
+        new = learner.act(policy, key, only_in(held, views), skills, before, mode)
         memory = tuple(map(tree_where, held, new.memory, memory))
         return waiting & ~seats, take_seats(held, new.actions, actions), memory
 

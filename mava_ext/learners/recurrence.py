@@ -38,7 +38,9 @@ class Recurrence:
 
         def embed(observation: Observation) -> Array:
             with hk.name_scope(_SCOPE):
-                x = Dense(self.size, config.precision, "input")(networks.encode(observation))
+                x = Dense(self.size, config.precision, "input")(
+                    networks.encode(observation, layout)
+                )
                 return jax.nn.relu(x)
 
         def gru(x: Array, state: Array) -> Array:

@@ -22,6 +22,7 @@ _BUILT_IN = {
     "sql": "mava_ext.learners.algorithms.sql:SQL",
     "dqn": "mava_ext.learners.algorithms.dqn:DQN",
     "ppo": "mava_ext.learners.algorithms.ppo:PPO",
+    "happo": "mava_ext.learners.algorithms.happo:HAPPO",
     "crr": "mava_ext.learners.algorithms.crr:CRR",
     "random": "mava_ext.learners.algorithms.uniform:Random",
     "aquadem": "mava_ext.learners.wrappers.aquadem:AQuaDem",
@@ -32,10 +33,13 @@ _BUILT_IN = {
     "conventions": "mava_ext.skills.conventions:Conventions",
     "domino": "mava_ext.skills.domino:DOMiNO",
     "independent": "mava_ext.learners.team:TeamUpdate",
+    "sequential": "mava_ext.learners.algorithms.happo:Sequential",
     "vdn": "mava_ext.learners.mixers:VDN",
     "qmix": "mava_ext.learners.mixers:QMIX",
     "mlp": "mava_ext.networks.torsos:MLP",
     "flat": "mava_ext.networks.encoders:Flat",
+    "pool": "mava_ext.networks.entities:Pool",
+    "attention": "mava_ext.networks.entities:Attention",
     "adam": "optax:adam",
     "adamw": "optax:adamw",
     "muon": "mava_ext.learners.muon:muon",
@@ -73,6 +77,8 @@ class Plugin(NamedTuple):
     @property
     def section(self) -> str:
         """Where its settings go: its registered name, or else its own in lower case."""
+        if self.name == "happo":  # It has no settings but PPO's.
+            return "ppo"
         return self.name.rpartition(":")[2].lower() if is_code(self.name) else self.name
 
 

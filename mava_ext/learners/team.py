@@ -43,8 +43,15 @@ class TeamLearner:
         self.plans, self.state_size = tuple(plans), state_size
         self._contexts = Contexts(plans, state_size)
         self.groups = tuple(
-            Lifted(self._contexts.layout(plan), plan.size, plan.make_learner, plan.share_weights)
-            for plan in plans
+            Lifted(
+                self._contexts.layout(x),
+                x.size,
+                x.make_learner,
+                x.share_weights,
+                x.agent_ids,
+                x.messages,
+            )
+            for x in plans
         )
 
     def init(self, key: Key) -> TeamState:

@@ -13,8 +13,10 @@ from mava_ext._jax import quick_key
 from mava_ext._settings import Settings
 from mava_ext.networks.config import NetworkConfig
 from mava_ext.networks.distributions import Choices, Gaussian
-from mava_ext.networks.encoders import Flat, Structure, encode_image
+from mava_ext.networks.encoders import Structure, encode_image
+from mava_ext.networks.entities import Pool, pool_context
 from mava_ext.networks.layers import Dense, mlp
+from mava_ext.networks.messages import received
 from mava_ext.networks.torsos import MLP
 from mava_ext.specs.arrays import Array, Layout, Observation
 from mava_ext.specs.batches import Context
@@ -22,10 +24,10 @@ from mava_ext.specs.batches import Context
 Output = TypeVar("Output")
 
 _LOG_STD_RANGE = (-20.0, 2.0)
-_MLP, _FLAT = functools.partial(MLP, Settings()), functools.partial(Flat, Settings(), Structure())
+_MLP, _POOL = functools.partial(MLP, Settings()), functools.partial(Pool, Settings())
 
 ModuleFactory = Callable[[NetworkConfig, str], Callable[..., Array]]
-"""Makes a torso or an encoder, given the settings and the module's name."""
+"""Makes a torso, given the settings and the module's name."""
 
 
 class Network(Generic[Output]):
@@ -49,7 +51,10 @@ class Networks:
 
     config: NetworkConfig = dataclasses.field(default_factory=NetworkConfig)
     torso: ModuleFactory = _MLP
-    encoder: ModuleFactory = _FLAT
+    encoder: Callable[[Structure, NetworkConfig, str], Callable[..., Array]] = _POOL
+    structure: Structure = Structure()  # noqa: RUF009
+    agents: int = 1
+    """How many agents' rows lie side by side in a batch, for `network.messages`."""
 
     def policy(self, layout: Layout) -> Network[tuple[Gaussian, Choices]]:
         """observation -> the distributions of the action's two parts"""
@@ -58,7 +63,7 @@ class Networks:
         def policy(observation: Observation) -> tuple[Gaussian, Choices]:
             # A lone option needs no logit.
             logit_count = layout.options.size if layout.options.size > 1 else 0
-            out = self.head(self.encode(observation), 2 * size + logit_count, "policy")
+            out = self.head(self.encode(observation, layout), 2 * size + logit_count, "policy")
             mean, log_std, logits = jnp.split(out, [size, 2 * size], axis=-1)
             zeros = jnp.zeros(observation.mask.shape, jnp.float32)
             logits = logits.reshape(-1, *grid) if logit_count else zeros
@@ -75,9 +80,9 @@ class Networks:
         grid = layout.options.shape
 
         def critic(observation: Observation, context: Context | None, continuous: Array) -> Array:
-            lead, inputs = continuous.shape[:-1], [self.encode(observation)]
+            lead, inputs = continuous.shape[:-1], [self.encode(observation, layout)]
             if context is not None:
-                shared = self._encode_context(context)
+                shared = self._encode_context(context, layout)
                 # At full size, a large team's context drowns the agent's own observation.
                 inputs.append(shared * min(1.0, inputs[0].shape[-1] / shared.shape[-1]))
             inputs = [jnp.broadcast_to(part, (*lead, part.shape[-1])) for part in inputs]
@@ -102,16 +107,30 @@ class Networks:
         features = self.torso(self.config.model_copy(update=changes), name)(x)
         return Dense(outputs, self.config.precision, f"{name}_{len(hidden)}")(features)
 
-    def encode(self, observation: Observation) -> Array:
-        """Inside a `Network`: the observation as features [B, F], by the run's encoder."""
-        return self.encoder(self.config, "encoder")(observation)
+    def encode(self, observation: Observation, layout: Layout | None = None) -> Array:
+        """Inside a `Network`: the observation as features [B, F], by the run's encoder, followed
+        by any messages. Only with its `layout` are the sets of earlier frames read as sets."""
+        structure = self.structure._replace(sets=layout.sets) if layout else self.structure
+        features = self.encoder(structure, self.config, "encoder")(observation)
+        if not self.config.messages:
+            return features
+        heard = received(features, observation.present, self.agents, self.config)
+        return jnp.concatenate([features, heard], axis=-1)
 
-    def _encode_context(self, context: Context) -> Array:
+    def for_the_world(self) -> "Networks":
+        """For a network that sees the whole team at once, in place of one agent's observation."""
+        config = self.config.model_copy(update={"memory": 0, "messages": 0})
+        return Networks(config, self.torso)
+
+    def _encode_context(self, context: Context, layout: Layout) -> Array:
+        vector = context.vector
+        if layout.context_sets and self.config.encoder != "flat":
+            vector = pool_context(vector, layout.context_sets, self.config)
         images = [
             self.encode_image(x.reshape(-1, *x.shape[2:]), f"team_image_{i}").reshape(len(x), -1)
             for i, x in enumerate(context.images)
         ]
-        return jnp.concatenate([context.vector, *images], axis=-1)
+        return jnp.concatenate([vector, *images], axis=-1)
 
     def encode_image(self, image: Array, name: str) -> Array:
         """Inside a `Network`: uint8 [B, height, width, channels] as features [B, F]."""

@@ -11,8 +11,9 @@ class NetworkConfig(Settings):
     """Policies and critics."""
 
     encoder: str = "auto"
-    """What turns an observation into the torso's input: `flat`, which `auto` is, or a
-    [plug-in](extending.md)."""
+    """What turns an observation into the torso's input: `flat`, `pool` or `attention` for
+    [sets of entities](entities.md), or a [plug-in](extending.md). `auto` is `pool`, which is the
+    same as `flat` where there is no set."""
     torso: str = "mlp"
     """What lies between the input and the last layer: `mlp`, or a [plug-in](extending.md)."""
     hidden: Sizes = (64, 64)
@@ -23,6 +24,9 @@ class NetworkConfig(Settings):
     """Whether critics normalise each hidden layer, which keeps their values from diverging."""
     memory: Annotated[Whole, pydantic.Field(le=10_000)] = 0
     """The size of a recurrent state (a GRU) for `dqn`, `sac` and `ppo`; 0 for none."""
+    messages: Annotated[Whole, pydantic.Field(le=10_000)] = 0
+    """Above 0, the size of a [learned message](entities.md#messages) that each agent of a group
+    sends to the others at each step."""
     sequence_length: Annotated[Count, pydantic.Field(le=10_000)] = 16
     """With memory or lambda returns, the consecutive steps that are learned from together."""
     burn_in: Annotated[Whole, pydantic.Field(le=10_000)] = 4
@@ -43,4 +47,4 @@ class NetworkConfig(Settings):
     @property
     def encoder_name(self) -> str:
         """The encoder that is used, which is never `auto`."""
-        return "flat" if self.encoder == "auto" else self.encoder
+        return "pool" if self.encoder == "auto" else self.encoder

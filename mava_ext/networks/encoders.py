@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from mava_ext._settings import Settings
 from mava_ext.networks.config import NetworkConfig
 from mava_ext.networks.layers import Dense, conv_pool
-from mava_ext.specs.arrays import Array, Observation
+from mava_ext.specs.arrays import Array, EntitySet, Observation
 from mava_ext.specs.observations import ObservationCodec
 
 
@@ -19,18 +19,21 @@ class Structure(NamedTuple):
     """Where an environment's named entries lie in an `Observation`. Dots join nested keys."""
 
     shapes: Mapping[str, tuple[int, ...]] = {}
-    """Of each entry in `vector`, which starts with them in this order. Choices are one-hot."""
+    """Of each entry in `vector`, which starts with them in this order. Choices are one-hot.
+    A set is [rows, 1 + F]: each row is a flag that the entity is present, and its features."""
     images: tuple[str, ...] = ()
     """The name of each of `images`."""
+    sets: tuple[EntitySet, ...] = ()
+    """Those of the entries that are sets, followed by the same sets in any earlier frames."""
 
     @classmethod
     def of(cls, codec: ObservationCodec) -> "Structure":
-        widths = {name: len(span) for name, span in codec.spans.items()}
+        widths = [len(span) for span in codec.spans.values()][: len(codec.spans) - len(codec.sets)]
         shapes = {
             leaf.name: leaf.spec.shape if width == leaf.size else (width,)
-            for leaf, width in zip(codec.leaves, widths.values(), strict=False)
+            for leaf, width in zip(codec.leaves, widths, strict=False)
         }
-        return cls(shapes, tuple(leaf.name for leaf in codec.leaves[len(shapes) :]))
+        return cls(shapes | {x.name: x.shape for x in codec.sets}, codec.image_names, codec.sets)
 
     def split(self, vector: Array) -> tuple[dict[str, Array], Array]:
         """The entries [..., *shape] by name, and the rest [..., R] of a vector.

@@ -18,8 +18,9 @@ from mava_ext.play.evaluation.episodes import Player, check_count, check_seed
 from mava_ext.play.evaluation.sides import find_sides, given_sides, recorded_sides
 from mava_ext.play.evaluation.traces import Episode, standard_error
 from mava_ext.play.pool.earlier_runs import check_can_join
+from mava_ext.play.ratings import ratings
 from mava_ext.play.skills.adaptation import skills_to_play
-from mava_ext.play.team import Team, as_team, skill_vectors, system_of
+from mava_ext.play.team import Team, as_team, past_selves_of, sized_for, skill_vectors, system_of
 from mava_ext.specs.sides import Sides, seat_mask
 
 MOST_ENTRIES = 64
@@ -43,6 +44,7 @@ def crossplay(
     env_args: Mapping[str, Any] | None = None,
     seats: Iterable[Any] | None = None,
     each_skill: bool = False,
+    past_selves: bool = False,
     greedy: bool = True,
     seed: int = 0,
     trust_code: bool = False,
@@ -57,6 +59,8 @@ def crossplay(
         seats: The agents that a row's run plays; the column's run plays the rest. By default, the
             first side of a game with sides, or else the first half of the team.
         each_skill: Whether a run with discrete skills gets a row for each.
+        past_selves: Whether each run follows its earlier policies: those of its league, or else
+            its kept checkpoints.
         greedy: Whether to take the best actions, or to sample.
         seed: Decides the episodes.
         trust_code: As for `load`.
@@ -66,16 +70,21 @@ def crossplay(
         its standard error. In a game with `sides`, both are those of the row's side. `row_returns`
         and `column_returns` count one run's agents only, and `column_stderr` goes with the latter.
         `self_play` is the mean of the diagonal, and `cross_play` that of the other cells.
+        With sides, `win_rates` holds how often the row's side earned more, a draw counting half,
+        and `ratings` an Elo rating for each row. `steps` says how long each row had trained.
 
     Example:
         >>> mava_ext.crossplay(["runs/a", "runs/b"], episodes=20)["returns"]
         [[212.0, 18.0], [24.0, 204.0]]
     """
     check_count("episodes", episodes)
-    entries = _entries(runs, each_skill, trust_code)
+    entries = _entries(runs, each_skill, past_selves, trust_code)
     check_count("The episodes of all pairs", episodes * len(entries) ** 2)
+    source = entries[0].team.environment(env, env_args)
+    sized = {team: sized_for(team, source) for team in {entry.team for entry in entries}}
+    entries = [entry._replace(team=sized[entry.team]) for entry in entries]
     host = entries[0].team
-    first, source = system_of(host), host.environment(env, env_args)
+    first = system_of(host)
     teams = list(dict.fromkeys(entry.team for entry in entries))
     for team in teams:
         check_can_join(first, system_of(team), f"{team.path} cannot play with {host.path}")
@@ -118,6 +127,7 @@ def crossplay(
     size = len(entries)
     result: dict[str, Any] = {
         "names": [entry.name for entry in entries],
+        "steps": [int(entry.team.step) for entry in entries],
         "row_agents": [key for key in keys if key in in_row],
         "column_agents": [key for key in keys if key not in in_row],
         "sides": {name: list(side) for name, side in sides.items()},
@@ -126,20 +136,25 @@ def crossplay(
     for field in cells[0]:
         result[field] = [[cell[field] for cell in cells[r * size :][:size]] for r in range(size)]
     returns, diagonal = np.array(result["returns"]), np.eye(size, dtype=bool)
+    wins = result.pop("win_rates")
+    if sides:
+        result |= {"win_rates": wins, "ratings": ratings(np.array(wins), episodes)}
     result["self_play"] = float(returns[diagonal].mean())
     result["cross_play"] = float(returns[~diagonal].mean()) if size > 1 else None
     return result
 
 
 def _entries(
-    runs: Sequence[Run | tuple[Run, Any]], each_skill: bool, trust_code: bool
+    runs: Sequence[Run | tuple[Run, Any]], each_skill: bool, past_selves: bool, trust_code: bool
 ) -> list[_Entry]:
     runs = [runs] if isinstance(runs, str | os.PathLike | Team) else list(runs)
     check_count("The number of runs", len(runs), MOST_ENTRIES)
     pairs = [run if isinstance(run, tuple) else (run, None) for run in runs]
     loaded = {run: as_team(run, trust_code) for run in dict.fromkeys(run for run, _ in pairs)}
-    teams, entries = [loaded[run] for run, _ in pairs], []
-    for team, name, (_, skills) in zip(teams, _names(teams), pairs, strict=True):
+    earlier = {run: past_selves_of(team) if past_selves else [] for run, team in loaded.items()}
+    rows = [(team, skills) for run, skills in pairs for team in (*earlier[run], loaded[run])]
+    entries = []
+    for (team, skills), name in zip(rows, _names([team for team, _ in rows]), strict=True):
         every = each_skill and skills is None and system_of(team).has_skills
         for option in range(_discrete_skills(team)) if every else [skills]:
             entries.append(
@@ -230,7 +245,11 @@ def _summary(
     def mean_of(side: np.ndarray) -> float | None:
         return float(returns[present & side].mean()) if (present & side).any() else None
 
+    rivals = (
+        [episode.return_of(~counted) for episode in played] if not counted.all() else by_episode
+    )
     return {
+        "win_rates": float((1 + np.sign(np.subtract(by_episode, rivals)).mean()) / 2),
         "returns": float(np.mean(by_episode)),
         "stderr": standard_error(by_episode),
         "row_returns": mean_of(in_row),

@@ -19,7 +19,7 @@ from mava_ext.envs.sources.spec_only import SpecSource, for_own_loop
 from mava_ext.errors import UsageError
 from mava_ext.play.evaluation.sides import sides_of_game
 from mava_ext.specs.arrays import Transition
-from mava_ext.specs.observations import ObservationCodec, ObservationConfig
+from mava_ext.specs.observations import ObservationCodec, ObservationConfig, within
 from mava_ext.specs.sides import checked_sides
 from mava_ext.specs.signatures import item_bytes, transition_signature
 from mava_ext.specs.team import TeamSpec
@@ -111,8 +111,12 @@ def _group(spec: TeamSpec, name: str, config: Config) -> Json:
     except UsageError:  # It has been reported, and the entries' names are what will mend it.
         codec = ObservationCodec((), ObservationConfig(), owner)
     names = [leaf.name for leaf in leaves(observations)] + [*spec.unsupported.get(agents[0], ())]
-    pictures = [leaf.name for leaf in codec.leaves if leaf.name not in codec.spans]
-    images = dict(zip(pictures, map(list, codec.image_shapes), strict=True))
+    names = list(
+        dict.fromkeys(
+            next((x.name for x in codec.sets if within(name, x.name)), name) for name in names
+        )
+    )
+    images = dict(zip(codec.image_names, map(list, codec.image_shapes), strict=True))
     indices = {entry: [span[0], span[-1]] for entry, span in codec.spans.items() if span}
     return {
         "agents": [spec.keys[agent] for agent in agents],

@@ -1,7 +1,7 @@
 """A team's policy as a pure function, for callers' own compiled code."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +19,8 @@ from mava_ext.specs.arrays import Array
 from mava_ext.specs.forms import actions_in_env_form, by_position
 from mava_ext.specs.frames import View
 from mava_ext.specs.ids import AgentId
-from mava_ext.specs.trees import Leaf, map_leaves
+from mava_ext.specs.sets import padded_rows
+from mava_ext.specs.trees import Leaf, SetArray, map_leaves
 
 
 class _AgentInput(NamedTuple):
@@ -218,9 +219,24 @@ class Policy:
 def _leaf(leaf: Leaf, observation: Any, agent: AgentId) -> Array:
     label = f"Agent {agent!r}: observation{f'.{leaf.name}' if leaf.name else ''}"
     try:
-        value = jnp.asarray(leaf.pick(observation), jax_dtype(leaf.spec))
+        value = leaf.pick(observation)
+        if isinstance(leaf.spec, SetArray):
+            value = padded_rows(leaf.spec, value, label)
+        value = jnp.asarray(value, jax_dtype(leaf.spec))
+    except UsageError:
+        raise
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise UsageError(f"{label} is missing or is not an array.") from error
     if value.shape[max(value.ndim - len(leaf.spec.shape), 0) :] != leaf.spec.shape:
         raise UsageError(f"{label} has shape {value.shape}, which should end in {leaf.spec.shape}.")
     return value
+
+
+class AnySizePolicy:
+    """A `Policy` that takes its size from the observations of each call."""
+
+    def __init__(self, policy_for: Callable[[Any], Policy]) -> None:
+        self._policy_for = policy_for
+
+    def __call__(self, params: Params, observations: Any, *args: Any, **options: Any) -> Any:
+        return self._policy_for(observations)(params, observations, *args, **options)

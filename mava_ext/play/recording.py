@@ -26,7 +26,7 @@ from mava_ext.learners.base import Params
 from mava_ext.learners.pool import Actions
 from mava_ext.play.evaluation.episodes import Player, check_count, check_seed
 from mava_ext.play.evaluation.traces import Segment
-from mava_ext.play.team import Team, as_team, system_of
+from mava_ext.play.team import Team, as_team, sized_for, system_of
 from mava_ext.specs.arrays import Action, Array
 from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.frames import Frame
@@ -109,7 +109,8 @@ def _what_to_play(
     if team is not None:
         if settings:
             raise UsageError(f"A run is recorded with its own settings, not {', '.join(settings)}.")
-        return system_of(team), team.params, team.environment(env, env_args)
+        team = sized_for(team, source := team.environment(env, env_args))
+        return system_of(team), team.params, source
     if env is None:
         raise UsageError("Name a run to record, or an environment for a random policy with --env.")
     config = validate(Config, nest(settings) | {"algo": "random"})

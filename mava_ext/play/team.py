@@ -1,9 +1,10 @@
 """A trained team: it acts and plans, and can be evaluated and adapted."""
 
+import copy
 import functools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +22,16 @@ from mava_ext.envs.sources.recipes import is_instance
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.envs.sources.spec_only import OWN_LOOP
 from mava_ext.errors import UsageError
+from mava_ext.learners import league
 from mava_ext.learners.base import Params
 from mava_ext.learners.team import TeamState
-from mava_ext.play import exporting, summary
-from mava_ext.play.actor import TeamActor
+from mava_ext.play import exporting, resizing, summary
+from mava_ext.play.actor import ActingParts, TeamActor
 from mava_ext.play.evaluation.episodes import check_count
 from mava_ext.play.evaluation.scores import CELL_SIZE
 from mava_ext.play.evaluation.sides import recorded_sides
 from mava_ext.play.measures import measure
-from mava_ext.play.policy import Policy
+from mava_ext.play.policy import AnySizePolicy, Policy
 from mava_ext.play.reading import Reader
 from mava_ext.play.skills import adaptation
 from mava_ext.play.skills.planning import Planner
@@ -37,6 +39,8 @@ from mava_ext.play.skills.vectors import check_has_skills, to_vectors
 from mava_ext.play.skills.verdict import thresholds
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
+from mava_ext.specs.team import TeamSpec
+from mava_ext.specs.trees import leaves
 
 
 class Team:
@@ -65,7 +69,8 @@ class Team:
         env_statistics: Statistics | None = None,
         trust: Trust | None = None,
     ) -> None:
-        if system.config.partners.stored:  # They play only in training.
+        self._league = learners[-1] if len(learners) > len(system.groups) else None
+        if self._league is not None:  # Partners and past selves play only in training.
             system = System(system.config, system.spec, with_partners=False)
             learners = learners[: len(system.groups)]
         self._env_statistics, self._trust = env_statistics or {}, trust or Trust()
@@ -76,6 +81,7 @@ class Team:
         self._policy = jax.device_put(system.learner.policy(learners))
         self._reader = Reader(system.codec, self._env_statistics)
         self._seeds = np.random.default_rng(derive_seeds(1, system.config.seed, "team"))
+        self._trained, self._sizes = system, dict[Any, ActingParts]()
 
     @property
     def params(self) -> Params:
@@ -85,7 +91,9 @@ class Team:
     @property
     def thresholds(self) -> dict[str, float]:
         """By agent, the return that training held skills to: the target less the margin."""
-        return thresholds(self._system, self._learners)
+        found = thresholds(self._trained, self._learners)
+        # At another size, returns differ, and those of training are no bar.
+        return found if self.spec.keys == self._trained.spec.keys else {}
 
     @property
     def metrics(self) -> list[dict[str, float]]:
@@ -149,10 +157,10 @@ class Team:
             >>> actor.reset()
             >>> env.step(actor.act(observations, infos=infos))
         """
-        vectors = functools.partial(skill_vectors, self)
-        return TeamActor(self._system, self._policy, vectors, skills, greedy, seed, self._reader)
+        resize = self._parts_for if resizing.can_resize(self._system) else None
+        return TeamActor(_acting_parts(self), skills, greedy, seed, resize)
 
-    def policy(self, skills: Any = None) -> Policy:
+    def policy(self, skills: Any = None) -> Callable[..., Any]:
         """The team's policy as a pure function, which `jax.jit` and `jax.vmap` accept.
 
         Args:
@@ -166,10 +174,19 @@ class Team:
         Example:
             >>> actions = jax.jit(team.policy())(team.params, observations)
         """
-        return Policy(self._system, skill_vectors(self, skills), self._reader)
+        own = _acting_parts(self)
+        if resizing.can_resize(self._system):
+            return AnySizePolicy(lambda seen: _policy_of(self._parts_for(own, seen), skills))
+        return _policy_of(own, skills)
 
     def export(
-        self, out: str | os.PathLike, skills: Any = None, greedy: bool = True, batched: bool = False
+        self,
+        out: str | os.PathLike,
+        skills: Any = None,
+        greedy: bool = True,
+        batched: bool = False,
+        env: Any = None,
+        env_args: Mapping[str, Any] | None = None,
     ) -> Path:
         """Writes one file that acts with JAX alone, where mava-ext is not installed.
 
@@ -181,6 +198,8 @@ class Team:
             skills: As for `act`. They are fixed in the file.
             greedy: Whether it takes the best actions. Otherwise it samples, and takes a `seed`.
             batched: Whether every array has a leading axis, of any size.
+            env, env_args: As for `environment`. A team of any size is exported at the size that it
+                has there.
 
         Returns:
             The file's path.
@@ -189,9 +208,13 @@ class Team:
             >>> data = team.export("team.jax").read_bytes()
             >>> jax.export.deserialize(bytearray(data)).call(observations)
         """
-        policy, statistics = self.policy(skills), self._env_statistics
+        team = self
+        if env is not None or env_args:
+            team = sized_for(self, source := self.environment(env, env_args))
+            team._system.check_fits(source.probe()[0], f"{source.name} does not fit this team")
+        policy, statistics = _policy_of(_acting_parts(team), skills), self._env_statistics
         return exporting.export(
-            self._system, policy, self._policy, out, greedy, batched, statistics
+            team._system, policy, team._policy, out, greedy, batched, statistics
         )
 
     def plan(
@@ -251,11 +274,12 @@ class Team:
         if not 0 < cell_size < math.inf:
             raise UsageError(f"cell_size should be above 0; it is {cell_size}.")
         source = self.environment(env, env_args)
+        team = sized_for(self, source)
         skills = adaptation.skills_to_play(skills, self.adapted, source)
-        vectors = None if skills is None else skill_vectors(self, skills, episodes)
-        options = vectors, seed, greedy, cell_size, self.thresholds
-        sides = recorded_sides(self._system, self.path)
-        return measure(self._system, self._policy, source, episodes, *options, sides)[0]
+        vectors = None if skills is None else skill_vectors(team, skills, episodes)
+        options = vectors, seed, greedy, cell_size, team.thresholds
+        sides = recorded_sides(team._system, self.path)
+        return measure(team._system, team._policy, source, episodes, *options, sides)[0]
 
     def adapt(
         self,
@@ -285,7 +309,8 @@ class Team:
             check_count("budget", budget, adaptation.LARGEST_BUDGET)
         check_has_skills(self._system)
         source = self.environment(env, env_args)
-        choice = adaptation.choose_skills(self._system, self._policy, source, budget, seed)
+        team = sized_for(self, source)
+        choice = adaptation.choose_skills(team._system, team._policy, source, budget, seed)
         self.adapted = choice
         if save:
             adaptation.save_choice(self.path, choice, self.step, self._policy)
@@ -324,6 +349,16 @@ class Team:
         self._trust.require("env_args")
         trained_with = self._source.args if self._source else self.config.env_args
         return env_source(self.config, env, {**trained_with, **source.args})
+
+    def _parts_for(self, parts: ActingParts, observations: Any) -> ActingParts:
+        """`parts`, or the team at the size that the observations ask for."""
+        if (spec := resizing.spec_for(parts.system, observations)) is None:
+            return parts
+        firsts = (spec.agents[members[0]].observations for members in spec.groups.values())
+        size = tuple(spec.agents), tuple(x.spec.shape for nest in firsts for x in leaves(nest))
+        if size not in self._sizes:
+            self._sizes[size] = _acting_parts(_with_spec(self, spec))
+        return self._sizes[size]
 
     def __repr__(self) -> str:
         return f"<Team: {summary.headline(self._system, self.step)}, in {str(self.path)!r}>"
@@ -368,8 +403,44 @@ def as_team(run: str | os.PathLike | Team, trust_code: bool = False) -> Team:
         return run
     system = saved_system(RunFolder.open(run.path), trust_code)
     team = Team(system, run._learners, run.path, None, run.step, run._env_statistics)
-    team.adapted = run.adapted
+    team.adapted, team._league = run.adapted, run._league
     return team
+
+
+def sized_for(team: Team, source: EnvSource) -> Team:
+    """The team at the size that an environment has. It is the same team unless that differs."""
+    return _with_spec(team, source.probe()[0]) if resizing.can_resize(team._system) else team
+
+
+def _with_spec(team: Team, spec: TeamSpec) -> Team:
+    sides = recorded_sides(team._system, team.path) or {}
+    if not (found := resizing.resized(team._system, team._policy, spec, sides)):
+        return team
+    other = copy.copy(team)
+    other._system, other._policy = found
+    other.spec, other._reader = other._system.spec, Reader(other._system.codec, {})
+    return other
+
+
+def past_selves_of(team: Team) -> list[Team]:
+    """The team's earlier policies, oldest first: those of its league, or its kept checkpoints."""
+    if not team.config.league.size:
+        steps = [step for step in RunFolder(team.path).kept_steps() if step < team.step]
+        return [load(team.path, step, trust_code=not team._trust.untrusted) for step in steps]
+    selves = []
+    for share, policy in league.past_selves(team._league):
+        selves.append(earlier := copy.copy(team))
+        earlier._policy, earlier.step, earlier.adapted = policy, round(share * team.step), None
+    return [earlier for earlier in selves if earlier.step < team.step]
+
+
+def _acting_parts(team: Team) -> ActingParts:
+    vectors = functools.partial(skill_vectors, team)
+    return ActingParts(team._system, team._policy, team._reader, vectors)
+
+
+def _policy_of(parts: ActingParts, skills: Any) -> Policy:
+    return Policy(parts.system, parts.skill_vectors(skills), parts.reader)
 
 
 def system_of(team: Team) -> System:
@@ -388,4 +459,5 @@ def skill_vectors(team: Team, skills: Any = None, count: int = 1) -> tuple[np.nd
     if not isinstance(skills, Mapping):
         skills = {} if skills is None else dict.fromkeys(team.spec.agents, skills)
     defaults = team.adapted["skills"] if team.adapted else {}
+    defaults = {key: skill for key, skill in defaults.items() if team.spec.has_key(key)}
     return to_vectors(team._system, {**defaults, **skills}, count)

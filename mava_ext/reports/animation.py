@@ -17,7 +17,7 @@ from mava_ext.envs.sources.source import EnvSource
 from mava_ext.play.evaluation.episodes import Player, check_count
 from mava_ext.play.evaluation.traces import Episode, Segment
 from mava_ext.play.skills.adaptation import skills_to_play
-from mava_ext.play.team import Team, as_team, skill_vectors, system_of
+from mava_ext.play.team import Team, as_team, sized_for, skill_vectors, system_of
 from mava_ext.reports.films import SIDE, Camera, Film, draw_paths
 from mava_ext.runs.storage import output_path, write_output
 from mava_ext.specs.arrays import Array
@@ -68,7 +68,7 @@ def write_gif(
     path = output_path(out, ".gif")
     check_count("steps", steps)
     team = as_team(run, trust_code)
-    source = team.environment(env, env_args)
+    team = sized_for(team, source := team.environment(env, env_args))
     panels = _panels(team, skills_to_play(skills, team.adapted, source))
     episodes, films = _play(team, source, panels, seed, steps, pictures=not paths)
     if not films and not paths:

@@ -13,9 +13,10 @@ from mava_ext.play.evaluation.sides import recorded_sides
 from mava_ext.play.evaluation.traces import Episode
 from mava_ext.play.measures import measure
 from mava_ext.play.skills.verdict import headline, swap_notes
-from mava_ext.play.team import Team, as_team, system_of
+from mava_ext.play.team import Team, as_team, sized_for, system_of
 from mava_ext.reports import charts, paths
 from mava_ext.reports.animation import film_of_skills
+from mava_ext.reports.cross_play import rating_curve
 from mava_ext.reports.experiments import SavedRun
 from mava_ext.reports.markup import Markup, figure, gif, join, number, percent, swatch, table, tag
 from mava_ext.skills.separation import FEWEST_PATHS_PER_SKILL
@@ -42,13 +43,15 @@ def behaviour(
         return tag("p.note", "This run has no environment, so there are no episodes to show.")
     try:
         team = as_team(run.team or run.path, trust_code)
-        system, source = system_of(team), team.environment(env, env_args)
+        team = sized_for(team, source := team.environment(env, env_args))
+        system = system_of(team)
         count = episodes or _affordable(system, run)
         sides = recorded_sides(system, team.path)
         scores, played = measure(
             system, team.params, source, count, thresholds=team.thresholds, sides=sides
         )
         film = film_of_skills(team, source) if system.has_skills else None
+        rating = rating_curve(team, source) if sides else None
     except Exception as error:  # A user's environment can fail in any way. Keep the curves.
         log.warning("The report shows no episodes of %s: %s", run.path, error)
         return tag("p.problem", f"No episodes could be played. {type(error).__name__}: {error}")
@@ -67,6 +70,7 @@ def behaviour(
     return join(
         _headlines(scores),
         _verdict(scores),
+        rating and tag("div.charts", rating),
         figure("Each skill, from the same start", gif(film, "The team playing")) if film else None,
         tag("p.note", note, " A dot marks where a path ends."),
         _agents_table(team, scores),

@@ -5,10 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.play.cross_play import crossplay
+from mava_ext.play.team import Team
+from mava_ext.reports import charts
 from mava_ext.reports.experiments import SavedRun
-from mava_ext.reports.markup import Markup, join, number, tag
+from mava_ext.reports.markup import Markup, figure, join, number, tag
+from mava_ext.reports.paths import colour
+from mava_ext.reports.statistics import Band
 
 _EPISODES = 20
 
@@ -40,10 +45,12 @@ def cross_play(
         shade = f"background:rgba(86,180,233,{0.8 * shades[r, c]:.2f})"
         return tag("td", number(returns[r, c]), margin, style=shade)
 
+    rated = [f" (Elo {x:+.0f})" for x in result.get("ratings", ())] or [""] * len(names)
     numbers = range(len(names))
     head = tag("thead", tag("tr", tag("th", "Run"), (tag("th", c) for c in numbers)))
     rows = (
-        tag("tr", tag("td", f"{r}: {names[r]}"), [cell(r, c) for c in numbers]) for r in numbers
+        tag("tr", tag("td", f"{r}: {names[r]}{rated[r]}"), [cell(r, c) for c in numbers])
+        for r in numbers
     )
     whose = "The mean return of the row's side" if result["sides"] else "The team's mean return"
     note = (
@@ -54,3 +61,15 @@ def cross_play(
     )
     matrix = tag("div.scroll", tag("table", head, tag("tbody", rows)))
     return join(tag("h2", "Cross-play"), matrix, tag("p.note", note))
+
+
+def rating_curve(team: Team, source: EnvSource) -> Markup | None:
+    """For a game with sides: the rating of each of the team's past selves, and then its own."""
+    result = crossplay(
+        [team], _EPISODES, env=source, past_selves=True, greedy=team.config.evaluation.greedy
+    )
+    if len(result.get("ratings", ())) < 2:
+        return None
+    steps, values = np.array(result["steps"]), np.array(result["ratings"])
+    chart = charts.curves([(Band(steps, values, values, values), colour(0, 1))])
+    return figure("Elo rating over training, from games among past selves", chart)

@@ -67,16 +67,14 @@ def flatten(paths: Sequence[np.ndarray], names: Sequence[str]) -> Plane:
 def feature_names(system: System, group: int) -> list[str]:
     """The names of the first two features, such as `position[0]`."""
     codec, names = system.codec.groups[group].observations, dict[int, str]()
-    for leaf in codec.leaves[: len(codec.leaves) - len(codec.image_shapes)]:
-        if leaf.name:
-            cells = codec.indices([leaf.name], "skills.features")
-            for i, position in enumerate(cells):
-                names[position] = f"{leaf.name}[{i}]" if len(cells) > 1 else leaf.name
+    for name, cells in codec.spans.items():
+        for i, position in enumerate(cells if name else ()):
+            names[position] = f"{name}[{i}]" if len(cells) > 1 else name
     describer = system.codec.groups[group].describer
     for source, span in zip(describer.sources, describer.spans, strict=True) if describer else ():
         label = INFO + source.key if isinstance(source, InfoEntry) else "descriptor"
         for i, position in enumerate(span):
-            names[codec.size + position] = f"{label}[{i}]" if len(span) > 1 else label
+            names[codec.summary_size + position] = f"{label}[{i}]" if len(span) > 1 else label
     positions = agent_features(system)[group].sources[group]
     return [
         names.get(p, f"observation[{p}]") for p in ((0, 1) if positions is None else positions[:2])

@@ -67,7 +67,7 @@ def positions(skills: SkillsConfig, codec: GroupCodec) -> np.ndarray | None:
             "skills.descriptor. A new run fills it in."
         )
     spans = codec.describer.spans if codec.describer else []
-    described = (observations.size + np.array(span) for span in spans)
+    described = (observations.summary_size + np.array(span) for span in spans)
     parts = [
         next(described)
         if _is_info(item, observations)
@@ -83,8 +83,9 @@ def team_features(
     """What each group's skill model reads. `skills` has the groups that have any, by number."""
     own = {g: positions(config, codecs[g]) for g, config in skills.items()}
     shared = {g: own[g] for g, config in skills.items() if config.scope == "team"}
+    sets = {g: codecs[g].layout.sets for g in skills}
     return tuple(
-        Features(g, shared if g in shared else {g: own[g]}, g in shared) if g in own else None
+        Features(g, shared if g in shared else {g: own[g]}, g in shared, sets) if g in own else None
         for g in range(len(codecs))
     )
 

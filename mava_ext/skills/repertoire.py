@@ -49,6 +49,7 @@ class RepertoireState(NamedTuple):
     weights: Array  # of the pressure on skills to differ
     model: PyTree = ()  # the skill model
     means: PyTree = ()  # of what the pressure follows: each skill's features, or each pair's return
+    updates: PyTree = ()  # counted by skills that learn from replay
 
 
 class Repertoire(Learner[RepertoireState]):

@@ -30,6 +30,8 @@ _FIRST_WEIGHT, _WEIGHTS = 0.3, (0.02, 4.0)
 _SWEEP = 0.3
 """The least share of the run in which a weight crosses its range. Returns lag behind a weight, so
 a quicker one would swing."""
+_RISING = 0.6
+"""The share of the run in which weights may rise. After it, skills only mend their returns."""
 _CUSHION = 0.3
 """Weights settle where returns are this share of the margin above the threshold."""
 _MEMORY = 50
@@ -65,6 +67,7 @@ class ReplayRepertoire(Repertoire):
             )
         self.pressure, self.model, self._borrowing = pressure, pressure.model, borrowing
         self._weight_step = math.log(_WEIGHTS[1] / _WEIGHTS[0]) / max(_SWEEP * setup.updates, 1)
+        self._last_rise = _RISING * setup.updates
         self._steps_after_end = setup.discount / max(1 - setup.discount, 1 / _LONGEST_HORIZON)
         self.needs = dataclasses.replace(
             learner.needs,
@@ -76,6 +79,9 @@ class ReplayRepertoire(Repertoire):
 
     def start(self, key: Key) -> tuple[Array, PyTree, PyTree]:
         return jnp.full(self.count, _FIRST_WEIGHT, jnp.float32), *self.pressure.init(key)
+
+    def init(self, key: Key) -> RepertoireState:
+        return super().init(key)._replace(updates=jnp.zeros((), jnp.int32))
 
     def update(
         self, state: RepertoireState, key: Key, batch: Batch
@@ -149,8 +155,9 @@ class ReplayRepertoire(Repertoire):
         yardstick = self.yardstick(state)
         lead = returns.mean[:-1] - yardstick.threshold - _CUSHION * yardstick.margin
         slack = yardstick.in_margins(lead) * (returns.rows[-1] > 0)
+        slack = jnp.minimum(slack, state.updates < self._last_rise)
         weights = jnp.clip(state.weights * jnp.exp(self._weight_step * slack), *_WEIGHTS)
-        return state._replace(weights=weights)
+        return state._replace(weights=weights, updates=state.updates + 1)
 
     def _skill_rewards(self, state: RepertoireState, batch: Batch, per_step: Array) -> Array:
         """[B]: each window's skill reward, in the task's units.

@@ -41,7 +41,7 @@ class Observation(NamedTuple):
     images: tuple[Array, ...]  # each uint8 [..., height, width, channels]
     mask: Array  # bool [..., H, M], true where an option is legal
     skill: Array | None = None  # float32 [..., Z], while a skill learner acts
-    present: Array | None = None  # bool [...]: whether the agent acts, for a `GroupLearner`
+    present: Array | None = None  # bool [...]: whether the agent acts, where others may look
 
 
 class Action(NamedTuple):
@@ -49,6 +49,22 @@ class Action(NamedTuple):
 
     continuous: Array  # float32 [..., C], in [-1, 1]
     discrete: Array  # int32 [..., H]
+
+
+class EntitySet(NamedTuple):
+    """Where a set of entities lies in a vector."""
+
+    name: str
+    start: int
+    shape: tuple[int, int]
+    """Its rows, and the width of each: a flag that the entity is present, and its features."""
+
+    @property
+    def end(self) -> int:
+        return self.start + self.shape[0] * self.shape[1]
+
+    def shifted(self, offset: int) -> "EntitySet":
+        return self._replace(start=self.start + offset)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +79,10 @@ class Layout:
     """The size of a central critic's extra input."""
     context_images: tuple[tuple[int, ...], ...] = ()
     """The images in that input: agents (1 for the state's own), height, width and channels."""
+    sets: tuple[EntitySet, ...] = ()
+    """The sets of entities in `vector`."""
+    context_sets: tuple[EntitySet, ...] = ()
+    """Those in a central critic's extra input."""
 
     @property
     def options(self) -> np.ndarray:

@@ -86,6 +86,7 @@ class Batch(NamedTuple):
     context: Context | None = None  # for a central critic
     next_context: Context | None = None
     importance: Array | None = None  # float32 [B]: corrects for prioritised sampling
+    advantage: Array | None = None  # float32 [B]: from a critic that the team shares
     value_gradient: Array | None = None  # float32 [B]: of a joint loss, by `TDParts.value`
 
 

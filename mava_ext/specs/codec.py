@@ -40,6 +40,7 @@ class GroupCodec:
             continuous=self.actions.continuous,
             heads=self.actions.heads,
             images=self.observations.image_shapes,
+            sets=self.observations.sets,
         )
         self.describer: Describer | None = None
         """Set if the group's skills are told apart by something outside the observation."""

@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mava_ext.errors import TrainingError, UsageError, suggest
-from mava_ext.specs.arrays import Array, select
+from mava_ext.specs.arrays import Array, EntitySet, select
 from mava_ext.specs.frames import View
+from mava_ext.specs.sets import summarised
 
 _GRID = 4
 INFO = "info."
@@ -31,6 +32,8 @@ class Features:
     `View.described`; None for the whole observation."""
     joint: bool = False
     """Whether every agent sees the features of all, for a skill that the team shares."""
+    sets: Mapping[int, Sequence[EntitySet]] = dataclasses.field(default_factory=dict)
+    """Each group's sets of entities, which are read as their mean and maximum."""
 
     def __call__(self, views: Sequence[View], xp: ModuleType = np) -> Array:
         """The group's features, [..., N, F]."""
@@ -47,11 +50,12 @@ class Features:
     def own(self, view: View, group: int, xp: ModuleType = np) -> Array:
         """What each agent of `group` contributes."""
         positions, observation = self.sources[group], view.observation
+        vector = summarised(observation.vector, self.sets.get(group, ()), xp)
         if positions is not None:
             described = [] if view.described is None else [view.described]
-            return xp.concatenate([observation.vector, *described], axis=-1)[..., positions]
+            return xp.concatenate([vector, *described], axis=-1)[..., positions]
         thumbnails = [_thumbnail(image, xp) for image in observation.images]
-        return xp.concatenate([observation.vector, *thumbnails], axis=-1)
+        return xp.concatenate([vector, *thumbnails], axis=-1)
 
 
 def _thumbnail(image: Array, xp: ModuleType) -> Array:

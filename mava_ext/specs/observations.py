@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from operator import add
+from operator import add, or_
 from types import ModuleType
 from typing import Annotated
 
@@ -11,8 +11,9 @@ import pydantic
 
 from mava_ext._settings import ONE_OR_MORE, Count, Settings
 from mava_ext.errors import TrainingError, UsageError, suggest
-from mava_ext.specs.arrays import Array
-from mava_ext.specs.trees import CATEGORICAL, Leaf, Nest, leaves
+from mava_ext.specs.arrays import Array, EntitySet
+from mava_ext.specs.sets import USUAL_ROWS, padded_rows, row_features
+from mava_ext.specs.trees import CATEGORICAL, Leaf, Nest, SetArray, leaves
 
 MASK_KEYS = ("action_mask", "legal_actions")
 _OLT = ("observation", "legal_actions", "terminal")  # The fields of id-mava's observations.
@@ -27,6 +28,11 @@ class ObservationConfig(Settings):
 
     keys: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
     """The keys of a Dict observation to keep, nested ones joined with dots. Empty keeps all."""
+    entities: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    """The keys that hold [one row for each entity](entities.md). A row of zeros is absent."""
+    max_rows: Annotated[Count, pydantic.Field(le=100_000)] = USUAL_ROWS
+    """The most entities in a `Sequence` or `Graph` space. Unless it is given, a new run raises it
+    to twice as many as it first sees."""
     images: bool = True
     """Whether uint8 images are seen. Off makes the agent blind to them."""
     history: Annotated[Count, pydantic.Field(le=1_000)] = 1
@@ -72,7 +78,7 @@ def _is_categorical(spec: Nest) -> bool:
     return isinstance(spec, CATEGORICAL)
 
 
-def _within(name: str, key: str) -> bool:
+def within(name: str, key: str) -> bool:
     return name == key or name.startswith(f"{key}.")
 
 
@@ -81,7 +87,7 @@ def check_supported(
 ) -> None:
     """Refuses an entry that has no spec, such as Text, unless `keys` leaves it out."""
     for name, space in unsupported.items():
-        if not keys or any(_within(name, key) for key in keys):
+        if not keys or any(within(name, key) for key in keys):
             usable = ",".join(f'"{leaf.name}"' for leaf in leaves(spec))
             raise UsageError(
                 f"The observation of {owner} has an entry {name!r}, whose {space} space has no "
@@ -102,12 +108,16 @@ class ObservationCodec:
         """Where the observation keeps its action mask, if it does."""
         if config.keys:
             self._check_keys(config.keys, found, "observation.keys")
-            kept = [leaf for leaf in found if any(_within(leaf.name, key) for key in config.keys)]
+            kept = [leaf for leaf in found if any(within(leaf.name, key) for key in config.keys)]
         else:
             kept = [leaf for leaf in found if leaf.path[:1] != self.mask_path]
             if getattr(spec, "_fields", None) == _OLT:
                 # `terminal` is never true while acting, so bootstrapped values must not see it.
                 kept = [leaf for leaf in kept if leaf.name != "terminal"]
+        self._check_keys(config.entities, kept, "observation.entities")
+        self._sets = _sets_among(kept, config.entities, owner)
+        in_sets = [leaf for members in self._sets.values() for leaf in members]
+        kept = [leaf for leaf in kept if leaf.path not in {each.path for each in in_sets}]
         self._flat: list[Leaf] = []
         self._images: list[Leaf] = []
         self._gains: list[int] = []
@@ -116,7 +126,7 @@ class ObservationCodec:
             return has_image_shape(leaf.spec) and (config.stacks or len(leaf.spec.shape) < 4)
 
         for leaf in kept:
-            board = any(key == "*" or _within(leaf.name, key) for key in config.boards)
+            board = any(key == "*" or within(leaf.name, key) for key in config.boards)
             if not is_grid(leaf) or (board and leaf.size <= LARGEST_FLAT_BOARD):
                 self._flat.append(leaf)
             elif config.images:
@@ -125,7 +135,7 @@ class ObservationCodec:
                 self._gains.append(
                     255 // int(np.clip(leaf.bounds()[1].max(), 1, 255)) if board else 1
                 )
-        self.leaves = self._flat + self._images
+        self.leaves = self._flat + in_sets + self._images
         """What `encode` takes, in order."""
         self._one_hots = [
             _one_hot_table(leaf, owner) if _holds_choices(leaf, is_grid(leaf)) else None
@@ -135,9 +145,15 @@ class ObservationCodec:
             leaf.size if table is None else len(table[0])
             for leaf, table in zip(self._flat, self._one_hots, strict=True)
         ]
-        blank = self.encode(
-            [np.zeros(leaf.spec.shape, leaf.spec.dtype) for leaf in self.leaves], ()
-        )
+        zeros = [np.zeros(leaf.spec.shape, leaf.spec.dtype) for leaf in self.leaves]
+        sets, start = [], sum(self._widths)
+        for name, rows in zip(self._sets, self._set_rows(zeros, 0, np), strict=True):
+            sets.append(EntitySet(name, start, (rows.shape[0], rows.shape[1])))
+            start = sets[-1].end
+        self.sets = tuple(sets)
+        """The sets of entities, which follow the other entries in the vector."""
+        self.image_names = tuple(leaf.name for leaf in self._images)
+        blank = self.encode(zeros, ())
         self.size: int = blank[0].size
         self.image_shapes = tuple(image.shape for image in blank[1])
 
@@ -149,14 +165,33 @@ class ObservationCodec:
         for leaf, table, value in zip(self._flat, self._one_hots, values, strict=False):
             flat = value.reshape(*lead, leaf.size)
             parts.append(flat if table is None else flat[..., table[0]] == table[1])
+        for rows in self._set_rows(values, len(lead), xp):
+            parts.append(rows.reshape(*lead, rows.shape[-2] * rows.shape[-1]))
         # Networks need at least one input.
         parts = parts or [xp.zeros((*lead, 0 if self._images else 1))]
         vector = xp.concatenate([part.astype(np.float32) for part in parts], axis=-1)
         images = (
             self._image(value if gain == 1 else value * np.uint8(gain), len(lead), xp)
-            for value, gain in zip(values[len(self._flat) :], self._gains, strict=True)
+            for value, gain in zip(
+                values[len(values) - len(self._gains) :], self._gains, strict=True
+            )
         )
         return vector, tuple(images)
+
+    def _set_rows(self, values: Sequence[Array], lead: int, xp: ModuleType) -> list[Array]:
+        """The flagged rows [..., R, 1 + F] of each set."""
+        found, unread = [], iter(values[len(self._flat) :])
+        for members in self._sets.values():
+            own = [next(unread) for _ in members]
+            if isinstance(members[0].spec, SetArray):
+                found.append(own[0])
+                continue
+            filled = (row_features(None, x != 0, lead + 1, xp).any(-1, keepdims=True) for x in own)
+            present = reduce(or_, filled)
+            pairs = zip(members, own, strict=True)
+            features = (row_features(leaf.spec, x, lead + 1, xp) for leaf, x in pairs)
+            found.append(present * xp.concatenate([present, *features], axis=-1))
+        return found
 
     def _image(self, image: Array, lead: int, xp: ModuleType) -> Array:
         if image.ndim == lead + 2:
@@ -179,39 +214,66 @@ class ObservationCodec:
 
     @property
     def spans(self) -> dict[str, range]:
-        """For each entry that is in the vector, its positions there."""
-        ends = np.cumsum(self._widths, dtype=int).tolist()
+        """Each entry's positions in the vector, with a set `summarised` as skill models see it."""
+        names = [leaf.name for leaf in self._flat] + [each.name for each in self.sets]
+        widths = self._widths + [2 * (each.shape[1] - 1) for each in self.sets]
+        ends = np.cumsum(widths, dtype=int).tolist()
         return {
-            leaf.name: range(end - width, end)
-            for leaf, width, end in zip(self._flat, self._widths, ends, strict=True)
+            name: range(end - width, end)
+            for name, width, end in zip(names, widths, ends, strict=True)
         }
 
+    @property
+    def summary_size(self) -> int:
+        return max(span.stop for span in self.spans.values()) if self.sets else self.size
+
     def indices(self, chosen: Sequence[int | str], setting: str) -> np.ndarray:
-        """Positions in the vector for a mix of positions and Dict keys."""
-        self._check_keys([key for key in chosen if isinstance(key, str)], self._flat, setting)
+        """Positions in the `summarised` vector for a mix of positions and Dict keys."""
+        size, entries = self.summary_size, [Leaf((), name, None) for name in self.spans]
+        self._check_keys([key for key in chosen if isinstance(key, str)], entries, setting)
         positions: list[int] = []
         for item in chosen:
             if isinstance(item, str):
                 for name, span in self.spans.items():
-                    positions += span if _within(name, item) else ()
-            elif -self.size <= item < self.size:
-                positions.append(item % self.size)
+                    positions += span if within(name, item) else ()
+            elif -size <= item < size:
+                positions.append(item % size)
             else:
                 raise UsageError(
                     f"{setting} has index {item}, but the observation of {self._owner} "
-                    f"has {self.size} values (0 to {self.size - 1})."
+                    f"has {size} values (0 to {size - 1})."
                 )
         return np.array(positions, dtype=np.int32)
 
     def _check_keys(self, keys: Sequence[str], among: Sequence[Leaf], setting: str) -> None:
         for key in keys:
-            if not any(_within(leaf.name, key) for leaf in among):
+            if not any(within(leaf.name, key) for leaf in among):
                 names = [leaf.name for leaf in among if leaf.name]
                 hint = suggest(key, names) if names else "It has no keys."
                 raise UsageError(
                     f"{setting} names {key!r}, which is not among the values that "
                     f"{self._owner} observes. {hint}"
                 )
+
+
+def _sets_among(found: Sequence[Leaf], keys: Sequence[str], owner: str) -> dict[str, list[Leaf]]:
+    """The arrays of each set, by its name."""
+    sets: dict[str, list[Leaf]] = {}
+    for leaf in found:
+        key = next((key for key in keys if within(leaf.name, key)), None)
+        if isinstance(leaf.spec, SetArray):
+            sets[leaf.name] = [leaf]
+        elif key is not None:
+            sets.setdefault(key, []).append(leaf)
+    for name, members in sets.items():
+        rows = {leaf.spec.shape[:1] for leaf in members}
+        if len(rows) > 1 or rows == {()}:
+            shapes = " and ".join(str(leaf.spec.shape) for leaf in members)
+            raise UsageError(
+                f"observation.entities names {name!r}, so the first axis of its arrays should "
+                f"count the entities. For {owner}, it holds {shapes}."
+            )
+    return sets
 
 
 def _holds_choices(leaf: Leaf, is_board: bool) -> bool:
@@ -238,7 +300,11 @@ def read_leaf(leaf: Leaf, nest: Nest, field: str, lead: tuple[int, ...] = ()) ->
     """One leaf of what an environment returned, checked against its spec after the axes `lead`."""
     label = leaf.label(field)
     try:
-        value = np.asarray(leaf.pick(nest))
+        value = leaf.pick(nest)
+        is_set = isinstance(leaf.spec, SetArray)
+        value = np.asarray(padded_rows(leaf.spec, value, label) if is_set else value)
+    except UsageError:
+        raise
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise UsageError(f"{label} is missing or ragged") from error
     if value.dtype.kind not in "biuf":

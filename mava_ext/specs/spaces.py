@@ -8,10 +8,23 @@ from dm_env import specs
 from gymnasium import spaces
 
 from mava_ext.errors import UsageError
+from mava_ext.specs.sets import set_spec
 from mava_ext.specs.trees import CATEGORICAL, CategoricalArray, Nest, flat_bounds
 
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_SUPPORTED = (*_ARRAYS, spaces.Dict, spaces.Tuple)
+
+
+def _has_fixed_shape(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.values() if isinstance(space, spaces.Dict) else space
+        return all(map(_has_fixed_shape, parts))
+    return isinstance(space, _ARRAYS)
+
+
+def _is_set(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Graph):
+        return all(x is None or _has_fixed_shape(x) for x in (space.node_space, space.edge_space))
+    return isinstance(space, spaces.Sequence) and _has_fixed_shape(space.feature_space)
 
 
 def space_to_spec(
@@ -19,12 +32,14 @@ def space_to_spec(
 ) -> Nest:
     """The nest of specs for a space. `owner` says whose space it is, for error messages.
 
-    Given `unsupported`, an entry with no fixed shape is not refused. It is left out, and its name
-    and type of space are added there.
+    `unsupported` is given for observations, which may hold sets. Any other entry with no fixed
+    shape is then left out, and its name and type of space are added there.
     """
 
     def entry(key: object, part: spaces.Space) -> Nest:
-        shapeless = isinstance(part, spaces.Space) and not isinstance(part, _SUPPORTED)
+        shapeless = isinstance(part, spaces.Space) and not (
+            isinstance(part, (*_ARRAYS, spaces.Dict, spaces.Tuple)) or _is_set(part)
+        )
         if unsupported is None or not shapeless:
             return space_to_spec(part, f"{owner}[{key!r}]", unsupported, f"{prefix}{key}.")
         unsupported[f"{prefix}{key}"] = type(part).__name__
@@ -45,6 +60,15 @@ def space_to_spec(
     if isinstance(space, spaces.Tuple):
         # An empty tuple stands in for an entry that is left out, so the others keep their places.
         return tuple(() if (spec := entry(i, x)) is None else spec for i, x in enumerate(space))
+    if unsupported is not None and _is_set(space):
+        if isinstance(space, spaces.Graph):
+            parts = space.node_space, space.edge_space
+            return set_spec(
+                tuple(() if x is None else space_to_spec(x, owner) for x in parts), "graph"
+            )
+        assert isinstance(space, spaces.Sequence)
+        form = "stacked" if space.stack else "tuple"
+        return set_spec(space_to_spec(space.feature_space, owner), form)
     if type(space).__module__.startswith("gym."):
         raise UsageError(f"{owner} comes from the old gym package. Use gymnasium.spaces instead.")
     raise UsageError(

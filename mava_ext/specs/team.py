@@ -15,6 +15,7 @@ from dm_env import specs
 
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.ids import AgentId, distinct_keys, id_from_json, id_text, id_to_json
+from mava_ext.specs.sets import has_set_spaces, with_rows
 from mava_ext.specs.trees import Nest, describe, leaves, tree_from_json, tree_to_json
 
 Kind = Literal["single", "simultaneous", "turn_based"]
@@ -61,7 +62,8 @@ class TeamSpec:
     """For each agent, the observation's entries that have no spec, with the type of their space.
     It is not saved."""
     largest: Mapping[AgentId, Mapping[str, float]] = dataclasses.field(default_factory=dict)
-    """For each agent and observation entry, the largest magnitude in a sample. It is not saved."""
+    """For each agent and observation entry, the largest magnitude in a sample, or for a set the
+    most entities. It is not saved."""
 
     def __post_init__(self) -> None:
         if not self.agents:
@@ -96,6 +98,19 @@ class TeamSpec:
         if id_text(agent) in self._by_key:
             return self._by_key[id_text(agent)]
         raise UsageError(f"The team has no agent {agent!r}. {suggest(agent, self._by_key)}")
+
+    def has_key(self, key: str) -> bool:
+        return key in self._by_key
+
+    def with_rows(self, rows: Mapping[str, int]) -> "TeamSpec":
+        """The same team, with each group's room for entities in a `Sequence` or a `Graph`."""
+        agents = dict(self.agents)
+        for name, members in self.groups.items():
+            if has_set_spaces((own := agents[members[0]]).observations):
+                own = own._replace(observations=with_rows(own.observations, rows[name]))
+                agents |= dict.fromkeys(members, own)
+        unchanged = all(agents[agent] is own for agent, own in self.agents.items())
+        return self if unchanged else dataclasses.replace(self, agents=agents)
 
     def regroup(self, groups: Mapping[str, Iterable[AgentId]]) -> "TeamSpec":
         """The same team with these groups; the other agents are grouped as usual."""
@@ -149,7 +164,8 @@ class TeamSpec:
             if old is None or new is None:
                 return old is not new
             reordered = [x.path for x in leaves(old)] != [x.path for x in leaves(new)]
-            return tree_to_json(old) != tree_to_json(new) or (in_order and reordered)
+            before, after = (tree_to_json(with_rows(x, 1)) for x in (old, new))
+            return before != after or (in_order and reordered)
 
         mine, theirs = self._by_key, other._by_key
         found = [f"agent {key!r} is missing" for key in mine if key not in theirs]
@@ -238,7 +254,7 @@ def how_masked(had_masks: Mapping[AgentId, Iterable[bool]]) -> dict[AgentId, Mas
     return {a: "always" if all(had) else "sometimes" for a, had in had_masks.items() if any(had)}
 
 
-def _prefix(agent: AgentId) -> str:
+def id_prefix(agent: AgentId) -> str:
     """`red_scout` for `red_scout_0`; empty for ids that are not a name and a number."""
     match = re.fullmatch(r"(\D.*?)[_\- ]?\d+", agent) if isinstance(agent, str) else None
     return match[1] if match else ""
@@ -261,7 +277,7 @@ def _complete_groups(
     alike: dict[tuple[tuple[str, ...], str], list[AgentId]] = {}
     for agent in agents:
         if agent not in placed:
-            alike.setdefault((shape[agent], _prefix(agent)), []).append(agent)
+            alike.setdefault((shape[agent], id_prefix(agent)), []).append(agent)
     groups = dict(chosen)
     for (_, prefix), members in alike.items():
         stem = prefix or (id_text(members[0]) if len(members) == 1 else "team")

@@ -23,6 +23,21 @@ class CategoricalArray(specs.BoundedArray):
         return CategoricalArray, (self.shape, self.dtype, self.minimum, self.maximum, self.name)
 
 
+class SetArray(specs.Array):
+    """A `Sequence` or a `Graph`, as float32 [rows, 1 + F]: each entity's flag and features.
+
+    `form` is how the environment gives it: a `tuple` of `element`s, one `stacked` element, or a
+    `graph`, whose `element` holds the specs of a node and of an edge.
+    """
+
+    def __init__(self, shape: tuple[int, ...], element: Nest, form: str) -> None:
+        super().__init__(shape, np.float32)
+        self.element, self.form = element, form
+
+    def __reduce__(self) -> Any:
+        return SetArray, (self.shape, self.element, self.form)
+
+
 CATEGORICAL = (specs.DiscreteArray, CategoricalArray)
 
 
@@ -137,6 +152,8 @@ def tree_to_json(nest: Nest) -> dict[str, Any]:
         "shape": list(map(int, nest.shape)),
         "dtype": np.dtype(nest.dtype).name,
     }
+    if isinstance(nest, SetArray):
+        return {**data, "type": "set", "element": tree_to_json(nest.element), "form": nest.form}
     if isinstance(nest, specs.DiscreteArray):
         return {**data, "type": "discrete", "count": int(nest.num_values)}
     if isinstance(nest, specs.BoundedArray):
@@ -159,6 +176,8 @@ def tree_from_json(data: Mapping[str, Any]) -> Nest:
     shape, dtype = tuple(data["shape"]), data["dtype"]
     if kind == "array":
         return specs.Array(shape, dtype)
+    if kind == "set":
+        return SetArray(shape, tree_from_json(data["element"]), data["form"])
     if kind == "discrete":
         return specs.DiscreteArray(data["count"], dtype)
     bounded = CategoricalArray if kind == "categorical" else specs.BoundedArray
@@ -176,6 +195,8 @@ def describe(nest: Nest) -> str:
         return "(" + ", ".join(map(describe, nest)) + ")"
     if isinstance(nest, specs.DiscreteArray):
         return f"Discrete({nest.num_values})"
+    if isinstance(nest, SetArray):
+        return f"{'Graph' if nest.form == 'graph' else 'Sequence'} of {describe(nest.element)}"
     text = f"{np.dtype(nest.dtype).name}[{', '.join(map(str, nest.shape))}]"
     low, high = flat_bounds(nest)
     if np.isinf(low).all() and np.isinf(high).all():

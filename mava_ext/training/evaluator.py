@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mava_ext.learners.base import Params
 from mava_ext.play.evaluation.chance import compare_with_random
 from mava_ext.play.evaluation.episodes import Player
 from mava_ext.play.evaluation.opposition import mirrored_sides
@@ -17,6 +18,7 @@ from mava_ext.play.evaluation.sides import (
     find_sides,
     given_sides,
     group_seats,
+    own_policy,
     record_sides,
     recorded_sides,
 )
@@ -70,7 +72,7 @@ class Evaluator:
     def periodic(self) -> dict[str, float]:
         """An evaluation during training."""
         try:
-            sides, policy, episodes = self.sides(), self._trainer.policy, self._config.episodes
+            sides, policy, episodes = self.sides(), self._policy, self._config.episodes
             player = self._ready_player()
             return self.record(
                 evaluate_in_training(player, policy, episodes, sides, self._check_interrupt)
@@ -91,7 +93,7 @@ class Evaluator:
             self._health.note_returns(scores["agents"])
             matches, by_side = Matches(self._ready_player(), sides := self.sides()), {}
             if sides:
-                given = self._trainer.policy, played, self._config.greedy, self._check_interrupt
+                given = self._policy, played, self._config.greedy, self._check_interrupt
                 by_side = matches.play_all(*given)
                 scores["sides"] = matches.score(played, by_side)
             line = self.record(scores)
@@ -124,7 +126,7 @@ class Evaluator:
 
     def _look_for_sides(self, returns: dict[str, float]) -> None:
         if not self._probed:
-            given = self._ready_player(), self._trainer.policy, self._check_interrupt
+            given = self._ready_player(), self._policy, self._check_interrupt
             self._sides, self._probed = find_sides(*given, greedy=self._config.greedy), True
         if self._sides is None and len(returns) == len(self._system.spec.agents):
             # Random play earned no reward, so go by the team's own returns.
@@ -145,7 +147,7 @@ class Evaluator:
     def _judge_skills(self, episodes: int) -> tuple[dict[str, Any], list[Episode]]:
         least = thresholds(self._system, self._trainer.state.learners)
         watch = self._check_interrupt
-        given = self._trainer.policy, episodes, self._config.greedy, least
+        given = self._policy, episodes, self._config.greedy, least
         return play_and_judge(self._ready_player(), *given, watch, watch, self.sides())
 
     def _against_random(
@@ -173,7 +175,7 @@ class Evaluator:
         """The same for each side that learns the task, against its fixed opponents."""
 
         def play(side: str, greedy: bool, episodes: int, at_random: bool = False) -> list[Episode]:
-            policy, watch = self._trainer.policy, self._check_interrupt
+            policy, watch = self._policy, self._check_interrupt
             return matches.play(side, policy, episodes, greedy, at_random, watch=watch)
 
         names, greedy = matches.sides_with(self._health.task_groups), self._config.greedy
@@ -195,10 +197,14 @@ class Evaluator:
         return line | {f"random_info/{name}": x for name, x in mean_measures(episodes).items()}
 
     def _play(self, episodes: int, at_random: bool = False, sample: bool = False) -> list[Episode]:
-        policy, greedy = self._trainer.policy, self._config.greedy and not sample
+        policy, greedy = self._policy, self._config.greedy and not sample
         return self._ready_player().play(
             policy, episodes, greedy, watch=self._check_interrupt, at_random=at_random
         )
+
+    @property
+    def _policy(self) -> Params:
+        return own_policy(self._system, self._trainer.policy)
 
     def _ready_player(self) -> Player:
         assert self._player is not None

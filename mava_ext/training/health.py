@@ -143,6 +143,11 @@ class Health:
         return 'shaping.weight is set, but no info["shaped_reward"] has held a number other than 0.'
 
     def _unshared(self) -> str:
+        if self._config.mixer == "none":
+            return (
+                "The agents' rewards differ, and their one critic makes them all optimise the mean "
+                "of their rewards. For each to follow its own, use ppo."
+            )
         return (
             f"The agents' rewards differ, and mixer={self._config.mixer} makes them all optimise "
             "the mean of their rewards. For each to follow its own, set mixer=none."

@@ -100,6 +100,7 @@ def _tuned(asked: Config, task: Survey | None) -> Layers:
         yield Default("default for separate skills"), for_separate_skills(asked, task)
     yield from _class_defaults([cls for cls in classes if cls not in built_in])
     yield from _implied(asked)
+    yield from _for_sharing(asked)
     for family in table("families"):
         if family.applies_to(asked.env):
             yield from family.layers("family", asked)
@@ -144,6 +145,13 @@ def _implied(asked: Config) -> Layers:
         yield label, {"smerl.initial_scale": 0.05}
 
 
+def _for_sharing(asked: Config) -> Layers:
+    if asked.in_sequence:
+        yield Default("default for agents that update in sequence"), {"share_weights": False}
+    elif asked.network.messages or not asked.agent_ids:
+        yield Default("default with messages, or without agent_ids"), {"share_weights": True}
+
+
 def _for_mixer(asked: Config) -> Layers:
     if asked.mixer != "none":
         # A longer window counts team-mates' random actions, and hides a payoff that needs them all.
@@ -154,6 +162,7 @@ def _published(asked: Config) -> Layers:
     presets = [preset for preset in table("reference") if preset.applies_to(asked.env)]
     for preset in presets:
         yield from preset.layers("reference", asked)
+    yield from _for_sharing(asked)
     yield from _for_mixer(asked)
     if presets[-1].waits_one_episode:
         limits = [preset.settings.get("episode_limit") for preset in presets]

@@ -51,15 +51,19 @@ def smax_maps() -> list[str]:
     return list(_import("jaxmarl.environments.smax.smax_env").MAP_NAME_TO_SCENARIO)
 
 
-def make_smax(map: str, /, **args: Any) -> JaxEnv:
-    """A battle against SMAX's scripted enemy, such as `make_smax("2s3z", max_steps=200)`."""
+def make_smax(map: str, /, entities: bool = False, **args: Any) -> JaxEnv:
+    """A battle against SMAX's scripted enemy, such as `make_smax("2s3z", max_steps=200)`.
+
+    With `entities`, an observation is a Dict of `own`, `allies` and `enemies`.
+    """
     if map not in smax_maps():
         raise UsageError(f"SMAX has no map {map!r}. {suggest(map, smax_maps())}")
     smax = _import("jaxmarl.environments.smax")
     from_map = ("scenario", "num_allies", "num_enemies")
     _check_arguments(f"smax/{map}", args, from_map, smax.SMAX, smax.HeuristicEnemySMAX)
     fixed = _SMAX_DEFAULTS | {"scenario": smax.map_name_to_scenario(map)}
-    return wrap(_build(f"smax/{map}", "HeuristicEnemySMAX", args, fixed))
+    env = _build(f"smax/{map}", "HeuristicEnemySMAX", args, fixed)
+    return families.SmaxEntities(env) if entities else wrap(env)
 
 
 def overcooked_layouts() -> list[str]:

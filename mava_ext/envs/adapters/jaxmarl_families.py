@@ -174,6 +174,40 @@ class EnemySmaxAdapter(SmaxAdapter):
         return state.inner.state
 
 
+class SmaxEntities(EnemySmaxAdapter):
+    """Each unit in sight is a row. An enemy's ends with its number, which the attacks go by."""
+
+    def __init__(self, env: UserEnv) -> None:
+        super().__init__(env)
+        own = next(iter(self.spec.agents.values()))
+        shapes = jax.eval_shape(self._as_sets, np.zeros(own.observations.shape, np.float32))
+        seen = {key: specs.Array(x.shape, x.dtype) for key, x in shapes.items()}
+        agents = dict.fromkeys(self.spec.agents, own._replace(observations=seen))
+        self.spec = TeamSpec(agents, state=self.spec.state)
+
+    def reset(self, key: Array) -> tuple[State, ByAgent]:
+        state, observations = super().reset(key)
+        return state, self._for_each(observations)
+
+    def step(self, key: Array, state: State, actions: ByAgent) -> JaxStep:
+        step = super().step(key, state, actions)
+        return step._replace(observations=self._for_each(step.observations))
+
+    def _for_each(self, observations: ByAgent) -> ByAgent:
+        vectors = stack([observations[agent] for agent in self.spec.agents])
+        return Stacked(self.spec.agents, jax.vmap(self._as_sets)(vectors))
+
+    def _as_sets(self, vector: jax.Array) -> dict[str, jax.Array]:
+        env = self._env
+        mates, own = env.num_allies - 1, len(env.own_features)
+        rows = vector[:-own].reshape(mates + env.num_enemies, -1)
+        numbers = rows[mates:].any(axis=-1, keepdims=True) * np.eye(
+            env.num_enemies, dtype=np.float32
+        )
+        enemies = jnp.concatenate([rows[mates:], numbers], axis=-1)
+        return {"own": vector[-own:], "allies": rows[:mates], "enemies": enemies}
+
+
 class OvercookedAdapter(Adapter):
     """Only the time limit ends an episode. Infos count the soups delivered so far."""
 

@@ -24,8 +24,9 @@ from mava_ext.specs.actions import ActionCodec, ActionConfig, action_at, idle_ac
 from mava_ext.specs.arrays import Action
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import LARGEST_FLAT_BOARD, MASK_KEYS, has_image_shape
+from mava_ext.specs.sets import set_rows
 from mava_ext.specs.team import TeamSpec, how_masked
-from mava_ext.specs.trees import Nest, flatten, leaves, map_leaves
+from mava_ext.specs.trees import Nest, SetArray, flatten, leaves, map_leaves
 
 _MOVES = 64
 _FAULTS = (Exception, SystemExit)
@@ -195,7 +196,10 @@ def _note_sizes(
     for agent in timestep.acting:
         sizes = largest.setdefault(agent, {})
         for leaf in leaves(spec.agents[agent].observations):
-            values = np.asarray(leaf.pick(timestep.observations[agent]), np.float64)
+            value = leaf.pick(timestep.observations[agent])
+            if isinstance(leaf.spec, SetArray):
+                value = len(set_rows(leaf.spec, value, leaf.label("observation")))
+            values = np.asarray(value, np.float64)
             sizes[leaf.name] = max(sizes.get(leaf.name, 0), abs(values).max(initial=0))
             small = has_image_shape(leaf.spec) and leaf.size <= LARGEST_FLAT_BOARD
             blank |= small and not sizes[leaf.name]

@@ -93,6 +93,8 @@ class PPO(Learner[PPOState]):
         self.memory_size, sequences = self.recurrence.size, self.recurrence.sequences
         # Minibatches are drawn in chunks of this many consecutive steps.
         self._chunk = sequences.length if sequences else 1
+        # Agents that hear each other stay together too.
+        self._together = setup.networks.agents if setup.networks.config.messages else 1
         if config.rollout % self._chunk:
             raise UsageError(
                 f"With memory, ppo.rollout ({config.rollout}) must be a multiple of "
@@ -132,7 +134,7 @@ class PPO(Learner[PPOState]):
             sample += jnp.exp(gaussian.log_std) * normal_noise(continuous_key, sample.shape)
             discrete = choices.sample(discrete_key)
         # The environment gets the action clipped, but its probability is that of the sample.
-        notes = {"sample": sample, "log_prob": _log_prob(gaussian, choices, sample, discrete)}
+        notes = {"sample": sample, "log_prob": log_probability(gaussian, choices, sample, discrete)}
         return Decision(Action(jnp.clip(sample, -1.0, 1.0), discrete), memory, notes)
 
     def update(self, state: PPOState, key: Key, batch: Batch) -> tuple[PPOState, Metrics]:
@@ -145,9 +147,10 @@ class PPO(Learner[PPOState]):
         config = self.config
         returns = state.returns.update(targets, batch.valid, _RETURN_MEMORY * len(targets))
         chunks = self._in_chunks((batch, (targets - returns.mean) / _std(returns), advantages))
-        count = len(batch.valid) // self._chunk
+        count = len(batch.valid) // self._chunk // self._together
 
         def step(networks: Trainable, columns: Array) -> tuple[Trainable, Metrics]:
+            columns = (self._together * columns[:, None] + np.arange(self._together)).ravel()
             minibatch = merge_axes(jax.tree.map(lambda x: x[:, columns], chunks))
             return networks.descend(lambda params: self.loss(params, *minibatch), self.optimiser)
 
@@ -207,7 +210,7 @@ class PPO(Learner[PPOState]):
         config, valid, notes = self.config, batch.valid, batch.notes
         unrolled = self.recurrence.unroll(params["policy"], batch).observations
         gaussian, choices = self.distributions(params["policy"], unrolled)
-        log_prob = _log_prob(gaussian, choices, notes["sample"], batch.actions.discrete)
+        log_prob = log_probability(gaussian, choices, notes["sample"], batch.actions.discrete)
         values = self.value(params, unrolled, batch.context)
         check_shape(valid.shape, log_prob=log_prob, advantages=advantages)
         check_shape(targets.shape, values=values)
@@ -238,7 +241,7 @@ class PPO(Learner[PPOState]):
         return jax.tree.map(lambda x: jax.vmap(merge_axes)(cut(x)), rows)
 
 
-def _log_prob(gaussian: Gaussian, choices: Choices, sample: Array, discrete: Array) -> Array:
+def log_probability(gaussian: Gaussian, choices: Choices, sample: Array, discrete: Array) -> Array:
     z = (sample - gaussian.mean) * jnp.exp(-gaussian.log_std)
     return normal_log_density(z) - gaussian.log_std.sum() + chosen(choices.log_probs, discrete)
 

@@ -78,7 +78,7 @@ def sampler_network(layout: Layout, networks: Networks) -> Network[Array]:
     def sampler(observation: Observation, noise: Array) -> Array:
         if not layout.continuous:
             return noise
-        x = networks.encode(observation)
+        x = networks.encode(observation, layout)
         x = jnp.concatenate([jnp.broadcast_to(x, (len(noise), *x.shape)), noise], axis=-1)
         # Particles start spread over the whole range. From a narrow start they all climb the
         # nearest peak of Q, and SVGD never finds the others.

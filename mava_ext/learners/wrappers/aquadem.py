@@ -79,7 +79,7 @@ def candidate_network(layout: Layout, config: AQuaDemConfig, networks: Networks)
     count, width, size = config.candidates, config.head_hidden, layout.continuous
 
     def candidates(observation: Observation, key: Key | None) -> Array:
-        x = networks.encode(observation)
+        x = networks.encode(observation, layout)
         for i, outputs in enumerate((config.shared_hidden, count * width)):
             x = jax.nn.relu(Dense(outputs, networks.config.precision, f"candidates_{i}")(x))
             if key is not None and config.dropout:

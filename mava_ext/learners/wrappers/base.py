@@ -80,6 +80,9 @@ class Wrapper(Learner[WrapperState]):
         inner_key, key = jax.random.split(key)
         return self.inner.td_parts(state.inner, inner_key, self.prepare(state, key, batch)[1])
 
+    def log_ratios(self, state: WrapperState, key: Key, batch: Batch) -> Array:
+        return self.inner.log_ratios(state.inner, key, self.prepare(state, key, batch)[1])
+
     def relabel(self, state: WrapperState, key: Key, batch: Batch) -> Array:
         inner_key, key = jax.random.split(key)
         return self.inner.relabel(state.inner, inner_key, self.prepare(state, key, batch)[1])

@@ -45,7 +45,10 @@ class History(Wrapper[HistoryState]):
 
     def __init__(self, layout: Layout, make_inner: LearnerFactory, frames: int) -> None:
         images = tuple((height, width, frames * depth) for height, width, depth in layout.images)
-        stacked = dataclasses.replace(layout, vector=frames * layout.vector, images=images)
+        sets = tuple(x.shifted(i * layout.vector) for i in range(frames) for x in layout.sets)
+        stacked = dataclasses.replace(
+            layout, vector=frames * layout.vector, images=images, sets=sets
+        )
         super().__init__(layout, make_inner, stacked)
         self._earlier = frames - 1
 

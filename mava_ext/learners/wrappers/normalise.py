@@ -2,18 +2,30 @@
 
 from typing import NamedTuple, TypeVar
 
-from mava_ext.learners.base import Decision, Key, Memory, Metrics, Params, PyTree
+import jax.numpy as jnp
+
+from mava_ext.learners.base import Array, Decision, Key, Memory, Metrics, Params, PyTree
 from mava_ext.learners.moments import Moments
+from mava_ext.learners.trees import merge_axes
 from mava_ext.learners.wrappers.base import Wrapper
-from mava_ext.specs.arrays import Observation
+from mava_ext.specs.arrays import EntitySet, Observation
 from mava_ext.specs.batches import Batch, Context
+from mava_ext.specs.sets import join_sets, split_sets
 
 Inputs = TypeVar("Inputs", Observation, Context)
+Sets = tuple[EntitySet, ...]
+
+
+class SetMoments(NamedTuple):
+    """Statistics of a vector that holds sets: by feature, over the entities that are present."""
+
+    others: Moments
+    features: tuple[Moments, ...]
 
 
 class NormalisedState(NamedTuple):
-    observation: Moments
-    context: Moments
+    observation: Moments | SetMoments
+    context: Moments | SetMoments
     inner: PyTree
 
 
@@ -21,7 +33,9 @@ class Normalised(Wrapper[NormalisedState]):
     """Gives the inner learner vectors with mean 0 and variance 1. Images pass as they are."""
 
     def init(self, key: Key) -> NormalisedState:
-        vector, context = Moments.create(self.layout.vector), Moments.create(self.layout.context)
+        layout = self.layout
+        vector = _create(layout.vector, layout.sets)
+        context = _create(layout.context, layout.context_sets)
         return NormalisedState(vector, context, self.inner.init(key))
 
     def policy(self, state: NormalisedState) -> Params:
@@ -31,31 +45,60 @@ class Normalised(Wrapper[NormalisedState]):
         self, policy: Params, key: Key, observation: Observation, memory: Memory, greedy: bool
     ) -> Decision:
         moments, inner = policy
-        return self.inner.act(inner, key, standardised(moments, observation), memory, greedy)
+        observation = standardised(moments, observation, self.layout.sets)
+        return self.inner.act(inner, key, observation, memory, greedy)
 
     def prepare(
         self, state: NormalisedState, key: Key, batch: Batch
     ) -> tuple[NormalisedState, Batch, Metrics]:
-        moments = state.observation.update(batch.observations.vector, batch.valid)
+        sets, context_sets = self.layout.sets, self.layout.context_sets
+        moments = _update(state.observation, batch.observations.vector, batch.valid, sets)
         context = state.context
         # A rollout's stored log-probabilities hold only under the statistics that it acted with.
         used = state.observation if self.needs.on_policy else moments
         if batch.context is not None:
-            context = context.update(batch.context.vector, batch.valid)
+            context = _update(context, batch.context.vector, batch.valid, context_sets)
 
         def standardise(rows: Batch) -> Batch:
             return rows._replace(
-                observations=standardised(used, rows.observations),
-                next_observations=standardised(used, rows.next_observations),
-                context=rows.context and standardised(context, rows.context),
-                next_context=rows.next_context and standardised(context, rows.next_context),
+                observations=standardised(used, rows.observations, sets),
+                next_observations=standardised(used, rows.next_observations, sets),
+                context=rows.context and standardised(context, rows.context, context_sets),
+                next_context=rows.next_context
+                and standardised(context, rows.next_context, context_sets),
             )
 
         return NormalisedState(moments, context, state.inner), self.convert(batch, standardise), {}
 
 
-def standardised(moments: Moments, inputs: Inputs) -> Inputs:
-    return inputs._replace(vector=moments.standardise(inputs.vector))
+def standardised(moments: Moments | SetMoments, inputs: Inputs, sets: Sets = ()) -> Inputs:
+    if isinstance(moments, Moments):
+        return inputs._replace(vector=moments.standardise(inputs.vector))
+    others, rows = split_sets(inputs.vector, sets, jnp)
+    rows = [
+        x[..., :1] * jnp.concatenate([x[..., :1], own.standardise(x[..., 1:])], axis=-1)
+        for own, x in zip(moments.features, rows, strict=True)
+    ]
+    return inputs._replace(vector=join_sets(moments.others.standardise(others), rows, sets, jnp))
+
+
+def _create(size: int, sets: Sets) -> Moments | SetMoments:
+    others = Moments.create(size - sum(each.end - each.start for each in sets))
+    features = tuple(Moments.create(each.shape[1] - 1) for each in sets)
+    return SetMoments(others, features) if sets else others
+
+
+def _update(
+    moments: Moments | SetMoments, vector: Array, valid: Array, sets: Sets
+) -> Moments | SetMoments:
+    if isinstance(moments, Moments):
+        return moments.update(vector, valid)
+    others, rows = split_sets(vector, sets, jnp)
+    features = (
+        own.update(*merge_axes((x[..., 1:], valid[:, None] & (x[..., 0] > 0))))
+        for own, x in zip(moments.features, rows, strict=True)
+    )
+    return SetMoments(moments.others.update(others, valid), tuple(features))
 
 
 class ScaledRewardsState(NamedTuple):

@@ -22,6 +22,7 @@ from mava_ext.learners.pool import OWN, RANDOM, Pool, by_group
 from mava_ext.play.evaluation.rollouts import CompiledRollout, HostRollout, Noise
 from mava_ext.play.evaluation.traces import Episode, Segment, Trace, Watch, path_bytes
 from mava_ext.specs.arrays import Array
+from mava_ext.specs.sets import has_set_spaces
 
 log = logging.getLogger("mava_ext")
 
@@ -82,6 +83,10 @@ class Player:
             self.spec = probe.spec
             """The environment's own spec, whose ids may be objects where saved ones are text."""
         system.check_fits(self.spec, f"{source.name} does not fit this team")
+        if has_set_spaces(
+            tuple(x.observations for x in system.spec.get_agent_type_specs().values())
+        ):
+            self.spec = system.codec_for(self.spec).spec  # It has the team's room for entities.
         stated = [limit for limit in (system.config.episode_limit, probe.episode_limit) if limit]
         limit = min(stated, default=LONGEST_EPISODE)
         self._cut_at = None if stated else limit

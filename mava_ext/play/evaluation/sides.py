@@ -119,8 +119,9 @@ def sides_of_game(config: Config, spec: TeamSpec, source: EnvSource) -> Sides:
 
 
 def with_sides_for_partners(config: Config, spec: TeamSpec, source: EnvSource | None) -> Config:
-    """Fills in `sides` where they decide the learner's seats, which takes three agents or more."""
-    if config.sides or not config.partners.runs or source is None or len(spec.agents) < 3:
+    """Fills in `sides` where they decide the learner's seats or who hears whom."""
+    seats_a_side = config.league.size or (config.partners.runs and len(spec.agents) > 2)
+    if config.sides or source is None or not (seats_a_side or config.network.messages):
         return config
     return changed(config, {"sides": sides_of_game(config, spec, source)})
 
@@ -186,6 +187,12 @@ class Matches:
         return scores
 
 
+def own_policy(system: System, policy: Params) -> Params:
+    """What an evaluation plays: without a league's past selves, but with any partners."""
+    alone = system.config.league.size and not system.config.partners.stored
+    return tuple(policy[: len(system.groups)]) if alone else policy
+
+
 def group_seats(system: System, groups: Sequence[int]) -> np.ndarray:
     """bool [agents]: true for the members of these groups."""
     return seat_mask(system.codec, (key for g in groups for key in system.codec.groups[g].keys))
@@ -196,6 +203,7 @@ def evaluate_in_training(
 ) -> dict[str, Any]:
     """One of a run's periodic evaluations: `score`'s result, and with sides their matches."""
     greedy = player.system.config.evaluation.greedy
+    policy = own_policy(player.system, policy)
     played = player.play(policy, episodes, greedy, watch=watch)
     scores = score(player.system, played)
     if not sides:

@@ -49,7 +49,9 @@ class Borrowed:
                 learner = system.learner.groups[g].learner
                 learners[g] = learner.with_stored_skills(learners[g], self.skills[name])
         if isinstance(system.learner, PartneredLearner):
-            learners[-1] = system.learner.pool.stack(self.partners)
+            # A league's own entries follow those of the partners.
+            stacked = system.learner.pool.stack(self.partners)
+            learners[-1] = (*stacked, *learners[-1][len(stacked) :])
         return state._replace(learners=tuple(learners)), report
 
 
@@ -101,7 +103,7 @@ def _with_skills(config: Config, spec: TeamSpec, borrowed: Borrowed, trust_code:
             raise UsageError(
                 f"{problem}: it has no skills, since it was trained with {theirs.algo}."
             )
-        shared = settings.share_weights and len(spec.groups[name]) > 1
+        shared = settings.share_weights and (len(spec.groups[name]) > 1 or not settings.agent_ids)
         if shared != earlier.system.learner.groups[group_index].shared:
             raise UsageError(
                 f"{problem}: the new run has share_weights = {settings.share_weights}, "
