@@ -7,9 +7,19 @@ import numpy as np
 from dm_env import specs
 
 from mava_ext.errors import UsageError, suggest
+from mava_ext.specs.sets import padded_rows
 from mava_ext.specs.signatures import ANY_LENGTH, Step, folded_specs
 from mava_ext.specs.team import AgentSpec
-from mava_ext.specs.trees import Nest, describe, flatten, is_empty, is_nest, map_leaves, rebuild
+from mava_ext.specs.trees import (
+    Nest,
+    SetArray,
+    describe,
+    flatten,
+    is_empty,
+    is_nest,
+    map_leaves,
+    rebuild,
+)
 
 _ARRAYS = (np.ndarray, np.generic)
 
@@ -149,6 +159,8 @@ def conform(
     `where` names the value in errors. With `broadcast`, a value may be smaller than its spec, in
     structure or in shape. Dict entries whose names are `optional` are zeros if missing.
     """
+    if isinstance(spec, SetArray):
+        value = padded_rows(spec, value, where)
     if isinstance(spec, specs.Array):
         if isinstance(value, _ARRAYS) and value.dtype == spec.dtype and value.shape == spec.shape:
             return np.array(value, order="C")

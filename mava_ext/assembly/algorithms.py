@@ -79,8 +79,8 @@ class SkillParts(NamedTuple):
     features: int
     gate: SMERL | None = None
     baseline: ReturnBaseline | None = None
-    borrowing: int = 0
-    """For `ReplayRepertoire`."""
+    sharing_steps: int = 0
+    """How many of the separate skills' learners may learn from each other's steps."""
 
 
 def skill_parts(
@@ -98,9 +98,11 @@ def skill_parts(
     """
     model = make_reward(plugin, features, group.skills, group.section(plugin), setup)
     if group.skills.separate or not group.keeps_to_task:
-        with_mates = 0 if group.skills.scope == "team" else group.skills.count
+        with_mates = group.skills.count * (
+            group.skills.scope == "agent" and group.skills.draw == "independent"
+        )
         return SkillParts(
-            model, features, borrowing=group.skills.count + 1 if alone else with_mates
+            model, features, sharing_steps=group.skills.count + 1 if alone else with_mates
         )
     count = model.space.size if model.space.kind == "discrete" else 0
     steps_per_update = None if group.base_needs.on_policy else 1 / run.update_rate
@@ -174,7 +176,9 @@ def _repertoire(
     pressure = Pressure(skills.model, skills.features, config.skills, setup)
     if config.base_needs.on_policy:
         return TwoAdvantages(layout, pressure, *shared)
-    return ReplayRepertoire(layout, make(layout), pressure, config.smerl, setup, skills.borrowing)
+    return ReplayRepertoire(
+        layout, make(layout), pressure, config.smerl, setup, skills.sharing_steps
+    )
 
 
 def _outer_wrapper(

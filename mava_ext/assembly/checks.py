@@ -18,22 +18,23 @@ def check_across_agents(groups: Sequence[AgentConfig], codec: TeamCodec, sides: 
             f"network.encoder={reads_sets[0]} reads sets, and no observation has one. Name the "
             "keys that hold a row for each entity in observation.entities, or use flat."
         )
-    speaking = [own for group, own in pairs if group.network.messages]
-    if speaking and codec.spec.turn_based:
+    linked = [own for group, own in pairs if group.looks_across and len(own.agents) > 1]
+    if linked and codec.spec.turn_based:
         raise UsageError(
-            "network.messages needs agents that move at the same time, and this game is "
-            "turn-based. Set it to 0."
+            "Messages and group learners need agents that move at the same time, and this game is "
+            "turn-based. Use sac or ppo, with network.messages=0."
         )
+    speaking = any(group.network.messages for group, _ in pairs)
     if speaking and all(x.agent_ids and len(own.agents) == 1 for x, own in pairs):
         raise UsageError(
             "Messages pass within a group of agents with equal specs, and every group has one "
             "agent. Join them with groups.NAME.agents, or set network.messages=0."
         )
-    for own in speaking:
+    for own in linked:
         if sum(not set(keys).isdisjoint(own.keys) for keys in sides.values()) > 1:
             raise UsageError(
-                f"Group {own.name!r} has agents on opposed sides, who would hear each other's "
-                "messages. Give each side a group of its own, with groups.NAME.agents."
+                f"Group {own.name!r} has agents on opposed sides, who would hear each other. "
+                "Give each side a group of its own, with groups.NAME.agents."
             )
     for group, _ in pairs:
         _check_sharing(group, len(sides) > 1)

@@ -39,6 +39,12 @@ def check_partners(config: Config, learning: Sequence[AgentConfig], agents: int)
         sees_actions = group.central_critic and group.base_needs.central_critic != "state"
         if group.offline:
             raise UsageError(f"{group.algo} learns from a dataset, so it cannot have partners.")
+        alone = config.partners.seats == 1 and len(config.sides) < 2
+        if group.looks_across and alone and not config.partners.self_play:
+            raise UsageError(
+                "Beside partners, the learner has one seat and hears nobody, so it could not learn "
+                "to listen. Set partners.self_play, or network.messages=0 with dqn, sac or ppo."
+            )
         if group.conventions:
             raise UsageError(
                 "conventions learn not to fit other players, so they cannot have partners. Train "
@@ -48,7 +54,7 @@ def check_partners(config: Config, learning: Sequence[AgentConfig], agents: int)
             setting = "central_critic" if sees_actions else "mixer"
             raise UsageError(
                 f"With {group.base_learner.name}, {setting} assumes that the other agents follow "
-                "this run's policies, and partners do not. Turn it off, or use ppo."
+                "this run's policies, and partners or past selves do not. Turn it off, or use ppo."
             )
 
 

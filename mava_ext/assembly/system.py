@@ -259,6 +259,7 @@ class System:
             return PartneredLearner(*given)
         needs = plain.groups[self.learning[0]].needs
         rollout = config.num_envs * (needs.sequences or (1,))[0]
+        rollout *= len(self.spec.agents) if self.spec.turn_based else 1
         updates = config.steps // rollout if needs.on_policy else self._setup(0).updates
         return League(*given, size, updates)
 

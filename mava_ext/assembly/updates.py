@@ -183,7 +183,7 @@ class Updates:
         if demonstrations is not None:
             rows = self.with_demonstrations(rows, demonstrations, demo_key)
         recent = self._newest(rows, replay, recent_key)
-        if count := round(self._system.needs.recent_share * len(rows.state)):
+        if count := round(self._system.needs.newest_share * len(rows.state)):
             rows = _starting_with(jax.tree.map(lambda x: x[:count], recent), rows)
         rows, recent = self._devices.split((rows, recent))
         updated, metrics = self.update(state._replace(key=key), update_key, rows, recent)

@@ -47,7 +47,9 @@ def _warm_start(earlier: Config, asked: Config) -> dict[str, Any]:
         raise UsageError(
             f"conventions can start only from conventions, and {asked.init_from} is {earlier.algo}."
         )
-    if earlier.has_skills and earlier.skills.separate:
+    if asked.in_sequence:
+        settings["share_weights"] = False
+    if earlier.has_skills and earlier.skills.separate and asked.keeps_to_task:
         settings["skills"] = earlier.skills.model_dump(include={"learner", "separate", "count"})
     elif earlier.base_needs.online:
         settings["skills"] = {"learner": earlier.base_learner.name}

@@ -32,9 +32,10 @@ _SHARED, _OPPOSED = 0.75, -0.3
 _LARGEST_CENTRAL_TEAM = 8
 _REPLAY_SETTINGS = ("replay.", "batch_size", "n_step", "updates_per_step", "warmup_steps")
 _SHARED_SKILL_SETTINGS = (
-    *("smerl.", "skills.separate", "skills.reward_scale", "skills.recent_share"),
+    *("smerl.", "skills.separate", "skills.reward_scale", "skills.recent_share", "reward_clip"),
     *("sac.", "sql.", "dqn.", "groups.", "train_every", *_REPLAY_SETTINGS),
 )
+_SEPARATE_REWARDS = ("diayn", "dads", "domino")
 _STEPS_PER_SKILL = {"sac": 5_000, "dqn": 5_000, "ppo": 150_000}
 
 
@@ -80,11 +81,11 @@ def _for_skills(asked: Config, given: Set[str], task: Survey | None) -> Choice |
         return Choice(team | {"skills.separate": True}, "algo is conventions")
     if not (asked.skills.separate or (task and _could_separate(asked, given))):
         return None
-    learner, reason = _best_for(asked, given, task)
+    learner, reason = _asked_for(asked, given) or _best_for(asked, given, task)
     if "skills.learner" in given:
         learner, reason = asked.skills.learner, "skills.learner is set"
-    elif any(name.startswith("ppo.") for name in given):
-        learner, reason = "ppo", "ppo.* is set"
+    elif learner == "ppo" and not (asked.skills.separate or _has_steps_for(asked, "ppo")):
+        learner, reason = "dqn", "the budget is too small for so many ppo learners"
     settings: Settings = {"skills.learner": learner, "skills.separate": True}
     as_one = task and asked.skills.scope == "team" and _learns_as_one(asked, task)
     if learner == "dqn" and as_one and "mixer" not in given:
@@ -97,13 +98,18 @@ def _could_separate(asked: Config, given: Set[str]) -> bool:
     levels = {"smerl.target", "smerl.margin"}
     if any(name.startswith(_SHARED_SKILL_SETTINGS) for name in given - levels):
         return False
-    if asked.skills.learner not in _STEPS_PER_SKILL:
+    reward, learner = asked.skill_reward, asked.skills.learner
+    if not (reward and reward.name in _SEPARATE_REWARDS and learner in _STEPS_PER_SKILL):
         return False
     builds_on_a_run = asked.init_from or asked.partners.runs or asked.league.size
     linked_rows = asked.network.memory or asked.network.messages
     fits = not (builds_on_a_run or linked_rows or asked.skills.dimensions)
-    enough = asked.steps >= _STEPS_PER_SKILL[asked.skills.learner] * (asked.skills.count + 1)
+    enough = _has_steps_for(asked, "ppo" if any(x.startswith("ppo.") for x in given) else learner)
     return asked.keeps_to_task and asked.mixer == "none" and fits and enough
+
+
+def _has_steps_for(asked: Config, learner: str) -> bool:
+    return asked.steps >= _STEPS_PER_SKILL[learner] * (asked.skills.count + 1)
 
 
 def _asked_for(asked: Config, given: Set[str]) -> tuple[str, str] | None:
@@ -156,7 +162,7 @@ def recipe(asked: Config, task: Survey) -> Settings:
     if asked.base_learner.is_a(DQN):
         return settings | _dqn(task, asked.steps) | _with_replay(task, asked)
     if asked.base_learner.is_a(SAC):
-        return settings | _sac(task, asked.discount) | _with_replay(task, asked)
+        return settings | _sac(task, asked) | _with_replay(task, asked)
     return settings
 
 
@@ -166,8 +172,7 @@ def for_separate_skills(asked: Config, task: Survey | None) -> Settings:
     settings: Settings = {"batch_size": rows * (asked.skills.count + 1)}
     if not (task and _updates_rarely(task, asked)):
         settings["updates_per_step"] = 0.125
-    # Muon and a critic's bins would each take most of the run's time.
-    return settings | {"optimiser": "adam", "sac.value_bins": 0}
+    return settings | {"optimiser": "adam"}  # Muon would take most of the run's time.
 
 
 def _discount(task: Survey) -> float:
@@ -212,12 +217,15 @@ def _dqn(task: Survey, steps: int) -> Settings:
     return settings
 
 
-def _sac(task: Survey, discount: float) -> Settings:
+def _sac(task: Survey, asked: Config) -> Settings:
     # Where a mistake can end a life, weight decay and more noise give a steadier policy.
     steady = {"optimiser": "muonw", "sac.continuous_entropy": -0.5}
     settings: Settings = steady if task.ends_early else {"optimiser": "muon"}
-    if task.dense and not task.ends_early and task.horizon > _LONG_EPISODE and discount < 1:
-        # Here the bins are fine enough. Rare rewards and terminations would leave most unused.
+    # Rare rewards and terminations would leave most bins unused. A subclass may read the critic's
+    # outputs as values, and priorities need a TD error.
+    suits_bins = task.dense and not task.ends_early and task.horizon > _LONG_EPISODE
+    plain = asked.algo == "sac" and not asked.replay.priority_exponent
+    if suits_bins and plain and asked.discount < 1:
         settings["sac.value_bins"] = 101
     return settings | {
         "updates_per_step": 0.25,

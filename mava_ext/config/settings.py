@@ -25,6 +25,7 @@ from mava_ext.learners.algorithms.ppo import PPOConfig
 from mava_ext.learners.algorithms.sac import SACConfig
 from mava_ext.learners.algorithms.sql import SQLConfig
 from mava_ext.learners.base import Learner, Needs
+from mava_ext.learners.group import GroupLearner
 from mava_ext.learners.league import LeagueConfig
 from mava_ext.learners.partners import PartnersConfig
 from mava_ext.learners.registry import Plugin
@@ -172,6 +173,11 @@ class AgentConfig(Settings):
     @property
     def offline(self) -> bool:
         return self.base_needs.data == "dataset" and not self.frozen
+
+    @property
+    def looks_across(self) -> bool:
+        """Whether an agent's action depends on what others in its group see."""
+        return self.network.messages > 0 or self.base_learner.is_a(GroupLearner)
 
     @property
     def in_sequence(self) -> bool:

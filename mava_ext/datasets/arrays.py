@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from mava_ext.datasets.records import STATE, Columns, RecordLayout
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.observations import MASK_KEYS
-from mava_ext.specs.trees import Leaf, Nest
+from mava_ext.specs.sets import padded_rows
+from mava_ext.specs.trees import Leaf, Nest, SetArray
 
 _REQUIRED = ("observations", "actions", "rewards")
 _BY_AGENT = (*_REQUIRED, "terminations", "truncations", "discounts", "action_masks", "steps")
@@ -234,6 +235,8 @@ def _leaf(leaf: Leaf, nest: Nest, field: str, *lengths: int) -> np.ndarray:
         values = [leaf.pick(x) for x in nest] if isinstance(nest, list) else leaf.pick(nest)
     except (KeyError, IndexError, TypeError) as error:
         raise UsageError(f"{label} is missing.") from error
+    if isinstance(leaf.spec, SetArray):
+        values = [padded_rows(leaf.spec, x, label) for x in values]
     return _series(values, label, leaf.spec.shape, leaf.spec.dtype, *lengths)
 
 

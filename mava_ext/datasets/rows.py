@@ -17,7 +17,8 @@ from mava_ext.specs.arrays import Action, Array
 from mava_ext.specs.batches import TeamBatch, TeamStep
 from mava_ext.specs.codec import GroupCodec, TeamCodec
 from mava_ext.specs.frames import Frame, View
-from mava_ext.specs.trees import Leaf, Nest
+from mava_ext.specs.sets import in_rows
+from mava_ext.specs.trees import Leaf, Nest, SetArray
 
 _log = logging.getLogger(__name__)
 
@@ -176,7 +177,12 @@ class _Reader:
             ]
             for value in values:
                 self._check_finite(value, f"the {name}", owners)
-            return values
+            return [
+                in_rows(x, leaf.spec, "A set in the dataset")
+                if isinstance(leaf.spec, SetArray)
+                else x
+                for leaf, x in zip(wanted, values, strict=True)
+            ]
 
         acting, reward = field("acting"), field("reward")
         self._check_finite(reward, "the reward", owners)

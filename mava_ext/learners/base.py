@@ -92,7 +92,7 @@ class Needs:
     """Whether transitions span one step, whatever `n_step` says."""
     recent_rows: bool = False
     """Whether `batch.recent` holds a batch of the newest rows."""
-    recent_share: float = 0.0
+    newest_share: float = 0.0
     """With `recent_rows`, the share of the batch itself that is made of those rows."""
     episode_returns: Literal["agent", "team"] | None = None
     """Whose return `batch.episode_return` holds. Rows then wait for their episode to end."""

@@ -25,8 +25,7 @@ _OPPONENT = "opponent"
 _SELF_PLAY = 0.5
 """The share of episodes in which the team plays its present self."""
 _FOCUS = 2.0
-"""A past self is drawn e to this power times as often for each deviation that the return against
-it is lower."""
+"""Past selves are drawn by softmax(-_FOCUS * z), where z is the standard score against each."""
 # A mean return remembers this many episodes, or the episodes of this many batches if that is more.
 _EPISODES, _BATCHES = 100, 10
 
@@ -42,7 +41,7 @@ class Standings(NamedTuple):
     """What is known of S past selves."""
 
     returns: Moments  # leaves [S]: the learner's, against each
-    born: Array  # int32 [S]: the update after which each was taken; -1 until then
+    taken_at: Array  # int32 [S]: the update after which each was taken; -1 until then
     updates: Array  # int32
 
 
@@ -61,21 +60,25 @@ class League(PartneredLearner):
         updates: int,
     ) -> None:
         """The run makes about so many `updates`."""
-        self_play = config.self_play if config.stored else _SELF_PLAY
+        self_play = config.self_play or (0.0 if config.stored else _SELF_PLAY)
         config = config.model_copy(update={"self_play": self_play})
         super().__init__(plans, state_size, config, pool, learning, sides)
-        self._size, self._period, self._learning = size, updates // size + 1, learning
+        self._size, self._period, self._learning = size, updates // max(size, 2) + 1, learning
         for group in (self.groups[g] for g in learning):
             recent = group.needs.recent_rows or not group.needs.on_policy
             group.needs = dataclasses.replace(group.needs, scores=True, recent_rows=recent)
 
     def init(self, key: Key) -> TeamState:
-        """The first past self is the untrained team."""
         *learners, weights = super().init(key)
-        born = jnp.full(self._size, -1, jnp.int32).at[0].set(0)
-        standings = Standings(Moments.create().repeated(self._size), born, jnp.int32(0))
-        selves = self._stored(weights[-1], jnp.int32(0), learners)
-        return (*learners, (*weights[:-1], selves, standings))
+        taken_at = jnp.full(self._size, -1, jnp.int32).at[0].set(0)
+        standings = Standings(Moments.create().repeated(self._size), taken_at, jnp.int32(0))
+        return self.with_first_self((*learners, (*weights, standings)))
+
+    def with_first_self(self, state: Sequence[PyTree]) -> TeamState:
+        """The state, with the team as it is now for its first past self."""
+        *learners, (*others, selves, standings) = state
+        selves = self._stored(jax.tree.map(jnp.asarray, selves), jnp.int32(0), learners)
+        return (*learners, (*others, selves, standings))
 
     def update_groups(
         self, state: Sequence[PyTree], keys: Array, batch: TeamBatch
@@ -86,12 +89,15 @@ class League(PartneredLearner):
         standings = self._with_results(standings, batch)
 
         def add_self(selves: Params, standings: Standings) -> tuple[Params, Standings]:
-            slot = standings.born.argmin()  # An empty one, or else the oldest.
-            returns = standings.returns._replace(rows=standings.returns.rows.at[slot].set(0))
-            born = standings.born.at[slot].set(standings.updates)
-            return self._stored(selves, slot, learners), Standings(returns, born, standings.updates)
+            slot = jnp.argmin(standings.taken_at)  # An empty one, or else the oldest.
+            is_new = np.arange(self._size) == slot
+            returns = standings.returns._replace(rows=standings.returns.rows * ~is_new)
+            taken_at = jnp.where(is_new, standings.updates, standings.taken_at)
+            return self._stored(selves, slot, learners), Standings(
+                returns, taken_at, standings.updates
+            )
 
-        is_due = standings.updates - standings.born.max() >= self._period
+        is_due = standings.updates - standings.taken_at.max() >= self._period
         selves, standings = jax.lax.cond(is_due, add_self, lambda *x: x, selves, standings)
         return (*learners, (*others, selves, standings)), metrics
 
@@ -101,12 +107,12 @@ class League(PartneredLearner):
 
     def chances(self, weights: PyTree) -> Array:
         """Past selves together are as likely as one run of partners."""
-        returns, taken = weights[-1].returns, weights[-1].born >= 0
+        returns, taken = weights[-1].returns, weights[-1].taken_at >= 0
         known = returns.rows > 0
         mean, variance = (jnp.mean(x, where=known) for x in (returns.mean, returns.variance))
-        leads = (returns.mean - mean) / jnp.sqrt(variance + jnp.var(returns.mean, where=known))
-        leads = jnp.where(known & jnp.isfinite(leads), leads.clip(-1, 1), 0.0)
-        selves = jax.nn.softmax(jnp.where(taken, -_FOCUS * leads, -jnp.inf))
+        z_scores = (returns.mean - mean) / jnp.sqrt(variance + jnp.var(returns.mean, where=known))
+        z_scores = jnp.where(known & jnp.isfinite(z_scores), z_scores.clip(-1, 1), 0.0)
+        selves = jax.nn.softmax(jnp.where(taken, -_FOCUS * z_scores, -jnp.inf))
         runs = len(self._config.stored)
         return jnp.concatenate([runs * super().chances(weights), selves]) / (runs + 1)
 
@@ -128,13 +134,13 @@ class League(PartneredLearner):
             return moments.update(scores.ravel(), counted, horizon)
 
         returns = jax.vmap(follow)(standings.returns, against)
-        return Standings(returns, standings.born, standings.updates + 1)
+        return Standings(returns, standings.taken_at, standings.updates + 1)
 
 
 def past_selves(weights: PyTree) -> list[tuple[float, Params]]:
     """From a league's last entry of a state: each past self, oldest first, with the share of the
     updates so far that it had made."""
     *_, selves, standings = jax.device_get(weights)
-    slots = [slot for slot in standings.born.argsort() if standings.born[slot] >= 0]
-    shares = standings.born / max(standings.updates, 1)
+    slots = [slot for slot in standings.taken_at.argsort() if standings.taken_at[slot] >= 0]
+    shares = standings.taken_at / max(standings.updates, 1)
     return [(float(shares[s]), jax.tree.map(lambda x, s=s: x[s], selves)) for s in slots]  # type: ignore[misc]

@@ -14,7 +14,7 @@ import numpy as np
 
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Array, Key, Metrics, Mixing, Params, TDParts
-from mava_ext.learners.central import world_size, world_vector
+from mava_ext.learners.central import world_sets, world_size, world_vector
 from mava_ext.learners.losses import check_shape, lambda_returns, masked_mean
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.optimisers import Trainable, update_target
@@ -23,8 +23,9 @@ from mava_ext.learners.team import TeamLearner, TeamMetrics, TeamState, TeamUpda
 from mava_ext.learners.trees import as_sequences, merge_axes
 from mava_ext.networks.builder import Network, Networks
 from mava_ext.networks.layers import Dense
-from mava_ext.specs.arrays import ImageShapes
+from mava_ext.specs.arrays import EntitySet, ImageShapes
 from mava_ext.specs.batches import TeamBatch
+from mava_ext.specs.sets import summarised
 
 _MIXING_WIDTH = 32
 _HYPERNETWORK_WIDTH = 64
@@ -73,10 +74,13 @@ class Mixer:
         setup: Setup,
         normalize_rewards: bool = False,
         state_images: ImageShapes = (),
+        sets: Sequence[EntitySet] = (),
     ) -> None:
-        """`mix` sees `world` numbers and `state_images`. `length` is that of the sequences."""
+        """`mix` sees `world` numbers and `state_images`. Of any `sets` among them, it sees the
+        mean and the maximum. `length` is that of the sequences."""
         self.config, self.discount, self._normalises = config, setup.discount, normalize_rewards
-        self._world, self._length = world, length
+        world = len(summarised(np.zeros(world), sets, np))
+        self._world, self._length, self._sets = world, length, sets
         examples = (np.zeros((1, size), np.float32) for size in (agents, world))
         blank_images = (np.zeros((1, *shape), np.uint8) for shape in state_images)
         self.network = Network(functools.partial(mix, setup.networks), *examples, *blank_images)
@@ -96,14 +100,11 @@ class Mixer:
         values, rewards, next_values, trained = map(_by_agent, zip(*parts.values(), strict=True))
         acting = _by_agent([rows.valid for rows in mixed])
         next_valid = _by_agent([rows.next_valid for rows in mixed])
-        world = world_vector(
-            batch.state, [rows.valid for rows in everyone], [rows.observations for rows in everyone]
-        )
-        next_world = world_vector(
-            batch.next_state,
-            [rows.next_valid for rows in everyone],
-            [rows.next_observations for rows in everyone],
-        )
+        now = [rows.valid for rows in everyone], [rows.observations for rows in everyone]
+        after = [x.next_valid for x in everyone], [x.next_observations for x in everyone]
+        world = summarised(world_vector(batch.state, *now), self._sets, jnp)
+        next_world = summarised(world_vector(batch.next_state, *after), self._sets, jnp)
+        # A joint value needs every agent's, and separate skills may have had no room for one.
         valid = jnp.any(trained, axis=-1) & jnp.all(trained | ~acting, axis=-1)
         moments = state.world.update(world, valid)
 
@@ -169,9 +170,9 @@ class VDN(TeamUpdate):
         first, agents = self.learning[0], sum(team.groups[g].size for g in setups)
         length = max((group.needs.sequences or (1,))[0] for group in team.groups)
         sizes = agents, world_size(team.plans, team.state_size), length
-        images = team.plans[first].state_images
+        seen = team.plans[first].state_images, world_sets(team.plans, team.state_size)
         self._mixer = Mixer(
-            type(self).mix, *sizes, mixings[first], setups[first], normalize_rewards, images
+            type(self).mix, *sizes, mixings[first], setups[first], normalize_rewards, *seen
         )
 
     def init(self, key: Key) -> MixerState:

@@ -14,7 +14,7 @@ from mava_ext._settings import Settings
 from mava_ext.networks.config import NetworkConfig
 from mava_ext.networks.distributions import Choices, Gaussian
 from mava_ext.networks.encoders import Structure, encode_image
-from mava_ext.networks.entities import Pool, pool_context
+from mava_ext.networks.entities import PoolEncoder, pool_context
 from mava_ext.networks.layers import Dense, mlp
 from mava_ext.networks.messages import received
 from mava_ext.networks.torsos import MLP
@@ -24,7 +24,7 @@ from mava_ext.specs.batches import Context
 Output = TypeVar("Output")
 
 _LOG_STD_RANGE = (-20.0, 2.0)
-_MLP, _POOL = functools.partial(MLP, Settings()), functools.partial(Pool, Settings())
+_MLP, _POOL = functools.partial(MLP, Settings()), functools.partial(PoolEncoder, Settings())
 
 ModuleFactory = Callable[[NetworkConfig, str], Callable[..., Array]]
 """Makes a torso, given the settings and the module's name."""

@@ -15,7 +15,7 @@ from mava_ext.specs.sets import pooled, split_sets
 _WIDTH, _HEADS = 32, 4
 
 
-class Pool(Encoder):
+class PoolEncoder(Encoder):
     """Embeds each entity by one small network, and takes each set's mean and maximum."""
 
     @hk.transparent
@@ -36,7 +36,7 @@ class Pool(Encoder):
             if own.shape[-1]:
                 hidden += Dense(_WIDTH, self.network.precision, f"own_{i}")(own)[:, None]
             embedded = second(jax.nn.relu(hidden))
-            encoded += [self.combine(own, embedded, present, i), _fullness(present)]
+            encoded += [self.combine(own, embedded, present, i), _squashed_count(present)]
         return encoded
 
     @hk.transparent
@@ -45,7 +45,7 @@ class Pool(Encoder):
         return pooled(embedded, present, jnp)
 
 
-class Attention(Pool):
+class AttentionEncoder(PoolEncoder):
     """Weighs the entities of each set by how much they matter to the agent, in several heads."""
 
     @hk.transparent
@@ -63,7 +63,10 @@ def pool_context(vector: Array, sets: Sequence[EntitySet], config: NetworkConfig
     layers, parts = _layers(sets, config, "team_set"), [others]
     for each, x in zip(sets, rows, strict=True):
         (first, second), present = layers[each.name], x[..., :1] > 0
-        parts += [pooled(second(jax.nn.relu(first(x[..., 1:]))), present, jnp), _fullness(present)]
+        parts += [
+            pooled(second(jax.nn.relu(first(x[..., 1:]))), present, jnp),
+            _squashed_count(present),
+        ]
     return jnp.concatenate(parts, axis=-1)
 
 
@@ -80,7 +83,7 @@ def _layers(
     }
 
 
-def _fullness(present: Array) -> Array:
+def _squashed_count(present: Array) -> Array:
     """[B, 1]: the number of entities, squashed so that a far larger set stays in range."""
     count = present.sum(axis=1, dtype=jnp.float32)
     return count / (count + 1)

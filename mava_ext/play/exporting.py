@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.export
+import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
@@ -19,7 +20,7 @@ from mava_ext.learners.base import Params
 from mava_ext.play.policy import Policy
 from mava_ext.play.reading import trained_with_masks
 from mava_ext.runs.storage import write_output
-from mava_ext.specs.forms import MASK
+from mava_ext.specs.forms import MASK, observations_by_agent
 from mava_ext.specs.team import TeamSpec
 from mava_ext.specs.trees import map_leaves
 
@@ -56,9 +57,13 @@ def export(
             infos = jax.tree.map(lambda mask: {MASK: mask}, more["masks"])
         key = None if greedy else jax.random.key(more["seed"], impl="threefry2x32")
         memory = unravel(more["memory"].astype(zeros.dtype)) if system.has_memory else None
-        result = policy(
-            params, observations, infos=infos, key=key, memory=memory, acting=more.get("acting")
-        )
+        acting = more.get("acting")
+        if _listens(system) and acting is None:
+            # An agent that has left is given NaN, so that nobody hears it.
+            each = observations_by_agent(spec, observations)
+            acting = {agent: ~_has_nan(own) for agent, own in each.items()}
+            observations = jax.tree.map(jnp.nan_to_num, observations)
+        result = policy(params, observations, infos=infos, key=key, memory=memory, acting=acting)
         if not system.has_memory:
             return _plain(result)
         return _plain(result[0]), ravel_pytree(result[1])[0].astype(np.float32)
@@ -94,11 +99,20 @@ def _inputs(system: System, greedy: bool, masked: bool) -> tuple[Any, dict[str, 
     if system.has_memory:
         size = sum(x.size for x in jax.tree.leaves(system.learner.initial_memory()))
         more["memory"] = jax.ShapeDtypeStruct((size,), np.float32)
-        # The file takes every agent's observation, but only those who move may remember it.
-        if spec.joins_late or (spec.turn_based and not spec.masks_show_turn):
-            flags = dict.fromkeys(observations, jax.ShapeDtypeStruct((), np.bool_))
-            more["acting"] = _in_env_form(spec, flags)
+    # The file takes every agent's observation, but only those who move may remember it or be heard.
+    some_wait = spec.joins_late or (spec.turn_based and not spec.masks_show_turn)
+    if some_wait and (system.has_memory or _listens(system)):
+        flags = dict.fromkeys(observations, jax.ShapeDtypeStruct((), np.bool_))
+        more["acting"] = _in_env_form(spec, flags)
     return _in_env_form(spec, observations), more
+
+
+def _listens(system: System) -> bool:
+    return any(group.looks_across for group in system.groups)
+
+
+def _has_nan(nest: Any) -> jax.Array:
+    return jnp.stack([jnp.isnan(x).any() for x in jax.tree.leaves(nest)]).any()
 
 
 def _in_env_form(spec: TeamSpec, by_key: Mapping[str, Any]) -> Any:

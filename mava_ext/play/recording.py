@@ -32,6 +32,7 @@ from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.frames import Frame
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import read_leaf
+from mava_ext.specs.trees import SetArray
 
 
 def record(
@@ -142,6 +143,11 @@ class _EpisodeRecords:
                 record[name] = leaf.pick(actions[agent]) if acting else 0
             if told and (observation := timestep.observations.get(agent)) is not None:
                 for name, leaf in columns.observation.items():
+                    if (
+                        isinstance(leaf.spec, SetArray)
+                        and leaf.name not in codec.observations.spans
+                    ):
+                        continue  # `observation.keys` leaves it out, and it may be of any size.
                     record[name] = read_leaf(leaf, observation, f"The observation of {agent!r}")
                 if codec.actions.mask_size:
                     mask = codec.find_mask(observation, timestep.infos.get(agent))

@@ -31,7 +31,9 @@ def resized(
     system: System, policy: Params, spec: TeamSpec, sides: Sides
 ) -> tuple[System, Params] | None:
     """The team for the agents of `spec`. None if they differ in more than size, or not at all."""
-    homes = {agent: _home(system, spec.keys[agent], x) for agent, x in spec.agents.items()}
+    homes = {
+        agent: _group_that_plays(system, spec.keys[agent], x) for agent, x in spec.agents.items()
+    }
     rows = [_rows_needed(system, spec, agent, g) for agent, g in homes.items() if g is not None]
     more_rows = any(rows)
     if len(rows) < len(homes) or not (more_rows or system.spec.differences(spec)):
@@ -68,7 +70,7 @@ def spec_for(system: System, observations: Any) -> TeamSpec | None:
     if spec.container == "bare":
         observations = dict.fromkeys(agents, observations)
     elif spec.container != "dict" and is_sequence(observations):
-        if len(observations) != len(agents) and _one_open_group(system):
+        if len(observations) != len(agents) and _is_one_group_without_ids(system):
             ids = [
                 *agents,
                 *(f"{next(iter(spec.groups))}_{i}" for i in range(len(agents), len(observations))),
@@ -83,7 +85,7 @@ def spec_for(system: System, observations: Any) -> TeamSpec | None:
     seen: dict[int, list[Any]] = {}
     for agent in (*agents, *observations):
         own = agent if agent in spec.agents else known.get(id_text(agent))
-        g = system.codec.places[own][0] if own is not None else _open_group(system, agent)
+        g = system.codec.places[own][0] if own is not None else _group_without_ids(system, agent)
         if g is not None:
             homes[agent if own is None else own] = g
             seen.setdefault(g, []).extend([observations[agent]] if agent in observations else [])
@@ -139,18 +141,18 @@ def _rows_needed(system: System, spec: TeamSpec, agent: AgentId, g: int) -> int:
     """The `max_rows` that an agent's `Sequence` and `Graph` spaces need, or 0 for no more."""
     sets = [x for x in leaves(spec.agents[agent].observations) if isinstance(x.spec, SetArray)]
     if agent in spec.largest:  # The spec is an environment's own.
-        spare = 1 if system.groups[g].network.encoder == "flat" else 2
-        wanted = [spare * int(spec.largest[agent].get(leaf.name, 0)) for leaf in sets]
+        headroom = 1 if system.groups[g].network.encoder == "flat" else 2
+        wanted = [headroom * int(spec.largest[agent].get(leaf.name, 0)) for leaf in sets]
     else:
         wanted = [leaf.spec.shape[0] for leaf in sets]
     return max((x for x in wanted if x > system.groups[g].observation.max_rows), default=0)
 
 
-def _home(system: System, key: str, own: AgentSpec) -> int | None:
+def _group_that_plays(system: System, key: str, own: AgentSpec) -> int | None:
     """The group whose policy can play this agent."""
     spec = system.spec
     known = spec.find(key) if spec.has_key(key) else None
-    g = _open_group(system, key) if known is None else system.codec.places[known][0]
+    g = _group_without_ids(system, key) if known is None else system.codec.places[known][0]
     if g is None:
         return None
     theirs, config = spec.agents[system.codec.groups[g].agents[0]], system.groups[g]
@@ -164,7 +166,7 @@ def _home(system: System, key: str, own: AgentSpec) -> int | None:
     return g if own is theirs or form(own) == form(theirs) else None
 
 
-def _open_group(system: System, agent: AgentId) -> int | None:
+def _group_without_ids(system: System, agent: AgentId) -> int | None:
     """For a newcomer, the group without ids whose agents are named as it is."""
     for g, (config, group) in enumerate(zip(system.groups, system.codec.groups, strict=True)):
         if not config.agent_ids and id_prefix(agent) == id_prefix(group.keys[-1]):
@@ -172,7 +174,7 @@ def _open_group(system: System, agent: AgentId) -> int | None:
     return None
 
 
-def _one_open_group(system: System) -> bool:
+def _is_one_group_without_ids(system: System) -> bool:
     return len(system.groups) == 1 and not system.groups[0].agent_ids
 
 

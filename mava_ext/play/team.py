@@ -69,8 +69,8 @@ class Team:
         env_statistics: Statistics | None = None,
         trust: Trust | None = None,
     ) -> None:
-        self._league = learners[-1] if len(learners) > len(system.groups) else None
-        if self._league is not None:  # Partners and past selves play only in training.
+        self._pool_state = learners[-1] if len(learners) > len(system.groups) else None
+        if self._pool_state is not None:  # Partners and past selves play only in training.
             system = System(system.config, system.spec, with_partners=False)
             learners = learners[: len(system.groups)]
         self._env_statistics, self._trust = env_statistics or {}, trust or Trust()
@@ -312,6 +312,7 @@ class Team:
         team = sized_for(self, source)
         choice = adaptation.choose_skills(team._system, team._policy, source, budget, seed)
         self.adapted = choice
+        self._sizes.clear()  # Those teams hold the earlier choice.
         if save:
             adaptation.save_choice(self.path, choice, self.step, self._policy)
         return choice
@@ -402,8 +403,9 @@ def as_team(run: str | os.PathLike | Team, trust_code: bool = False) -> Team:
     if not (trust_code and run._trust.untrusted):
         return run
     system = saved_system(RunFolder.open(run.path), trust_code)
+    system = System(system.config, system.spec, with_partners=False)
     team = Team(system, run._learners, run.path, None, run.step, run._env_statistics)
-    team.adapted, team._league = run.adapted, run._league
+    team.adapted, team._pool_state = run.adapted, run._pool_state
     return team
 
 
@@ -428,7 +430,7 @@ def past_selves_of(team: Team) -> list[Team]:
         steps = [step for step in RunFolder(team.path).kept_steps() if step < team.step]
         return [load(team.path, step, trust_code=not team._trust.untrusted) for step in steps]
     selves = []
-    for share, policy in league.past_selves(team._league):
+    for share, policy in league.past_selves(team._pool_state):
         selves.append(earlier := copy.copy(team))
         earlier._policy, earlier.step, earlier.adapted = policy, round(share * team.step), None
     return [earlier for earlier in selves if earlier.step < team.step]

@@ -51,7 +51,7 @@ def behaviour(
             system, team.params, source, count, thresholds=team.thresholds, sides=sides
         )
         film = film_of_skills(team, source) if system.has_skills else None
-        rating = rating_curve(team, source) if sides else None
+        rating = rating_curve(team, source, count) if sides else None
     except Exception as error:  # A user's environment can fail in any way. Keep the curves.
         log.warning("The report shows no episodes of %s: %s", run.path, error)
         return tag("p.problem", f"No episodes could be played. {type(error).__name__}: {error}")

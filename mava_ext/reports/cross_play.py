@@ -1,5 +1,6 @@
 """The part of a report that seats the runs' agents together: the cross-play matrix."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,14 +9,14 @@ import numpy as np
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.play.cross_play import crossplay
-from mava_ext.play.team import Team
+from mava_ext.play.team import Team, past_selves_of
 from mava_ext.reports import charts
 from mava_ext.reports.experiments import SavedRun
 from mava_ext.reports.markup import Markup, figure, join, number, tag
 from mava_ext.reports.paths import colour
 from mava_ext.reports.statistics import Band
 
-_EPISODES = 20
+_EPISODES, _MOST_RATED = 20, 9
 
 
 def cross_play(
@@ -63,13 +64,20 @@ def cross_play(
     return join(tag("h2", "Cross-play"), matrix, tag("p.note", note))
 
 
-def rating_curve(team: Team, source: EnvSource) -> Markup | None:
-    """For a game with sides: the rating of each of the team's past selves, and then its own."""
-    result = crossplay(
-        [team], _EPISODES, env=source, past_selves=True, greedy=team.config.evaluation.greedy
-    )
-    if len(result.get("ratings", ())) < 2:
+def rating_curve(team: Team, source: EnvSource, episodes: int) -> Markup | None:
+    """The ratings of some of a team's past selves, and then its own. Each plays so many games."""
+    try:
+        selves = [*past_selves_of(team), team]
+        count = min(len(selves), _MOST_RATED)
+        rated = [selves[round(place)] for place in np.linspace(0, len(selves) - 1, count)]
+        if count < 2:
+            return None
+        games = math.ceil(episodes / count)
+        result = crossplay(rated, games, env=source, greedy=team.config.evaluation.greedy)
+    except UsageError as error:
+        return tag("p.problem", f"No ratings could be drawn. {error}")
+    if "ratings" not in result:
         return None
     steps, values = np.array(result["steps"]), np.array(result["ratings"])
     chart = charts.curves([(Band(steps, values, values, values), colour(0, 1))])
-    return figure("Elo rating over training, from games among past selves", chart)
+    return figure(f"Elo rating over training, from {games} games for each pair and side", chart)

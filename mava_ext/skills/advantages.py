@@ -44,7 +44,7 @@ class TwoAdvantages(RolloutRepertoire):
         blur_key, pay_key, fit_key = jax.random.split(key, 3)
         batch = blurred(blur_key, batch, self.pressure.blur)
         steps = SkillSteps.of(batch)
-        rewards, mean = self.pressure.pay(state, pay_key, batch, steps.valid)
+        rewards, mean, _ = self.pressure.pay(state, pay_key, batch, steps.valid, steps.valid)
         state, metrics = self.pressure.update(state, steps, fit_key)
 
         slack = self.yardstick(state).slack(state.returns.mean[:-1])

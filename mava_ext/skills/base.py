@@ -47,8 +47,8 @@ class SkillsConfig(Settings):
     learner: str = "sac"
     """The algorithm that learns from the skill reward: any that learns online."""
     separate: bool = False
-    """Whether each skill that does the task has a `ppo` learner of its own, and
-    [two advantages](algorithms.md#separate-skills) in place of SMERL's gate and scale."""
+    """Whether each skill that does the task has a learner of its own, and
+    [a weight with no units](algorithms.md#separate-skills) in place of SMERL's gate and scale."""
     hidden: Sizes = (64, 64)
     """The widths of the skill model's hidden layers."""
     learning_rate: Positive = 1e-3

@@ -2,7 +2,7 @@
 
 The skill reward is in standard units. A whole episode of `unit` is worth what learning the task
 has gained, so w_k is the share of that gain which a skill will give up to earn one deviation more.
-It rises while the skill's return is above the threshold, and falls while it is below.
+It falls while the skill's return is too low, and otherwise rises until the skill is told apart.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from mava_ext.learners.moments import Moments
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.trees import mask_out, tree_where
 from mava_ext.skills.base import SkillSteps
-from mava_ext.skills.pressure import Pressure
+from mava_ext.skills.pressure import Paid, Pressure
 from mava_ext.skills.repertoire import Repertoire, RepertoireState
 from mava_ext.skills.smerl import Episodes, SMERLConfig
 from mava_ext.skills.wrapper import blurred
@@ -35,19 +35,19 @@ _RISING = 0.6
 _CUSHION = 0.3
 """Weights settle where returns are this share of the margin above the threshold."""
 _MEMORY = 50
-"""The updates that mean returns remember, and from which the untrained return is measured."""
-_RECENT_SHARE = 0.5
+"""The updates that mean returns remember. The untrained return is that of the first so many."""
+_NEWEST_SHARE = 0.5
 """Independent learners that saw only old team-mates could chase each other for ever."""
-_LARGEST_REWARD, _END_BONUS = 3.0, 2.0
+_LARGEST_REWARD = 3.0
 _LONGEST_HORIZON = 100
 
 
 class ReplayRepertoire(Repertoire):
-    """Each skill learns from an equal part of the batch.
+    """Each learner trains on an equal part of the batch.
 
     Args:
-        borrowing: How many of the learners also learn from each other's steps: none, the K skills,
-            or the plain one too. Steps can be borrowed if team-mates play alike under any skill.
+        sharing_steps: How many of the learners also learn from each other's steps: none, the K
+            skills, or the plain one too. They may if team-mates play alike under any of them.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class ReplayRepertoire(Repertoire):
         pressure: Pressure,
         smerl: SMERLConfig,
         setup: Setup,
-        borrowing: int,
+        sharing_steps: int,
     ) -> None:
         super().__init__(layout, pressure.count, learner, smerl)
         if learner.needs.sequences or learner.needs.recent_rows:
@@ -65,14 +65,14 @@ class ReplayRepertoire(Repertoire):
                 "skills.separate deals single steps to the skills' learners, and this one needs "
                 "sequences or the newest rows. Set skills.separate=false."
             )
-        self.pressure, self.model, self._borrowing = pressure, pressure.model, borrowing
+        self.pressure, self.model, self._sharing = pressure, pressure.model, sharing_steps
         self._weight_step = math.log(_WEIGHTS[1] / _WEIGHTS[0]) / max(_SWEEP * setup.updates, 1)
         self._last_rise = _RISING * setup.updates
         self._steps_after_end = setup.discount / max(1 - setup.discount, 1 / _LONGEST_HORIZON)
         self.needs = dataclasses.replace(
             learner.needs,
             recent_rows=True,
-            recent_share=_RECENT_SHARE,
+            newest_share=_NEWEST_SHARE,
             episode_returns=smerl.returns,
             episode_halves=self.model.holds_out,
         )
@@ -88,16 +88,17 @@ class ReplayRepertoire(Repertoire):
     ) -> tuple[RepertoireState, Metrics]:
         assert batch.recent is not None
         keys = jax.random.split(key, self.count + 3)
-        dealt, _, mean = self._dealt(state, keys[0], batch, batch.valid)
+        dealt, _, paid = self._dealt(state, keys[0], batch, batch.valid)
         updated, each = jax.vmap(self.learner.update)(state.learners, keys[2:], dealt)
-        learned = dealt.valid.any(axis=1)
+        learned = jnp.any(dealt.valid, axis=1)
         state = state._replace(learners=tree_where(learned, updated, state.learners))
 
         recent = blurred(keys[1], batch.recent, self.pressure.blur)
         state, metrics = self.pressure.update(state, SkillSteps.of(recent))
-        state = self._follow_returns(state, recent)
+        state = _with_returns(state, Episodes.of(recent))
+        state = state._replace(weights=self._moved(state, paid.clear), updates=state.updates + 1)
         metrics |= {name: masked_mean(x, learned) for name, x in each.items()} | self.levels(state)
-        return state, metrics | {"skill_reward": mean, "skill_weight": state.weights.mean()}
+        return state, metrics | {"skill_reward": paid.mean, "skill_weight": state.weights.mean()}
 
     def td_parts(self, state: RepertoireState, key: Key, batch: Batch) -> TDParts:
         """Rows that no learner had room for are not `trained`."""
@@ -110,71 +111,66 @@ class ReplayRepertoire(Repertoire):
 
     def _dealt(
         self, state: RepertoireState, key: Key, batch: Batch, wanted: Array
-    ) -> tuple[Batch, Array, Array]:
+    ) -> tuple[Batch, Array, Paid]:
         """Deals the `wanted` rows [B] to the learners, with their skill rewards added.
 
         Returns the batches [K + 1, B / (K + 1), ...], the row that each entry came from (B for
-        padding), and the mean of the skill model's own reward.
+        padding), and what was paid.
         """
         assert batch.skill is not None
-        blur_key, pay_key = jax.random.split(key)
-        played, rows = self.players(batch.skill), len(wanted)
-        players = self._lend(played)
+        blur_key, pay_key, share_key = jax.random.split(key, 3)
+        players = played = self.players(batch.skill)
+        rows, nobody = len(wanted), self.count + 1
+        if self._sharing:  # Half of their rows go to one of them at random.
+            drawn = jax.random.randint(share_key, (rows,), 0, 2 * self._sharing)
+            players = jnp.where((played < self._sharing) & (drawn < self._sharing), drawn, played)
         skill = jax.nn.one_hot(players, self.count, dtype=jnp.float32)
         batch = blurred(blur_key, batch._replace(skill=skill, recent=None), self.pressure.blur)
         own = batch.valid & (players == played) & (players < self.count)
-        per_step, mean = self.pressure.pay(state, pay_key, batch, own)
-        bonus = (skill @ state.weights) * self._skill_rewards(state, batch, per_step)
+        paid = self.pressure.pay(state, pay_key, batch, own, np.arange(rows) < _NEWEST_SHARE * rows)
+        bonus = (skill @ state.weights) * self._in_task_units(state, batch, paid.rewards)
 
         places = np.arange(-(-rows // (self.count + 1)))
-        index, real = self.deal(
-            jnp.where(wanted, players, self.count + 1), jnp.arange(rows), places
-        )
+        index, real = self.deal(jnp.where(wanted, players, nobody), jnp.arange(rows), places)
         dealt = jax.tree.map(lambda x: x[index], batch._replace(rewards=batch.rewards + bonus))
-        dealt = mask_out(dealt, real)
-        return dealt, jnp.where(real, index, rows), mean
+        return mask_out(dealt, real), jnp.where(real, index, rows), paid
 
-    def _lend(self, played: Array) -> Array:
-        """The learner of each row [B]. Half of the borrowers' rows are dealt among them in turn."""
-        if not self._borrowing:
-            return played
-        turn, lent = np.divmod(np.arange(len(played)), 2)
-        return jnp.where((played < self._borrowing) & (lent == 1), turn % self._borrowing, played)
-
-    def _follow_returns(self, state: RepertoireState, recent: Batch) -> RepertoireState:
-        """Updates the mean returns from the newest episodes, and moves the weights."""
-        episodes = Episodes.of(recent)
-        weights = jnp.concatenate([episodes.skilled * episodes.skill.T, episodes.task_only[None]])
-        memory = _MEMORY * weights.sum() + 1e-3
-        follow = jax.vmap(Moments.update, in_axes=(0, None, 0, None))
-        returns = follow(state.returns, episodes.returns, weights, memory / len(weights))
-        # The floor counts updates, and stops at the last that it is measured from.
-        shares = weights.sum(axis=0) / jnp.maximum(weights.sum(), 1e-30)
-        floor = state.floor.update(episodes.returns, shares * (state.floor.rows < _MEMORY))
-        state = state._replace(returns=returns, floor=floor)
+    def _moved(self, state: RepertoireState, clear: Array) -> Array:
+        """The weights [K] after one update."""
         yardstick = self.yardstick(state)
-        lead = returns.mean[:-1] - yardstick.threshold - _CUSHION * yardstick.margin
-        slack = yardstick.in_margins(lead) * (returns.rows[-1] > 0)
-        slack = jnp.minimum(slack, state.updates < self._last_rise)
-        weights = jnp.clip(state.weights * jnp.exp(self._weight_step * slack), *_WEIGHTS)
-        return state._replace(weights=weights, updates=state.updates + 1)
+        lead = state.returns.mean[:-1] - yardstick.threshold - _CUSHION * yardstick.margin
+        direction = yardstick.in_margins(lead) * (state.returns.rows[-1] > 0)
+        direction = jnp.minimum(direction, ~clear & (state.updates < self._last_rise))
+        return jnp.clip(state.weights * jnp.exp(self._weight_step * direction), *_WEIGHTS)
 
-    def _skill_rewards(self, state: RepertoireState, batch: Batch, per_step: Array) -> Array:
-        """[B]: each window's skill reward, in the task's units.
+    def _in_task_units(self, state: RepertoireState, batch: Batch, per_step: Array) -> Array:
+        """[B]: each window's skill reward, given each step's [B, n] in standard units.
 
-        A step that terminates is paid for ever, so that where a skill ends counts. That pay is
-        raised if short episodes earn more, and lowered otherwise, so that no skill gains by putting
-        off a goal or by hurrying to a fall.
+        A step that terminates is paid for ever, so that where a skill ends counts. If short
+        episodes earn more, that pay is 0 or more and all other pay 0 or less, so no skill gains by
+        putting off a goal. If long ones do, it is the reverse, and none gains by falling.
         """
         weights, lengths, returns = batch.weights, batch.episode_length, batch.episode_return
         assert weights is not None and lengths is not None and returns is not None
         last = (weights > 0) & ~jnp.pad(weights[:, 1:] > 0, ((0, 0), (0, 1)))
         after_end = weights * self._steps_after_end * (last & (batch.discounts == 0)[:, None])
-        trend = masked_mean(standardised(lengths, batch.valid) * returns, batch.valid)
-        rewards = weights * per_step.clip(-_LARGEST_REWARD, _LARGEST_REWARD)
-        rewards += after_end * (per_step.clip(-1, 1) - _END_BONUS * jnp.sign(trend))
+        trend = jnp.sign(masked_mean(standardised(lengths, batch.valid) * returns, batch.valid))
+        lowest = jnp.where(trend > 0, -1.0, -_LARGEST_REWARD)
+        highest = jnp.where(trend < 0, 1.0, _LARGEST_REWARD)
+        rewards = weights * (per_step.clip(lowest, highest) + trend)
+        rewards += after_end * (per_step.clip(-1, 1) - trend) / 2
 
-        yardstick = self.yardstick(state)
-        gain = jnp.maximum(yardstick.target - yardstick.floor, jnp.sqrt(state.floor.variance))
+        gain = jnp.maximum(state.returns.mean[-1] - state.floor.mean, state.floor.variance**0.5)
         paid_steps = masked_mean(lengths * (weights + after_end)[:, 0], batch.valid)
         return rewards.sum(axis=-1) * gain / jnp.maximum(paid_steps, 1.0)
+
+
+def _with_returns(state: RepertoireState, episodes: Episodes) -> RepertoireState:
+    """Takes the newest episodes into each learner's mean return, and at first into the floor."""
+    played = jnp.concatenate([episodes.skilled * episodes.skill.T, episodes.task_only[None]])
+    total = jnp.maximum(played.sum(), 1e-6)
+    follow = jax.vmap(Moments.update, in_axes=(0, None, 0, None))
+    returns = follow(state.returns, episodes.returns, played, _MEMORY * total / len(played))
+    # Each update adds 1 to the floor's count of rows.
+    shares = played.sum(axis=0) / total * (state.floor.rows < _MEMORY)
+    return state._replace(returns=returns, floor=state.floor.update(episodes.returns, shares))

@@ -41,7 +41,7 @@ class Observation(NamedTuple):
     images: tuple[Array, ...]  # each uint8 [..., height, width, channels]
     mask: Array  # bool [..., H, M], true where an option is legal
     skill: Array | None = None  # float32 [..., Z], while a skill learner acts
-    present: Array | None = None  # bool [...]: whether the agent acts, where others may look
+    present: Array | None = None  # bool [...]: who acts, for messages and `GroupLearner`s
 
 
 class Action(NamedTuple):

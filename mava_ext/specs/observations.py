@@ -12,7 +12,7 @@ import pydantic
 from mava_ext._settings import ONE_OR_MORE, Count, Settings
 from mava_ext.errors import TrainingError, UsageError, suggest
 from mava_ext.specs.arrays import Array, EntitySet
-from mava_ext.specs.sets import USUAL_ROWS, padded_rows, row_features
+from mava_ext.specs.sets import DEFAULT_MAX_ROWS, padded_rows, row_features
 from mava_ext.specs.trees import CATEGORICAL, Leaf, Nest, SetArray, leaves
 
 MASK_KEYS = ("action_mask", "legal_actions")
@@ -30,9 +30,9 @@ class ObservationConfig(Settings):
     """The keys of a Dict observation to keep, nested ones joined with dots. Empty keeps all."""
     entities: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
     """The keys that hold [one row for each entity](entities.md). A row of zeros is absent."""
-    max_rows: Annotated[Count, pydantic.Field(le=100_000)] = USUAL_ROWS
+    max_rows: Annotated[Count, pydantic.Field(le=100_000)] = DEFAULT_MAX_ROWS
     """The most entities in a `Sequence` or `Graph` space. Unless it is given, a new run raises it
-    to twice as many as it first sees."""
+    to twice as many as some random moves show."""
     images: bool = True
     """Whether uint8 images are seen. Off makes the agent blind to them."""
     history: Annotated[Count, pydantic.Field(le=1_000)] = 1

@@ -15,8 +15,8 @@ from mava_ext.errors import UsageError
 from mava_ext.specs.arrays import Array, EntitySet
 from mava_ext.specs.trees import CATEGORICAL, Nest, SetArray, flat_bounds, leaves, map_leaves
 
-USUAL_ROWS = 32
-_MOST_CHOICES = 10_000
+DEFAULT_MAX_ROWS = 32
+MOST_CHOICES = 10_000
 
 
 def split_sets(
@@ -67,9 +67,9 @@ def row_features(spec: Nest, values: Array, lead: int, xp: ModuleType) -> Array:
     size = math.prod(values.shape[lead:])
     if isinstance(spec, CATEGORICAL):
         low, high = flat_bounds(spec)
-        if high.max() - low.min() >= _MOST_CHOICES:
+        if high.max() - low.min() >= MOST_CHOICES:
             raise UsageError(
-                f"An entity's feature has over {_MOST_CHOICES:,} values, too many to give each an "
+                f"An entity's feature has over {MOST_CHOICES:,} values, too many to give each an "
                 "input. Make it a Box."
             )
         choices = np.arange(low.min(), high.max() + 1)
@@ -85,7 +85,7 @@ def set_spec(element: Nest, form: str) -> SetArray:
         return sum(row_features(*blank, 0, np).size for blank in blanks)
 
     features = 1 + 2 * width(element[0]) + width(element[1]) if form == "graph" else width(element)
-    return SetArray((USUAL_ROWS, 1 + features), element, form)
+    return SetArray((DEFAULT_MAX_ROWS, 1 + features), element, form)
 
 
 def with_rows(nest: Nest, rows: int) -> Nest:
@@ -97,12 +97,35 @@ def with_rows(nest: Nest, rows: int) -> Nest:
     return map_leaves(resized, nest) if has_set_spaces(nest) else nest
 
 
+def without_new_sets(nest: Nest, old: Nest) -> Nest:
+    """The specs less any `Sequence` or `Graph` that `old` lacks. Format 2 saved no spec of one."""
+    if isinstance(nest, dict) and isinstance(old, dict):
+        kept = {k: x for k, x in nest.items() if k in old or not isinstance(x, SetArray)}
+        return {key: without_new_sets(x, old.get(key)) for key, x in kept.items()}
+    if type(nest) is type(old) is tuple and len(nest) == len(old):
+        return tuple(map(without_new_sets, nest, old))
+    return () if isinstance(nest, SetArray) and isinstance(old, tuple) and not old else nest
+
+
+def in_rows(values: np.ndarray, spec: SetArray, label: str) -> np.ndarray:
+    """Flagged rows [..., R, 1 + F], of which the present come first, with the spec's own R."""
+    room, count = spec.shape[0], values.shape[-2]
+    if count > room and values[..., room:, 0].any():
+        most = int(values[..., 0].sum(axis=-1).max())
+        raise UsageError(
+            f"{label} has {most:,} entities, and there is room for {room:,}. Raise "
+            "observation.max_rows"
+        )
+    padding = [(0, 0)] * (values.ndim - 2) + [(0, max(room - count, 0)), (0, 0)]
+    return np.pad(values[..., :room, :], padding)
+
+
 def has_set_spaces(nest: Nest) -> bool:
     return any(isinstance(leaf.spec, SetArray) for leaf in leaves(nest))
 
 
 def is_padded(spec: SetArray, value: Any) -> bool:
-    """Whether a value is an array of flagged rows already. No environment's own is as wide."""
+    """Whether a value is an array of flagged rows, which are wider than any raw element."""
     shape = getattr(value, "shape", ())
     return len(shape) >= 2 and shape[-1] == spec.shape[1]
 
@@ -124,15 +147,7 @@ def set_rows(spec: SetArray, value: Any, label: str) -> np.ndarray:
 
 def padded_rows(spec: SetArray, value: Any, label: str) -> Array:
     """`set_rows`, with absent rows added up to the spec's shape."""
-    if is_padded(spec, value):
-        return value
-    rows, room = set_rows(spec, value, label), spec.shape[0]
-    if len(rows) > room:
-        raise UsageError(
-            f"{label} has {len(rows):,} entities, and there is room for {room:,}. Raise "
-            "observation.max_rows"
-        )
-    return np.pad(rows, ((0, room - len(rows)), (0, 0)))
+    return value if is_padded(spec, value) else in_rows(set_rows(spec, value, label), spec, label)
 
 
 def _rows(element: Nest, value: Any, stacked: bool) -> np.ndarray:

@@ -8,40 +8,45 @@ from dm_env import specs
 from gymnasium import spaces
 
 from mava_ext.errors import UsageError
-from mava_ext.specs.sets import set_spec
+from mava_ext.specs.sets import MOST_CHOICES, set_spec
 from mava_ext.specs.trees import CATEGORICAL, CategoricalArray, Nest, flat_bounds
 
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-def _has_fixed_shape(space: spaces.Space) -> bool:
+def _suits_a_row(space: spaces.Space) -> bool:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.values() if isinstance(space, spaces.Dict) else space
-        return all(map(_has_fixed_shape, parts))
-    return isinstance(space, _ARRAYS)
+        return all(map(_suits_a_row, parts))
+    choices = getattr(space, "nvec", space.n if isinstance(space, spaces.Discrete) else 0)
+    return isinstance(space, _ARRAYS) and bool(np.max(choices) <= MOST_CHOICES)
 
 
 def _is_set(space: spaces.Space) -> bool:
     if isinstance(space, spaces.Graph):
-        return all(x is None or _has_fixed_shape(x) for x in (space.node_space, space.edge_space))
-    return isinstance(space, spaces.Sequence) and _has_fixed_shape(space.feature_space)
+        return all(x is None or _suits_a_row(x) for x in (space.node_space, space.edge_space))
+    return isinstance(space, spaces.Sequence) and _suits_a_row(space.feature_space)
 
 
 def space_to_spec(
-    space: spaces.Space, owner: str, unsupported: dict[str, str] | None = None, prefix: str = ""
+    space: spaces.Space,
+    owner: str,
+    unsupported: dict[str, str] | None = None,
+    prefix: str = "",
+    sets: bool = False,
 ) -> Nest:
     """The nest of specs for a space. `owner` says whose space it is, for error messages.
 
-    `unsupported` is given for observations, which may hold sets. Any other entry with no fixed
-    shape is then left out, and its name and type of space are added there.
+    With `sets`, it may hold a `Sequence` or a `Graph`. Given `unsupported`, any other entry with no
+    fixed shape is not refused. It is left out, and its name and type of space are added there.
     """
 
     def entry(key: object, part: spaces.Space) -> Nest:
         shapeless = isinstance(part, spaces.Space) and not (
-            isinstance(part, (*_ARRAYS, spaces.Dict, spaces.Tuple)) or _is_set(part)
+            isinstance(part, (*_ARRAYS, spaces.Dict, spaces.Tuple)) or (sets and _is_set(part))
         )
         if unsupported is None or not shapeless:
-            return space_to_spec(part, f"{owner}[{key!r}]", unsupported, f"{prefix}{key}.")
+            return space_to_spec(part, f"{owner}[{key!r}]", unsupported, f"{prefix}{key}.", sets)
         unsupported[f"{prefix}{key}"] = type(part).__name__
         return None
 
@@ -60,7 +65,7 @@ def space_to_spec(
     if isinstance(space, spaces.Tuple):
         # An empty tuple stands in for an entry that is left out, so the others keep their places.
         return tuple(() if (spec := entry(i, x)) is None else spec for i, x in enumerate(space))
-    if unsupported is not None and _is_set(space):
+    if sets and _is_set(space):
         if isinstance(space, spaces.Graph):
             parts = space.node_space, space.edge_space
             return set_spec(

@@ -15,7 +15,7 @@ from dm_env import specs
 
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.ids import AgentId, distinct_keys, id_from_json, id_text, id_to_json
-from mava_ext.specs.sets import has_set_spaces, with_rows
+from mava_ext.specs.sets import has_set_spaces, with_rows, without_new_sets
 from mava_ext.specs.trees import Nest, describe, leaves, tree_from_json, tree_to_json
 
 Kind = Literal["single", "simultaneous", "turn_based"]
@@ -163,6 +163,7 @@ class TeamSpec:
         def differ(old: Nest, new: Nest) -> bool:
             if old is None or new is None:
                 return old is not new
+            new = without_new_sets(new, old)
             reordered = [x.path for x in leaves(old)] != [x.path for x in leaves(new)]
             before, after = (tree_to_json(with_rows(x, 1)) for x in (old, new))
             return before != after or (in_order and reordered)

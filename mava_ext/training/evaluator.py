@@ -18,9 +18,9 @@ from mava_ext.play.evaluation.sides import (
     find_sides,
     given_sides,
     group_seats,
-    own_policy,
     record_sides,
     recorded_sides,
+    without_past_selves,
 )
 from mava_ext.play.evaluation.traces import Episode
 from mava_ext.play.skills.verdict import play_and_judge, thresholds
@@ -204,7 +204,7 @@ class Evaluator:
 
     @property
     def _policy(self) -> Params:
-        return own_policy(self._system, self._trainer.policy)
+        return without_past_selves(self._system, self._trainer.policy)
 
     def _ready_player(self) -> Player:
         assert self._player is not None

@@ -47,7 +47,7 @@ _MAY_CHANGE_ON_RESUME = (
     *("steps", "env", "env_args", "num_envs", "env_workers", "batch_size", "updates_per_step"),
     *("train_every", "log_every", "replay", "evaluation", "checkpoint", "dataset"),
     *("wandb", "loop", "compile_effort", "devices", "plugins", "shaping"),
-    *("episode_limit", "env_isolated", "sides"),
+    *("episode_limit", "env_isolated", "sides", "observation.max_rows"),
     *placement.SETTINGS,
 )
 

@@ -19,7 +19,7 @@ from mava_ext.config.given_episodes import with_dataset_inside
 from mava_ext.config.request import Request
 from mava_ext.config.settings import Config
 from mava_ext.errors import UsageError
-from mava_ext.play.evaluation.sides import with_sides_for_partners
+from mava_ext.play.evaluation.sides import with_needed_sides
 from mava_ext.play.pool.borrowing import Borrowed, borrow, with_measured_targets
 from mava_ext.play.pool.warm_start import report_start
 from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
@@ -54,7 +54,7 @@ class NewRun:
             import_wandb(config.wandb)
         spec, self.episode_limit = probe(config, source)
         config = fit_to_spec(config, origins, grouped(spec, config))
-        config = with_sides_for_partners(config, spec, source)
+        config = with_needed_sides(config, spec, source)
         config, self.borrowed = borrow(config, spec, trust_code)
         config = with_feature_sizes(config, spec, source)
         system = System(with_measured_targets(config, spec, source, trust_code), spec)

@@ -25,6 +25,7 @@ class MATSettings(learners.Settings):
     width: learners.Count = 32
     rollout: learners.Count = 16
     epochs: learners.Count = 5
+    gae_lambda: learners.Fraction = 0.9
     clip: learners.Positive = 0.2
     entropy_bonus: learners.NonNegative = 0.01
 
@@ -67,6 +68,7 @@ class MAT(learners.GroupLearner[Trainable]):
                 taken = jax.nn.one_hot(actions, grid[1]).reshape(*present.shape, -1)
                 earlier = present[:, None] & np.tri(size, k=-1, dtype=bool)
                 x = block(x, x + Dense(config.width)(taken), earlier)
+                # Scaled down, so that the policy starts near uniform.
                 return 0.3 * Dense(layout.options.size)(x).reshape(*present.shape, *grid)
 
         everyone, actions = np.ones((1, size), bool), layout.blank_action(1, size).discrete
@@ -112,7 +114,7 @@ class MAT(learners.GroupLearner[Trainable]):
         _, next_values = self.encode(state.params, rows.next_observations, batch.next_valid)
         steps = rewards, self.discount * batch.discounts, next_values, valid & ~batch.first
         steps = learners.as_sequences(steps, config.rollout)
-        targets = learners.merge_axes(learners.lambda_returns(*steps, 0.9))
+        targets = learners.merge_axes(learners.lambda_returns(*steps, config.gae_lambda))
         advantages = learners.standardised(targets - values, valid)
 
         def loss(params: Any) -> tuple[jax.Array, dict]:

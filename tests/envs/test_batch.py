@@ -138,8 +138,10 @@ def test_unbounded_actions_are_refused_at_once(space):
         open_one(toys.OddSpaces, action=space)
 
 
-@pytest.mark.parametrize("field", ["observation", "action"])
-@pytest.mark.parametrize("space", ["text", "graph", "sequence"])
+@pytest.mark.parametrize(
+    ("field", "space"),
+    [("observation", "text"), ("action", "text"), ("action", "graph"), ("action", "sequence")],
+)
 def test_spaces_without_a_shape_are_refused_by_name(field, space):
     with pytest.raises(UsageError, match=f"{field} space of agent 'a' is a {space.title()}"):
         make_spec(toys.OddSpaces, **{field: space})

@@ -20,6 +20,7 @@ from mava_ext.envs.adapters.zoo_specs import spec_from_spaces
 from mava_ext.errors import UsageError
 from mava_ext.learners import PPO, registry
 from mava_ext.learners.algorithms.happo import HAPPO
+from mava_ext.play.team import Team
 from tests.plugins.teams import CUES, Swap
 
 MAT = f"{Path(__file__).parents[2]}/systems/custom/team.py:MAT"
@@ -71,6 +72,19 @@ def test_only_agents_that_are_present_are_heard(settings):
         return system.act(policy, key, 0, views, *given, "greedy").notes[0]["log_prob"][0, 0]
 
     assert first_agent(0) != first_agent(1) and first_agent(2) == first_agent(3)
+
+
+def test_an_export_does_not_hear_an_agent_that_is_given_nan(tmp_path):
+    system = system_of(algo="ppo", **TALK, normalize_observations=False)
+    team = Team(system, system.init(jax.random.key(0)), tmp_path, step=0)
+    file = team.export(tmp_path / "a.jax", batched=True)
+    exported = jax.export.deserialize(bytearray(file.read_bytes()))
+    seen = dict(
+        zip("ab", np.random.default_rng(0).normal(size=(2, 99, 2)).astype("f"), strict=True)
+    )
+    absent, heard = (exported.call(seen | {"c": np.full((99, 2), x, "f")}) for x in (np.nan, 9))
+    alone = team.policy()(team.params, seen)
+    assert (absent["a"] == alone["a"]).all() and (heard["a"] != alone["a"]).any()
 
 
 def test_ppos_minibatches_keep_a_steps_agents_together(monkeypatch):

@@ -130,8 +130,8 @@ def test_a_loaded_team_plays_with_the_environments_own_ids_and_values(menagerie)
         ("action=unbounded", ["'a'", "action.bounds"]),
         ("action=huge", ["'a'", "action.bounds"]),
         ("action=text", ["Text"]),
-        ("observation=graph", ["Graph"]),
-        ("observation=sequence", ["Sequence"]),
+        ("action=graph", ["Graph"]),
+        ("action=sequence", ["Sequence"]),
     ],
 )
 def test_a_space_that_cannot_be_used_is_refused_at_once(tmp_path, capsys, argument, words):

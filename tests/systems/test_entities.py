@@ -18,6 +18,7 @@ from mava_ext.config.settings import Config
 from mava_ext.envs.adapters.zoo_specs import spec_from_spaces
 from mava_ext.errors import UsageError
 from mava_ext.learners.wrappers.normalise import Normalised, standardised
+from mava_ext.play.evaluation.traces import agent_features
 from mava_ext.specs.codec import TeamCodec
 from mava_ext.specs.observations import ObservationConfig
 from mava_ext.specs.team import TeamSpec
@@ -221,3 +222,18 @@ def test_smax_gives_its_units_as_sets():
     assert seen["enemies"][:, 13:].tolist() == [[1, 0, 0], [0, 0, 0], [0, 0, 1]]
     parts = seen["allies"], seen["enemies"][:, :13], seen["own"]
     np.testing.assert_array_equal(np.concatenate([x.ravel() for x in parts]), vector)
+
+
+def test_a_run_that_left_a_sequence_out_still_fits_its_environment():
+    pair = spaces.Dict(own=POINT, seen=spaces.Sequence(POINT)), spaces.Discrete(2)
+    before, now = (spec_from_spaces({"a": pair}, sets) for sets in (False, True))
+    assert before.differences(now, in_order=True) == [] != now.differences(before)
+
+
+def test_evaluation_and_skill_models_read_a_set_by_its_mean_and_maximum():
+    system = system_of(Cover(2).spec, algo="diayn", **{"skills.features": ["targets"]})
+    rows = np.float32([[[1, 2, 3], [3, 0, 1]], [[0, 0, 0], [5, 5, 5]]])
+    (view,) = system.codec.blank_frame().groups
+    seen = system.codec.groups[0].encode([9 + rows, rows, np.ones((2, 5), bool)])
+    for features in (system.features[0], agent_features(system)[0]):
+        assert features([view._replace(observation=seen)]).tolist() == [[2, 1, 2, 3, 2, 3], [5] * 6]

@@ -61,13 +61,13 @@ def test_the_team_beats_its_past_selves_and_is_rated_above_them(team):
 
 
 def test_results_are_kept_for_each_past_self_and_the_harder_are_drawn_more(team):
-    returns = team._league[-1].returns.mean
+    returns = team._pool_state[-1].returns.mean
     assert returns[0] > 0.7 and returns[2] < returns[0] - 0.3
     league = mava_ext.assembly.system.System(team.config, team.spec).learner
-    chances = league.chances(team._league)
+    chances = league.chances(team._pool_state)
     assert chances.sum() == pytest.approx(1) and chances[2] > 2 * chances[0] > 0
 
-    seating = league._draw(jax.random.key(0), team._league, 400).seating
+    seating = league._draw(jax.random.key(0), team._pool_state, 400).seating
     red, blue = (np.asarray(seats) for seats in seating)
     assert (red[:, 0] == red[:, 1]).all() and not ((red >= 0) & (blue >= 0)).any()
     assert (red >= 0).mean() == pytest.approx(0.25, abs=0.08)
@@ -88,7 +88,7 @@ def test_a_league_resumes_and_its_report_and_table_show_ratings(team, tmp_path, 
 def test_a_league_learns_from_replay_beside_partners(team, tmp_path):
     settings = QUIET | {"league.size": 2, "partners.runs": [team.path], "partners.checkpoints": 1}
     other = mava_ext.train(Quiz, "dqn", 3_000, 0, tmp_path, sides=SIDES, **settings)
-    assert len(past_selves_of(other)) == 2 and (other._league[-1].returns.rows > 0).all()
+    assert len(past_selves_of(other)) == 2 and (other._pool_state[-1].returns.rows > 0).all()
     assert other.metrics[-1]["eval_return"] > 0.5
 
 

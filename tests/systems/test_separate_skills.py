@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 
 import mava_ext
+from mava_ext.assembly.updates import first_state
 from mava_ext.config.request import read_request
+from mava_ext.learners import Moments
+from mava_ext.play.pool.warm_start import warm_start
+from mava_ext.skills.repertoire import RepertoireState
 from mava_ext.skills.rollouts import Objective
 from mava_ext.specs.batches import Batch
 from mava_ext.training.starting import NewRun
@@ -70,11 +74,51 @@ def test_only_pairs_that_fit_and_do_the_task_are_pushed_apart():
 
 
 @pytest.mark.slow
-def test_two_advantages_give_each_skill_a_spot(tmp_path):
-    settings = TEAM | {"skills.separate": True}
-    team = mava_ext.train(Spots, "diayn-smerl", 30_000, 0, tmp_path, **QUIET, **settings)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"skills.count": 3, "skills.scope": "team"},
+        pytest.param(TEAM | {"skills.separate": True}, marks=pytest.mark.benchmarked),
+    ],
+)
+def test_each_skill_gets_a_spot(settings, tmp_path):
+    team = mava_ext.train(Spots, "diayn-smerl", 30_000, 0, tmp_path / "a", **QUIET, **settings)
     first, second = spots_of(team)
     assert sorted(first) == [0, 1, 2] and (first == second).all()
+
+
+def test_a_single_learner_starts_from_the_plain_policy_of_separate_skills():
+    earlier, later = (system_of("diayn-smerl"), system_of("dqn"))
+    saved, fresh = (jax.tree.map(np.asarray, first_state(x)) for x in (earlier, later))
+    started, _ = warm_start(later, fresh, earlier, saved)
+    _, (weights, _) = later.learner.policy(started.learners)[0]
+    _, (each, _) = earlier.learner.policy(saved.learners)[0]
+    np.testing.assert_array_equal(weights["critic0_0"]["w"], each["critic0_0"]["w"][-1])
+
+
+def replay_learner():
+    return system_of("diayn-smerl", normalize_observations=False).learner.groups[0].learner
+
+
+def test_a_weight_rises_only_early_and_while_its_skill_is_good_and_unclear():
+    learner = replay_learner()
+    returns = Moments(np.ones(6), np.float32([10, 10, 5, 9.3, 10, 10]), np.ones(6))
+    state = RepertoireState((), returns, Moments.create(), np.ones(5), updates=0)
+    clear = np.array([False, True, True, False, False])
+    moves = (learner._moved(state._replace(updates=x), clear) - 1 for x in (0, 10**6))
+    assert [np.sign(np.round(x, 5)).tolist() for x in moves] == [[1, 0, -1, 0, 1], [0, 0, -1, 0, 0]]
+
+
+@pytest.mark.parametrize("ending_pays", [1, -1])
+def test_no_skill_gains_by_ending_later_or_sooner_than_the_task_wants(ending_pays):
+    # The first two rows terminate. The skill model likes the first and the third.
+    state = RepertoireState((), Moments.create().repeated(6), Moments.create(), ())
+    lengths, valid = np.array([5, 5, 20, 20]), np.ones(4, bool)
+    batch = Batch((), (), (), np.float32([0, 0, 1, 1]), (), valid, valid, weights=np.ones((4, 1)))
+    batch = batch._replace(episode_length=lengths, episode_return=-1.0 * ending_pays * lengths)
+    paid = replay_learner()._in_task_units(state, batch, np.float32([[9], [-9], [9], [-9]]))
+    assert paid[0] > paid[1] and paid[2] > paid[3]
+    assert (ending_pays * paid[2:] <= 0).all() and (ending_pays * paid[:2]).max() > 0
 
 
 def test_training_deals_every_learner_as_many_rows_and_mixes_some_teams():
@@ -101,27 +145,28 @@ def test_each_learner_gets_its_own_rows_in_order():
 
 
 @pytest.mark.parametrize(
-    ("settings", "separate"),
+    ("settings", "learner"),
     [
-        ({}, True),
-        ({"episode_limit": 50}, False),
-        ({"episode_limit": 50, "smerl.target": 4.0, "skills.learner": "ppo"}, True),
-        ({"steps": 500_000}, False),
+        ({}, "ppo"),
+        ({"episode_limit": 50}, "dqn"),
+        ({"episode_limit": 50, "smerl.target": 4.0, "skills.learner": "ppo"}, "ppo"),
+        ({"steps": 30_000}, "dqn"),
+        ({"steps": 29_999}, False),
+        ({"steps": 30_000, "ppo.rollout": 8}, False),
+        ({"algo": "metra-smerl"}, False),
         ({"algo": "diayn"}, False),
         ({"algo": "dads-smerl", "skills.dimensions": 2}, False),
-        ({"skills.count": 50}, False),
-        ({"skills.learner": "dqn"}, False),
+        ({"skills.count": 50}, "dqn"),
+        ({"skills.learner": "sql"}, False),
         ({"skills.separate": False}, False),
         ({"smerl.max_scale": 3}, False),
         ({"batch_size": 32}, False),
     ],
 )
-def test_a_long_run_separates_its_skills_unless_told_otherwise(settings, separate):
+def test_a_long_run_separates_its_skills_unless_told_otherwise(settings, learner):
     given = {"env": Pair, "env_args": {"length": 400}, "algo": "diayn-smerl", "steps": 10**6}
-    assert (
-        read_request(None, given | {"episode_limit": 400} | settings).config.skills.separate
-        is separate
-    )
+    skills = read_request(None, given | {"episode_limit": 400} | settings).config.skills
+    assert (skills.separate and skills.learner) == learner
 
 
 @pytest.mark.parametrize(

@@ -96,14 +96,14 @@ def _tuned(asked: Config, task: Survey | None) -> Layers:
     yield from _for_mixer(asked)
     if task:
         yield Default("recipe for a long run"), recipe(asked, task)
-    if asked.skills.separate and not asked.base_needs.on_policy:
-        yield Default("default for separate skills"), for_separate_skills(asked, task)
     yield from _class_defaults([cls for cls in classes if cls not in built_in])
     yield from _implied(asked)
     yield from _for_sharing(asked)
     for family in table("families"):
         if family.applies_to(asked.env):
             yield from family.layers("family", asked)
+    if asked.skills.separate and not asked.base_needs.on_policy:
+        yield Default("default for separate skills"), for_separate_skills(asked, task)
 
 
 def _parents_first(plugin: Plugin) -> Sequence[type]:

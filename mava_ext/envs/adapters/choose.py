@@ -166,7 +166,8 @@ def _split_by_observations(env: UserEnv) -> PackedEnv | None:
         first = GymApi(env).reset(0)[0]
     if not (isinstance(first, Mapping) and first):
         return None
-    if isinstance(pair[0], Mapping) and set(first) & set(pair[0]):
+    own = getattr(pair[0], "feature_space", pair[0])  # A stacked Sequence has its element's keys.
+    if isinstance(own, Mapping) and set(first) & set(own):
         return None
 
     def team_of(agents: Iterable[AgentId]) -> PackedEnv:

@@ -149,14 +149,15 @@ def moves_in_cycles(game: TurnBasedTeam) -> bool:
 
 
 def _same(first: Any, second: Any) -> bool:
-    return all(np.array_equal(*pair) for pair in zip(flatten(first), flatten(second), strict=True))
+    before, after = flatten(first), flatten(second)
+    return len(before) == len(after) and all(map(np.array_equal, before, after))
 
 
 def sampled_spec(team: WrappedEnv) -> TeamSpec:
     """The team's spec, with what its first observations show: their sizes, and any masks.
 
-    Moves are made only while something that could be a small picture is still blank, or a player
-    has yet to take its turn.
+    Moves are made only while something that could be a small picture is still blank, a set
+    could grow, or a player has yet to take its turn.
     """
     spec, sizing, joins_late = team.spec, True, False
     largest: dict[AgentId, dict[str, float]] = {}
@@ -191,7 +192,7 @@ def sampled_spec(team: WrappedEnv) -> TeamSpec:
 def _note_sizes(
     spec: TeamSpec, timestep: TimeStep, largest: dict[AgentId, dict[str, float]]
 ) -> bool:
-    """Updates `largest`. True if something that could be a small picture is still blank."""
+    """Updates `largest`. True if a set could grow, or what may be a small picture is blank."""
     blank = False
     for agent in timestep.acting:
         sizes = largest.setdefault(agent, {})
@@ -202,7 +203,7 @@ def _note_sizes(
             values = np.asarray(value, np.float64)
             sizes[leaf.name] = max(sizes.get(leaf.name, 0), abs(values).max(initial=0))
             small = has_image_shape(leaf.spec) and leaf.size <= LARGEST_FLAT_BOARD
-            blank |= small and not sizes[leaf.name]
+            blank |= isinstance(leaf.spec, SetArray) or (small and not sizes[leaf.name])
     return blank
 
 

@@ -17,15 +17,22 @@ from mava_ext.specs.team import AgentSpec, TeamSpec, check_team_size
 from mava_ext.specs.trees import map_leaves
 
 
-def spec_from_spaces(pairs: Mapping[Any, tuple[Any, Any]], **fields: Any) -> TeamSpec:
-    """From each agent's observation space and action space. `fields` go to `TeamSpec`."""
+def spec_from_spaces(
+    pairs: Mapping[Any, tuple[Any, Any]], sets: bool = True, **fields: Any
+) -> TeamSpec:
+    """From each agent's observation space and action space. `fields` go to `TeamSpec`.
+
+    Without `sets`, a `Sequence` or a `Graph` counts as unsupported.
+    """
     check_team_size(len(pairs))
     agents, unsupported, converted = {}, {}, {}
     for agent, (observation, action) in pairs.items():
         if (identity := (id(observation), id(action))) not in converted:
             whose = "" if fields.get("container") == "bare" else f" of agent {agent!r}"
             left_out: dict[str, str] = {}
-            observations = space_to_spec(observation, f"The observation space{whose}", left_out)
+            observations = space_to_spec(
+                observation, f"The observation space{whose}", left_out, sets=sets
+            )
             actions = space_to_spec(action, f"The action space{whose}")
             converted[identity] = AgentSpec(observations, actions), left_out
         agents[agent], unsupported[agent] = converted[identity]

@@ -37,5 +37,5 @@ class SpecSource(EnvSource):
     def build(self, render: bool = False) -> NoReturn:
         raise UsageError(
             "mava_ext.trainer builds no environment, so it cannot play to find what these settings "
-            "leave open. Give smerl.target as a number, and with partners, give sides."
+            "leave open. Give smerl.target as a number, and with partners or a league, give sides."
         )

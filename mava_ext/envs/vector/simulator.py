@@ -50,7 +50,7 @@ class VectorSimulator:
         if self._pooled:
             envpool.check(core)
         pair = env.single_observation_space, env.single_action_space
-        self.spec = spec_from_spaces({AGENT: pair}, container="bare")
+        self.spec = spec_from_spaces({AGENT: pair}, sets=False, container="bare")
         self.episode_limit, self.wrappers = _episode_limit(core), VectorWrappers(env, self.spec)
         stated = getattr(core, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(stated) if stated else None

@@ -76,7 +76,8 @@ class Sequential(TeamUpdate):
         config = _innermost(team.groups[first].learner).config
         setup = dataclasses.replace(setups[first], networks=setups[first].networks.for_the_world())
         self._critic = Normalised(world, lambda layout: PPO(layout, config, setup))
-        self._seats = np.array(
+        # For each agent that learns: its group's place in `learning`, and its own in the group.
+        self._agents = np.array(
             [(n, i) for n, g in enumerate(self.learning) for i in range(plans[g].size)], np.int32
         )
 
@@ -88,7 +89,7 @@ class Sequential(TeamUpdate):
     ) -> tuple[NormalisedState, TeamState, TeamMetrics]:
         team_key, critic_key, order_key, key = jax.random.split(key, 4)
         _, batch = self.team.prepare(learners, team_key, batch)
-        state, rows, _ = self._critic.prepare(state, critic_key, self._as_one(batch))
+        state, rows, _ = self._critic.prepare(state, critic_key, self._team_steps(batch))
         ppo, inner = unwrap(self._critic, state, PPO)
         targets, advantages = ppo.advantages(inner, rows)
         inner, shared = ppo.optimise(inner, critic_key, rows, targets, advantages)
@@ -98,8 +99,8 @@ class Sequential(TeamUpdate):
             turns = [functools.partial(self._turn, g, batch, advantages) for g in self.learning]
             return jax.lax.switch(group, turns, carry, agent, key)
 
-        order = jax.random.permutation(order_key, len(self._seats))
-        turns = jnp.asarray(self._seats)[order], jax.random.split(key, len(order))
+        order = jax.random.permutation(order_key, len(self._agents))
+        turns = jnp.asarray(self._agents)[order], jax.random.split(key, len(order))
         start = tuple(learners), jnp.zeros_like(advantages)
         (learners, _), each = jax.lax.scan(take_turn, start, turns)
 
@@ -108,7 +109,7 @@ class Sequential(TeamUpdate):
         each["unshared_rewards"] = jnp.full(len(order), self._unshared(batch, rows))
         metrics: list[Metrics] = [{} for _ in self.team.groups]
         for n, g in enumerate(self.learning):
-            metrics[g] = {name: x[self._seats[:, 0] == n] for name, x in each.items()}
+            metrics[g] = {name: x[self._agents[:, 0] == n] for name, x in each.items()}
         return state._replace(inner=inner), learners, tuple(metrics)
 
     def _turn(
@@ -127,7 +128,7 @@ class Sequential(TeamUpdate):
         states = jax.tree.map(lambda x, own: x.at[agent].set(own), learners[g], after)
         return ((*learners[:g], states, *learners[g + 1 :]), log_factor), metrics
 
-    def _as_one(self, batch: TeamBatch) -> Batch:
+    def _team_steps(self, batch: TeamBatch) -> Batch:
         """The team's steps as those of one agent, whose episode lasts while anyone is left."""
         valid, next_valid, first, rewards, discounts = (
             self._by_agent(batch, name)
@@ -138,18 +139,18 @@ class Sequential(TeamUpdate):
         after = [x.next_valid for x in everyone], [x.next_observations for x in everyone]
         action = Layout(0).blank_action(count)
         return Batch(
-            self._world(batch.state, batch.state_images, *now),
+            self._world_observation(batch.state, batch.state_images, *now),
             jax.tree.map(jnp.asarray, action),
             mask_out(rewards, valid).sum(axis=1) / jnp.maximum(valid.sum(axis=1), 1),
             mask_out(discounts, next_valid).max(axis=1),
-            self._world(batch.next_state, batch.next_state_images, *after),
-            valid.any(axis=1),
-            next_valid.any(axis=1),
+            self._world_observation(batch.next_state, batch.next_state_images, *after),
+            jnp.any(valid, axis=1),
+            jnp.any(next_valid, axis=1),
             notes={"sample": jnp.asarray(action.continuous), "log_prob": jnp.zeros(count)},
             first=~jnp.any(valid & ~first, axis=1),
         )
 
-    def _world(
+    def _world_observation(
         self, state: Array, images: tuple[Array, ...], present: list, seen: list[Observation]
     ) -> Observation:
         if not self._has_state:

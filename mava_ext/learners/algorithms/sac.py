@@ -89,8 +89,8 @@ class SAC(Learner[SACState]):
         if binned and setup.discount >= 1:
             raise UsageError("sac.value_bins needs a discount below 1. Lower it, or set no bins.")
         self._bin_count, self._n_step = config.value_bins if binned else 0, setup.n_step
-        outputs = {"heads": (config.value_bins,)} if binned else {}
-        self.critic = networks.critic(dataclasses.replace(self.recurrence.layout, **outputs), 2)
+        outputs = (config.value_bins,) if binned else layout.heads
+        self.critic = networks.critic(dataclasses.replace(self.recurrence.layout, heads=outputs), 2)
         rate, policy_rate = config.learning_rate, config.policy_learning_rate
         self.actor_optimiser = setup.optimiser(rate if policy_rate == "same" else policy_rate)
         self.critic_optimiser = setup.optimiser(rate)
@@ -147,11 +147,13 @@ class SAC(Learner[SACState]):
             bounded = jnp.maximum(log_temperature.params, log_floor)
             log_temperature = log_temperature._replace(params=bounded)
         target = update_target(state.target, critic, config.tau, config.target_update_every)
-        seen = state.reward_range
-        if seen is not None:
+        reward_range = state.reward_range
+        if reward_range is not None:
+            if self._from_uniform:
+                entropy -= uniform_entropy(self.layout, unrolled.observations.mask)
             rewards = config.reward_scale * unrolled.rewards + entropy @ self.temperature(state)
-            seen = seen.update(rewards, unrolled.valid, state.critic.steps)
-        state = SACState(actor, critic, target, log_temperature, seen)
+            reward_range = reward_range.update(rewards, unrolled.valid, state.critic.steps)
+        state = SACState(actor, critic, target, log_temperature, reward_range)
         return state, critic_metrics | actor_metrics
 
     def temperature(self, state: SACState) -> Array:
@@ -174,20 +176,21 @@ class SAC(Learner[SACState]):
         bonus = (entropy * self.temperature(state)).sum(-1)
         later = self.critic(state.target, by_target.next_observations, batch.next_context, action)
         now = self.critic(params, batch.observations, batch.context, batch.actions.continuous)
-        scale, seen = self.config.reward_scale, state.reward_range
-        if seen is None:
+        scale, reward_range = self.config.reward_scale, state.reward_range
+        if reward_range is None:
             v_next = self._lower_value(later, choices) + bonus
             target = td_target(batch, self.discount, v_next, scale)
             q = chosen(now, batch.actions.discrete)
             check_shape((2, *target.shape), q=q)
             errors = 0.5 * (q - target) ** 2
         else:
-            rewards, bins = td_target(batch, self.discount, bonus, scale), self._bins(seen)
+            rewards, bins = td_target(batch, self.discount, bonus, scale), self._bins(reward_range)
             now, later = now[:, :, 0], later[:, :, 0]
             q, q_next = expected_value(now, bins), expected_value(later, bins)
             lower = jnp.where((q_next[0] < q_next[1])[:, None], later[0], later[1])
             returns = rewards[:, None] + self.discount * batch.discounts[:, None] * bins
-            errors = optax.softmax_cross_entropy(now, project(returns, jax.nn.softmax(lower), bins))
+            labels = jax.lax.stop_gradient(project(returns, jax.nn.softmax(lower), bins))
+            errors = optax.softmax_cross_entropy(now, labels)
         loss = mean_loss(errors.sum(axis=0), batch)
         return loss, {"critic_loss": loss, "q": masked_mean(q[0], batch.valid)}
 
@@ -233,8 +236,8 @@ class SAC(Learner[SACState]):
         action, log_density = gaussian.sample(key, self.config.squash)
         return action, choices, jnp.stack([-log_density, choices.entropy()], axis=-1)
 
-    def _bins(self, seen: RewardRange) -> Array:
-        return seen.bins(self._bin_count, horizon=1 / (1 - self.discount**self._n_step))
+    def _bins(self, reward_range: RewardRange) -> Array:
+        return reward_range.bins(self._bin_count, horizon=1 / (1 - self.discount**self._n_step))
 
     def _lower_value(self, values: Array, choices: Choices) -> Array:
         """[B]: the policy's expected value by the lower critic, from `values` [2, B, H, M]."""

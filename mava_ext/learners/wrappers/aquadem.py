@@ -32,7 +32,12 @@ from mava_ext.learners.moments import Moments
 from mava_ext.learners.optimisers import Trainable
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.wrappers.base import Wrapper
-from mava_ext.learners.wrappers.normalise import standardised
+from mava_ext.learners.wrappers.normalise import (
+    SetMoments,
+    create_moments,
+    standardised,
+    update_moments,
+)
 from mava_ext.networks.builder import Network, Networks
 from mava_ext.networks.layers import Dense
 from mava_ext.specs.arrays import Action, Layout, Observation
@@ -69,7 +74,7 @@ class AQuaDemConfig(Settings):
 
 
 class AQuaDemState(NamedTuple):
-    moments: Moments  # of the demonstrated observations
+    moments: Moments | SetMoments  # of the demonstrated observations
     encoder: Trainable
     inner: PyTree
 
@@ -122,7 +127,8 @@ class AQuaDem(Wrapper[AQuaDemState]):
     def init(self, key: Key) -> AQuaDemState:
         encoder_key, inner_key = jax.random.split(key)
         encoder = Trainable.create(self.encoder.init(encoder_key), self.optimiser)
-        return AQuaDemState(Moments.create(self.layout.vector), encoder, self.inner.init(inner_key))
+        moments = create_moments(self.layout.vector, self.layout.sets)
+        return AQuaDemState(moments, encoder, self.inner.init(inner_key))
 
     def policy(self, state: AQuaDemState) -> Params:
         return state.moments, state.encoder.params, self.inner.policy(state.inner)
@@ -153,7 +159,9 @@ class AQuaDem(Wrapper[AQuaDemState]):
 
     def pretrain(self, state: AQuaDemState, key: Key, batch: Batch) -> tuple[AQuaDemState, Metrics]:
         """One update of the candidates. The loss that it reports is without dropout."""
-        moments = state.moments.update(batch.observations.vector, batch.valid)
+        moments = update_moments(
+            state.moments, batch.observations.vector, batch.valid, self.layout.sets
+        )
         encoder, _ = state.encoder.descend(
             lambda params: self.candidate_loss(params, moments, key, batch), self.optimiser
         )
@@ -167,10 +175,11 @@ class AQuaDem(Wrapper[AQuaDemState]):
         return distances.argmin(axis=-1, keepdims=True).astype(jnp.int32)
 
     def candidate_loss(
-        self, params: Params, moments: Moments, key: Key | None, batch: Batch
+        self, params: Params, moments: Moments | SetMoments, key: Key | None, batch: Batch
     ) -> tuple[Array, Metrics]:
         """A soft minimum of the squared distances from the action to the candidates."""
-        candidates = self.encoder(params, standardised(moments, batch.observations), key)
+        seen = standardised(moments, batch.observations, self.layout.sets)
+        candidates = self.encoder(params, seen, key)
         check_shape(candidates[:, 0].shape, actions=batch.actions.continuous)
         distances = ((candidates - batch.actions.continuous[:, None]) ** 2).sum(axis=-1)
         temperature, count = self.config.temperature, self.config.candidates
@@ -181,7 +190,8 @@ class AQuaDem(Wrapper[AQuaDemState]):
     def candidates(self, policy: Params, observation: Observation) -> Array:
         """[B, K, C], within the bounds."""
         moments, params, _ = policy
-        return jnp.clip(self.encoder(params, standardised(moments, observation), None), -1.0, 1.0)
+        seen = standardised(moments, observation, self.layout.sets)
+        return jnp.clip(self.encoder(params, seen, None), -1.0, 1.0)
 
     def _decode(self, policy: Params, observation: Observation, choice: Decision) -> Decision:
         """The inner learner's decision, with the candidate that it chose."""

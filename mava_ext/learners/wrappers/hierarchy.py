@@ -90,7 +90,9 @@ class Hierarchy(Wrapper[HierarchyState]):
             raise UsageError(
                 "A dataset holds no choices of skills: use an online hierarchy.learner."
             )
-        self.skills = make_skills(dataclasses.replace(layout, context=0, context_images=()))
+        self.skills = make_skills(
+            dataclasses.replace(layout, context=0, context_sets=(), context_images=())
+        )
 
     @classmethod
     def steps_per_decision(cls, config: HierarchyConfig) -> int:

@@ -34,8 +34,8 @@ class Normalised(Wrapper[NormalisedState]):
 
     def init(self, key: Key) -> NormalisedState:
         layout = self.layout
-        vector = _create(layout.vector, layout.sets)
-        context = _create(layout.context, layout.context_sets)
+        vector = create_moments(layout.vector, layout.sets)
+        context = create_moments(layout.context, layout.context_sets)
         return NormalisedState(vector, context, self.inner.init(key))
 
     def policy(self, state: NormalisedState) -> Params:
@@ -52,12 +52,12 @@ class Normalised(Wrapper[NormalisedState]):
         self, state: NormalisedState, key: Key, batch: Batch
     ) -> tuple[NormalisedState, Batch, Metrics]:
         sets, context_sets = self.layout.sets, self.layout.context_sets
-        moments = _update(state.observation, batch.observations.vector, batch.valid, sets)
+        moments = update_moments(state.observation, batch.observations.vector, batch.valid, sets)
         context = state.context
         # A rollout's stored log-probabilities hold only under the statistics that it acted with.
         used = state.observation if self.needs.on_policy else moments
         if batch.context is not None:
-            context = _update(context, batch.context.vector, batch.valid, context_sets)
+            context = update_moments(context, batch.context.vector, batch.valid, context_sets)
 
         def standardise(rows: Batch) -> Batch:
             return rows._replace(
@@ -82,13 +82,13 @@ def standardised(moments: Moments | SetMoments, inputs: Inputs, sets: Sets = ())
     return inputs._replace(vector=join_sets(moments.others.standardise(others), rows, sets, jnp))
 
 
-def _create(size: int, sets: Sets) -> Moments | SetMoments:
+def create_moments(size: int, sets: Sets) -> Moments | SetMoments:
     others = Moments.create(size - sum(each.end - each.start for each in sets))
     features = tuple(Moments.create(each.shape[1] - 1) for each in sets)
     return SetMoments(others, features) if sets else others
 
 
-def _update(
+def update_moments(
     moments: Moments | SetMoments, vector: Array, valid: Array, sets: Sets
 ) -> Moments | SetMoments:
     if isinstance(moments, Moments):

@@ -15,6 +15,7 @@ from mava_ext.assembly.system import System, grouped
 from mava_ext.config.resolution import changed
 from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
+from mava_ext.envs.sources.spec_only import OWN_LOOP
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
 from mava_ext.learners.pool import OWN, RANDOM
@@ -118,10 +119,12 @@ def sides_of_game(config: Config, spec: TeamSpec, source: EnvSource) -> Sides:
         return find_sides(player, ((),) * len(system.groups)) or {}
 
 
-def with_sides_for_partners(config: Config, spec: TeamSpec, source: EnvSource | None) -> Config:
+def with_needed_sides(config: Config, spec: TeamSpec, source: EnvSource | None) -> Config:
     """Fills in `sides` where they decide the learner's seats or who hears whom."""
     seats_a_side = config.league.size or (config.partners.runs and len(spec.agents) > 2)
-    if config.sides or source is None or not (seats_a_side or config.network.messages):
+    can_play = source is not None and source.name != OWN_LOOP
+    listens = can_play and any(group.looks_across for group in config.possible_groups())
+    if config.sides or source is None or not (seats_a_side or listens):
         return config
     return changed(config, {"sides": sides_of_game(config, spec, source)})
 
@@ -187,7 +190,7 @@ class Matches:
         return scores
 
 
-def own_policy(system: System, policy: Params) -> Params:
+def without_past_selves(system: System, policy: Params) -> Params:
     """What an evaluation plays: without a league's past selves, but with any partners."""
     alone = system.config.league.size and not system.config.partners.stored
     return tuple(policy[: len(system.groups)]) if alone else policy
@@ -203,7 +206,7 @@ def evaluate_in_training(
 ) -> dict[str, Any]:
     """One of a run's periodic evaluations: `score`'s result, and with sides their matches."""
     greedy = player.system.config.evaluation.greedy
-    policy = own_policy(player.system, policy)
+    policy = without_past_selves(player.system, policy)
     played = player.play(policy, episodes, greedy, watch=watch)
     scores = score(player.system, played)
     if not sides:

@@ -146,5 +146,5 @@ def agent_features(system: System) -> tuple[Features, ...]:
         # A group without skills need not have the keys that its team-mates' features name.
         with contextlib.suppress(UsageError):
             chosen = positions(settings.skills, codec)
-        found.append(Features(g, {g: chosen}))
+        found.append(Features(g, {g: chosen}, sets={g: codec.layout.sets}))
     return tuple(found)

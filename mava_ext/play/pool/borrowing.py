@@ -17,6 +17,7 @@ from mava_ext.config.settings import Config
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
 from mava_ext.learners.base import Params
+from mava_ext.learners.league import League
 from mava_ext.learners.partners import PartneredLearner
 from mava_ext.play.pool.earlier_runs import EarlierRun, check_can_join
 from mava_ext.play.pool.warm_start import Report, warm_start
@@ -52,6 +53,8 @@ class Borrowed:
             # A league's own entries follow those of the partners.
             stacked = system.learner.pool.stack(self.partners)
             learners[-1] = (*stacked, *learners[-1][len(stacked) :])
+        if isinstance(system.learner, League):
+            learners = list(system.learner.with_first_self(learners))
         return state._replace(learners=tuple(learners)), report
 
 

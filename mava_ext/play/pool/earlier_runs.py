@@ -97,6 +97,8 @@ def check_fit(
     if settings:
         # A policy keeps its history itself, and never reads the global state.
         ignored = {"history", "state_images"}
+        if also:  # A run that starts from these weights may have more room for entities.
+            ignored.add("max_rows")
         if not any(_has_stacked_frames(agent) for agent in given.agents.values()):
             ignored.add("stacks")
         encoding = settings.model_dump(include={"observation", "action"})

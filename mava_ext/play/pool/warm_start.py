@@ -41,8 +41,9 @@ def warm_start(
         learners[g], report[name] = _group(system, g, learners[g], earlier, saved)
     mixer, old = named(fresh.mixer), named(saved.mixer)
     fits = all(name in old and old[name].shape == x.shape for name, x in mixer.items())
+    label = "the team's critic" if system.config.mixer == "none" else "mixer"
     for parts in report.values():
-        parts["kept" if fits else "afresh"] += ["mixer"] * bool(mixer)
+        parts["kept" if fits else "afresh"] += [label] * bool(mixer)
     mixer_state = transfer.filled(fresh.mixer, old if fits else {})
     return fresh._replace(learners=tuple(learners), mixer=mixer_state), report
 
@@ -73,6 +74,8 @@ def _group(
     for i, (old_g, old_i) in enumerate(donors[:1] if group.shared else donors):
         start, state = fresh if group.shared else _member(fresh, i), saved.learners[old_g]
         old = named(state if earlier.learner.groups[old_g].shared else _member(state, old_i))
+        # What separate skills give a single learner is their policy for the task alone.
+        old |= {name[1:]: x[-1] for name, x in old.items() if name[0] == "learners"}
         inputs = _inputs(system, g, i), _inputs(earlier, old_g, old_i)
         found = transfer.fitting_parts(named(start), old, axes, *inputs)
         missing = {name: x for name, x in named(start).items() if name not in found}
@@ -133,7 +136,9 @@ def _inputs(system: System, g: int, i: int) -> Inputs:
         vector = jax.numpy.eye(1, plan.skill_size) * (not plan.task_share)
         with_skill = learner.show(learner.layout.blank_observation(1), vector).vector
         skill = np.asarray(with_skill[0, learner.layout.vector :])
-    return Inputs(plan.layout.vector, identity, skill)
+    is_flat = system.groups[g].network.encoder == "flat"
+    pooled = 0 if is_flat else sum(each.end - each.start for each in plan.layout.sets)
+    return Inputs(plan.layout.vector - pooled, identity, skill)
 
 
 def _read_by_policy(learner: Learner, state: PyTree, arrays: Arrays) -> Arrays:

@@ -194,7 +194,10 @@ def read_choice(run: Path, steps: int, system: System, policy: Params) -> dict[s
         saved = json.loads(path.read_text(encoding="utf-8-sig"))
         check_format(saved, path)
         choice = {key: saved[key] for key in ("skills", "env", "env_args", "episodes", "tried")}
-        to_vectors(system, dict(choice["skills"].items()))
+        # A team of any size may have chosen for more agents than it was trained with.
+        any_size = not all(group.agent_ids for group in system.groups)
+        own = {k: x for k, x in choice["skills"].items() if system.spec.has_key(k) or not any_size}
+        to_vectors(system, own)
         choice["env"] = str(choice["env"])
         made_at = int(saved["steps"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
