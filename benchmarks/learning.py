@@ -14,7 +14,7 @@ from mava_ext.envs.sources.source import EnvSource
 SPREAD, RING, SPOT = "mpe/simple_spread", "benchmarks.plane:Ring", "benchmarks.plane:Spot"
 EPISODES, TEST_SEED = 200, 1000
 _SPREAD_SAC = {"config": experiment("sac_spread"), "central_critic": False}
-FOUR_SKILLS = {"skills.count": 4}
+FOUR_SKILLS = {"skills.count": 4, "skills.separate": False}
 
 
 def sac(name: str, env: str, steps: int, at_least: float, seed: int, **settings: Any) -> dict:

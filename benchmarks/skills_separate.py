@@ -1,4 +1,4 @@
-"""Four team skills with learners of their own, and no descriptor, target or scale.
+"""Skills with learners of their own, and no descriptor, target or scale.
 
     python -m benchmarks.skills_separate [ROW...] [--seeds ...]
 
@@ -10,15 +10,20 @@ run with no skills and as many steps.
 import functools
 from typing import Any
 
+import jax
 import numpy as np
 
+import mava_ext
 from benchmarks.disguises import disguised
 from benchmarks.harness import Figure, main, trained
+from benchmarks.small_tasks import EXITS, Exits, Spots
 from benchmarks.suite import SEEDS
 from benchmarks.suite_tasks import TASKS
+from mava_ext.envs.jax_env import JaxEnv
 
 QUIET = {"evaluation.every": 0, "checkpoint.every": 0}
-TEAM = {"skills.scope": "team", "skills.count": 4, "skills.separate": True}
+TEAM = {"skills.scope": "team", "skills.count": 4}
+SMALL = "benchmarks.small_tasks"
 OTHERS = {"drones": "benchmarks.drones:Drones", "cramped_room": "overcooked/cramped_room"}
 
 
@@ -46,7 +51,39 @@ def skills(task: str, algo: str, steps: int, episodes: int, seed: int) -> dict[s
     return figures | {"best pair": Figure(pair, at_most=own.min() / 2)}
 
 
-ROWS = {
+def last_moments(team: mava_ext.Team, env: JaxEnv) -> list[tuple[Any, bool]]:
+    """For each of three skills: the observations that end an episode, and whether it terminated."""
+    step, ends = jax.jit(env.step), []
+    for skill in range(3):
+        state, seen = env.reset(key := jax.random.key(skill))
+        for _ in range(env.episode_limit):
+            state, seen, _, terminated, _ = step(key, state, team.act(seen, skill))
+            if terminated:
+                break
+        ends.append((seen, bool(terminated)))
+    return ends
+
+
+def exits(seed: int) -> dict[str, Figure]:
+    team = trained("exits", seed, f"{SMALL}:Exits", "diayn-smerl", 60_000, skills={"count": 3})
+    ends = last_moments(team, Exits())
+    used = {int(np.argmax(EXITS @ seen["point"])) for seen, arrived in ends if arrived}
+    arrivals = min(team.evaluate(150)["skills"]["point"]["terminated"])
+    return {"worst skill's arrivals": Figure(arrivals, 0.9), "exits used": Figure(len(used), 2)}
+
+
+def spots(seed: int) -> dict[str, Figure]:
+    settings = {"count": 3, "scope": "team"}
+    team = trained("spots", seed, f"{SMALL}:Spots", "diayn-smerl", 30_000, skills=settings)
+    picks = [[int(x.argmax()) for x in seen.values()] for seen, _ in last_moments(team, Spots())]
+    worst = team.evaluate(30)["verdict"]["lowest_return"]
+    return {
+        "spots used": Figure(len({a for a, b in picks if a == b}), 3),
+        "worst skill": Figure(worst, 4.5),
+    }
+
+
+ROWS = {"exits": exits, "spots": spots} | {
     f"{task}-{algo}": functools.partial(skills, task, algo, steps, episodes)
     for tasks, algos, steps, episodes in (
         (("coord_ring", "counter_circuit"), ("conventions",), 4_000_000, 16),

@@ -76,6 +76,7 @@ ROWS = {
         algo: functools.partial(row, algo, algo, {})
         for algo in ("sac", "diayn-smerl", "dads-smerl", "metra-smerl")
     },
+    "shared": functools.partial(row, "shared", "diayn-smerl", {"skills.separate": False}),
     "plain-gate": functools.partial(row, "plain-gate", "diayn-smerl", PLAIN_GATE),
 }
 

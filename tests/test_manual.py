@@ -11,6 +11,7 @@ import jax
 import pytest
 
 import mava_ext
+from benchmarks.team_tasks import Cover
 from mava_ext._code import load_object
 from mava_ext.cli import main
 from mava_ext.envs.navigation import parallel_env
@@ -178,3 +179,9 @@ def test_using_a_team():
         mava_ext.train("mava_ext/navigation", algo, out=f"runs/{name}")
     names = follow("docs/guide/using-a-team.md", jax=jax, env=parallel_env(), skills=1)
     assert len(names["result"]["returns"]) == 3 and names["team"].config.partners.stored
+
+
+@pytest.mark.slow
+def test_entities():
+    names = follow("docs/how-to/entities.md", env=Cover)
+    assert len(names["scores"]["agents"]) == 8 and Path("eight.jax").exists()

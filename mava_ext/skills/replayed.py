@@ -30,7 +30,7 @@ _FIRST_WEIGHT, _WEIGHTS = 0.3, (0.02, 4.0)
 _SWEEP = 0.3
 """The least share of the run in which a weight crosses its range. Returns lag behind a weight, so
 a quicker one would swing."""
-_RISING = 0.6
+_RISING = 0.7
 """The share of the run in which weights may rise. After it, skills only mend their returns."""
 _CUSHION = 0.3
 """Weights settle where returns are this share of the margin above the threshold."""

@@ -109,7 +109,7 @@ def without_new_sets(nest: Nest, old: Nest) -> Nest:
 
 def in_rows(values: np.ndarray, spec: SetArray, label: str) -> np.ndarray:
     """Flagged rows [..., R, 1 + F], of which the present come first, with the spec's own R."""
-    room, count = spec.shape[0], values.shape[-2]
+    room, count = spec.shape[0], np.shape(values)[-2]
     if count > room and values[..., room:, 0].any():
         most = int(values[..., 0].sum(axis=-1).max())
         raise UsageError(

@@ -135,7 +135,12 @@ def test_an_example_is_short_and_uses_only_public_modules(path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    # The transformer has a quicker learning test among those of teams.
+    [pytest.param(x, marks=[pytest.mark.benchmarked] * (x.stem == "team")) for x in EXAMPLES],
+    ids=lambda path: path.stem,
+)
 def test_an_example_shows_that_it_learned(path, tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
     done = subprocess.run([sys.executable, path], cwd=tmp_path, capture_output=True, text=True)
