@@ -21,9 +21,9 @@ def train_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_env_args(parser)
     parser.add_argument(
         "--algo",
-        help="auto (the default), sac, sql, dqn, ppo, crr, aquadem or random; for skills diayn, "
-        "dads, metra, domino or conventions, the first three also with -smerl; hierarchy, to "
-        "choose among a run's skills; or a plug-in, as file.py:Name or module:Name",
+        help="auto (the default), sac, sql, dqn, ppo, happo, crr, aquadem or random; for skills "
+        "diayn, dads, metra, domino or conventions, the first three also with -smerl; hierarchy, "
+        "to choose among a run's skills; or a plug-in, as file.py:Name or module:Name",
     )
     parser.add_argument("--steps", type=options.count, help="environment steps; offline, updates")
     parser.add_argument("--seed", type=options.seed)

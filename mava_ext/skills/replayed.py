@@ -50,6 +50,8 @@ class ReplayRepertoire(Repertoire):
             skills, or the plain one too. They may if team-mates play alike under any of them.
     """
 
+    reads_recent = False  # It takes only raw features and returns from those rows.
+
     def __init__(
         self,
         layout: Layout,

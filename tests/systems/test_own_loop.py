@@ -76,7 +76,7 @@ def test_mappo_learns_from_two_executors_without_a_state(tmp_path):
 def test_inspect_prints_the_signatures_of_the_tables(tmp_path, capsys):
     settings = {"central_critic": True, "network.hidden": [8], "skills.hidden": [8]}
     flags = [f"--set={name}={json.dumps(value)}" for name, value in settings.items()]
-    assert main(["inspect", NOISY, "--algo=diayn-smerl", "--json", *flags]) == 0
+    assert main(["inspect", NOISY, "--algo=diayn-smerl", "--set=steps=2000", "--json", *flags]) == 0
     printed = {x["key"]: x["signature"] for x in json.loads(capsys.readouterr().out)["agents"]}
     with mava_ext.trainer(
         mava_ext.make_spec(NOISY), "diayn-smerl", 2_000, 0, tmp_path, **settings
