@@ -138,8 +138,8 @@ def test_an_example_is_short_and_uses_only_public_modules(path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
-    # The transformer has a quicker learning test among those of teams.
-    [pytest.param(x, marks=[pytest.mark.benchmarked] * (x.stem == "team")) for x in EXAMPLES],
+    # Quicker tests train a torso, a skill reward and the transformer.
+    [pytest.param(x, marks=[pytest.mark.benchmarked] * (x.stem != "learner")) for x in EXAMPLES],
     ids=lambda path: path.stem,
 )
 def test_an_example_shows_that_it_learned(path, tmp_path, monkeypatch):

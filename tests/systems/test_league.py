@@ -85,6 +85,7 @@ def test_a_league_resumes_and_its_report_and_table_show_ratings(team, tmp_path, 
 
 
 @pytest.mark.slow
+@pytest.mark.benchmarked
 def test_a_league_learns_from_replay_beside_partners(team, tmp_path):
     settings = QUIET | {"league.size": 2, "partners.runs": [team.path], "partners.checkpoints": 1}
     other = mava_ext.train(Quiz, "dqn", 3_000, 0, tmp_path, sides=SIDES, **settings)

@@ -74,17 +74,24 @@ def test_only_pairs_that_fit_and_do_the_task_are_pushed_apart():
 
 
 @pytest.mark.slow
+@pytest.mark.benchmarked
 @pytest.mark.parametrize(
-    "settings",
-    [
-        {"skills.count": 3, "skills.scope": "team"},
-        pytest.param(TEAM | {"skills.separate": True}, marks=pytest.mark.benchmarked),
-    ],
+    "settings", [{"skills.count": 3, "skills.scope": "team"}, TEAM | {"skills.separate": True}]
 )
 def test_each_skill_gets_a_spot(settings, tmp_path):
     team = mava_ext.train(Spots, "diayn-smerl", 30_000, 0, tmp_path / "a", **QUIET, **settings)
     first, second = spots_of(team)
     assert sorted(first) == [0, 1, 2] and (first == second).all()
+
+
+@pytest.mark.slow
+def test_skills_that_learn_from_replay_do_the_task_differ_and_resume(tmp_path):
+    skills = {"count": 2, "scope": "team", "separate": True, "hidden": [8]}
+    small = {"network.hidden": [16], "dqn.epsilon_decay": 300, "dqn.learning_rate": 5e-3}
+    team = mava_ext.train(Spots, "diayn-smerl", 8_000, 0, tmp_path, skills=skills, **QUIET, **small)
+    verdict = team.scores["verdict"]
+    assert verdict["plain"] == 5 and verdict["lowest_return"] >= 4 and verdict["accuracy"] == 1
+    assert mava_ext.resume(tmp_path, steps=8_064, progress=False).thresholds["a"] > 4
 
 
 def test_a_single_learner_starts_from_the_plain_policy_of_separate_skills():
