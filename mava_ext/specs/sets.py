@@ -126,8 +126,7 @@ def has_set_spaces(nest: Nest) -> bool:
 
 def is_padded(spec: SetArray, value: Any) -> bool:
     """Whether a value is an array of flagged rows, which are wider than any raw element."""
-    shape = getattr(value, "shape", ())
-    return len(shape) >= 2 and shape[-1] == spec.shape[1]
+    return getattr(value, "ndim", 0) >= 2 and value.shape[-1] == spec.shape[1]
 
 
 def set_rows(spec: SetArray, value: Any, label: str) -> np.ndarray:
