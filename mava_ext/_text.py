@@ -1,7 +1,10 @@
 """Keeps users' text as text, in a terminal, a shell command or a spreadsheet."""
 
+import csv
+import io
 import re
 import shlex
+from collections.abc import Mapping, Sequence
 
 # Control characters other than newline and tab, and those that reorder a line.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -28,3 +31,12 @@ def cell(value: object) -> object:
     if not isinstance(value, str):
         return value
     return printable(f"'{value}" if re.match(r"\t|\s*[=+\-@]", value) else value)
+
+
+def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
+    """A table with a column for every key that any row has."""
+    text, columns = io.StringIO(), list({name: None for row in rows for name in row})
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    for row in [dict(zip(columns, columns, strict=True)), *rows]:
+        writer.writerow({name: cell(value) for name, value in row.items()})
+    return text.getvalue()

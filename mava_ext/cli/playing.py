@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mava_ext.cli import Output, options
@@ -87,11 +88,20 @@ def record(args: argparse.Namespace) -> str:
 
 
 def report_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folders", metavar="RUN", nargs="+", help="runs, or folders of runs")
+    parser.add_argument("folders", metavar="RUN", nargs="*", help="runs, or folders of runs")
     parser.add_argument(
         "--out",
-        metavar="FILE.html",
-        help="default: report.html, inside the folder if only one is named",
+        metavar="FILE",
+        help="a .html page; a .csv, .md or .tex table; or .pdf or .svg curves "
+        "(default: report.html, inside the folder if only one is named)",
+    )
+    parser.add_argument(
+        "--label",
+        metavar="NAME=PATH",
+        type=_label,
+        action="append",
+        default=[],
+        help="report on the runs in PATH, and call them NAME (repeatable)",
     )
     parser.add_argument(
         "--episodes",
@@ -107,13 +117,21 @@ def report_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def report(args: argparse.Namespace) -> str:
-    """Write one self-contained HTML page about some runs."""
+    """Write a page about some runs, their table of results, or their curves."""
     from mava_ext.reports import write_report
 
     where = {"env": args.env, "env_args": options.env_args(args), "trust_code": args.trust_code}
-    return str(
-        write_report(args.folders, args.out, args.episodes, crossplay=args.crossplay, **where)
-    )
+    labels = {name: [path for own, path in args.label if own == name] for name, _ in args.label}
+    where |= {"labels": labels, "crossplay": args.crossplay}
+    return str(write_report(args.folders, args.out, args.episodes, **where))
+
+
+def _label(text: str) -> tuple[str, str]:
+    """Both a name and a sweep's folder can hold `=`, so it splits where a folder follows."""
+    for place, letter in enumerate(text[:-1]):
+        if letter == "=" and place and Path(text[place + 1 :]).expanduser().is_dir():
+            return text[:place], text[place + 1 :]
+    raise argparse.ArgumentTypeError(f"should be NAME=PATH, where PATH is a folder; it is {text}")
 
 
 def render_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import statistics
 from typing import Any
 
 from mava_ext.cli import Output, options
@@ -93,6 +94,7 @@ def train(args: argparse.Namespace) -> Output:
 def _train_seeds(args: argparse.Namespace, settings: dict[str, Any]) -> Output:
     from mava_ext.cli.tables import number, table
     from mava_ext.launch.seeds import launch_seeds, read_requests, resume_seeds
+    from mava_ext.reports.statistics import mean_interval
 
     result = table("seed", "return", "run")
     ports, trust = args.allow_open_ports, args.trust_code
@@ -101,11 +103,17 @@ def _train_seeds(args: argparse.Namespace, settings: dict[str, Any]) -> Output:
     else:
         requests = read_requests(args.file, settings, args.seeds, trust)
         teams = launch_seeds(requests, args.out, allow_open_ports=ports)
+    scores = []
     for team in teams:
         score = team.scores["return"] if team.scores else None
         if team.scores and "sides" in team.scores:  # The mean over opposed agents says nothing.
             score = team.metrics[-1].get("eval_return")
         result.add_row(str(team.config.seed), number(score), str(team.path))
+        if score is not None:
+            scores.append(score)
+    if len(scores) > 1:
+        low, high = map(number, mean_interval(scores))
+        result.add_row("mean", number(statistics.fmean(scores)), f"95% interval: {low} to {high}")
     return result
 
 

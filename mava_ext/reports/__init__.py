@@ -1,14 +1,14 @@
-"""Pictures of runs: a page to read, and skills to watch."""
+"""Pictures of runs: a page, a table or a figure to read, and skills to watch."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mava_ext.reports.animation import write_gif as write_gif
-    from mava_ext.reports.page import write_report as write_report
+    from mava_ext.reports.report import write_report as write_report
 
 # Imported on first use, so that the statistics load neither JAX nor matplotlib.
-_HOMES = {"write_gif": "animation", "write_report": "page"}
+_HOMES = {"write_gif": "animation", "write_report": "report"}
 
 __all__ = list(_HOMES)
 

@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from mava_ext.reports.markup import Markup
@@ -23,6 +24,7 @@ _STYLE = {
     # Labels come from users: a pair of dollar signs is not mathematics, and TeX never runs.
     "text.parse_math": False,
     "text.usetex": False,
+    "pdf.fonttype": 42,  # TrueType, since publishers refuse the default Type 3.
     "svg.fonttype": "none",
     "svg.hashsalt": "mava-ext",
     "font.size": 9,
@@ -55,9 +57,18 @@ def chart_style() -> Iterator[None]:
 def curves(bands: Sequence[tuple[Band, str]], share: bool = False) -> Markup:
     """Each band in its colour. A `share` is drawn from 0 to 1."""
     axes = _axes("steps", "", height=2.6)
+    draw_bands(axes, bands)
+    if share:
+        axes.set_ylim(-0.03, 1.03)
+    return _svg(axes)
+
+
+def draw_bands(axes: Axes, bands: Sequence[tuple[Band, str]]) -> list[Line2D]:
+    """Returns each band's middle line."""
+    lines = []
     for band, colour in bands:
         marker = "o" if len(band.steps) <= 12 else ""
-        axes.plot(band.steps, band.middle, color=colour, linewidth=1.6, marker=marker, markersize=3)
+        lines += axes.plot(band.steps, band.middle, color=colour, lw=1.6, marker=marker, ms=3)
         if len(band.steps) > 1:
             axes.fill_between(band.steps, band.low, band.high, color=colour, alpha=0.18, lw=0)
         else:
@@ -65,9 +76,7 @@ def curves(bands: Sequence[tuple[Band, str]], share: bool = False) -> Markup:
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
-    if share:
-        axes.set_ylim(-0.03, 1.03)
-    return _svg(axes)
+    return lines
 
 
 def paths(plane: Plane, colours: Sequence[str]) -> Markup:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,9 @@ from mava_ext.play.team import Team
 from mava_ext.reports.failures import OF_THE_TASK, has_failed, worst_scores
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
+
+Run = str | os.PathLike | Team
+"""A team, a run's folder, or a folder of runs."""
 
 # Runs that differ only in these settings belong to one experiment.
 _INCIDENTAL = ("seed", "env_workers", "log_every", "checkpoint")
@@ -33,6 +36,13 @@ class SavedRun(NamedTuple):
     failed: bool = False
     penalty: Sequence[dict[str, float]] = ()
     """For a run that failed, the lines that stand in for the rest of its metrics."""
+    label: str = ""
+    """The user's name for its experiment."""
+
+    @property
+    def task(self) -> str:
+        """Equal for runs whose settings give a return the same meaning."""
+        return repr(sorted(x for x in self.settings.items() if OF_THE_TASK.fullmatch(x[0])))
 
     def curve(self, metric: str) -> tuple[np.ndarray, np.ndarray]:
         """Steps and values. A metric that is kept only by agent gives the mean over agents."""
@@ -56,14 +66,22 @@ class Experiment(NamedTuple):
     runs: list[SavedRun]
 
 
-def read_runs(given: Sequence[str | os.PathLike | Team]) -> list[SavedRun]:
+def listed(runs: Run | Sequence[Run]) -> list[Run]:
+    return [runs] if isinstance(runs, Run) else list(runs)
+
+
+def read_runs(given: Sequence[Run], labels: Mapping[str, Run | Sequence[Run]]) -> list[SavedRun]:
     """A folder that is no run stands for the runs inside it, such as a sweep's."""
     found: dict[Path, tuple[Path, Team | None]] = {}
-    for each in given:
+    named: dict[Path, str] = {}
+    labelled = [(label, each) for label, runs in labels.items() for each in listed(runs)]
+    for label, each in (*(("", each) for each in given), *labelled):
         folder, team = folder_of(each), each if isinstance(each, Team) else None
         inside = [] if (folder / "run.json").exists() else sorted(folder.rglob("run.json"))
         for path in [header.parent for header in inside] or [folder]:
             found.setdefault(path.resolve(), (path, team))
+            if label and (other := named.setdefault(path.resolve(), label)) != label:
+                raise UsageError(f"{path} has two labels, {other!r} and {label!r}. Give it one.")
     if not found:
         raise UsageError("Name at least one run to report on.")
     # The page may be passed on, so it names no more of a path than tells the runs apart.
@@ -72,34 +90,30 @@ def read_runs(given: Sequence[str | os.PathLike | Team]) -> list[SavedRun]:
     for resolved, (path, team) in found.items():
         settings = dict(flatten(stored_settings(RunFolder.open(path))))
         name = str(resolved.relative_to(root))
-        runs.append(SavedRun(path, name, settings, read_metrics(path), team, has_failed(path)))
+        run = SavedRun(path, name, settings, read_metrics(path), team, has_failed(path))
+        runs.append(run._replace(label=named.get(resolved, "")))
     return [_penalised(run, runs) if run.failed else run for run in runs]
 
 
 def _penalised(run: SavedRun, everyone: Sequence[SavedRun]) -> SavedRun:
     """From its failure to its planned end, the run scores the worst that any did on its task."""
-    task = _task(run)
-    worst = worst_scores(line for own in everyone if _task(own) == task for line in own.metrics)
+    worst = worst_scores(line for own in everyone if own.task == run.task for line in own.metrics)
     after = 1 + max((line["step"] for line in run.metrics), default=0)
     steps = after, max(after, run.settings.get("steps", 0))
     return run._replace(penalty=[worst | {"step": step} for step in steps])
 
 
-def _task(run: SavedRun) -> str:
-    return repr(sorted(item for item in run.settings.items() if OF_THE_TASK.fullmatch(item[0])))
-
-
-def folder_of(run: str | os.PathLike | Team) -> Path:
+def folder_of(run: Run) -> Path:
     return run.path if isinstance(run, Team) else Path(run).expanduser()
 
 
 def gather(runs: Sequence[SavedRun]) -> list[Experiment]:
-    """Pools the runs that are known to differ only in their seeds."""
+    """Pools the runs that are known to differ only in their seeds, and have the same label."""
     alike: dict[str, list[SavedRun]] = {}
     for run in runs:
         spec = RunFolder(run.path).read_spec().to_json()["agents"]
         alike.setdefault(
-            repr((_environment(run), spec, sorted(_identity(run).items()))), []
+            repr((run.label, _environment(run), spec, sorted(_identity(run).items()))), []
         ).append(run)
     firsts = [seeds[0] for seeds in alike.values()]
     return [
@@ -126,15 +140,19 @@ def _identity(run: SavedRun) -> dict[str, Any]:
 
 
 def _label(run: SavedRun, everyone: Sequence[SavedRun]) -> str:
-    """The algorithm, and the settings that differ from its other experiments on this task."""
-    settings, algo = _identity(run), run.settings.get("algo")
+    """Its name, and the settings that differ from other experiments of that name on this task."""
+
+    def name_of(each: SavedRun) -> str:
+        return each.label or str(each.settings.get("algo"))
+
+    settings, name = _identity(run), name_of(run)
     peers = [
         _identity(other)
         for other in everyone
-        if (_environment(other), other.settings.get("algo")) == (_environment(run), algo)
+        if (_environment(other), name_of(other)) == (_environment(run), name)
     ]
-    names = dict.fromkeys(name for other in peers for name in other)
+    names = dict.fromkeys(key for other in peers for key in other)
     differing = [k for k in names if any(other.get(k) != settings.get(k) for other in peers)]
     if len(differing) > _MOST_NAMED or peers.count(settings) > 1:
-        return f"{algo}, as in {run.name}"
-    return ", ".join([str(algo), *(f"{k}={settings.get(k, 'unset')}" for k in differing)])
+        return f"{name}, as in {run.name}"
+    return ", ".join([name, *(f"{k}={settings.get(k, 'unset')}" for k in differing)])

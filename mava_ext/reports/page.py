@@ -1,24 +1,17 @@
 """The report: one HTML page that loads nothing and runs nothing."""
 
 import itertools
-import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from mava_ext.play.evaluation.episodes import check_count
-from mava_ext.play.team import Team
-from mava_ext.reports import charts
+from mava_ext.reports import charts, summary
 from mava_ext.reports.behaviour import behaviour
 from mava_ext.reports.cross_play import cross_play
-from mava_ext.reports.experiments import Experiment, SavedRun, folder_of, gather, read_runs
+from mava_ext.reports.experiments import Experiment, SavedRun, gather
 from mava_ext.reports.markup import Markup, figure, join, number, percent, swatch, table, tag
 from mava_ext.reports.paths import colour
-from mava_ext.reports.statistics import bootstrap_interval, combine_curves, interquartile_mean
 from mava_ext.runs.folder import RunFolder
-from mava_ext.runs.storage import output_path, write_output
 
 _CURVES = {
     "eval_return": "Return in evaluation",
@@ -36,7 +29,7 @@ _CURVES = {
 }
 _SHARES = ("eval_accuracy", "gate_open")
 _MOST_PLAYED = 8
-_MOST_MEASURES, _MEASURE_COLUMNS = 12, 3
+_MEASURE_COLUMNS = 3
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     '<meta http-equiv="Content-Security-Policy" '
@@ -44,39 +37,15 @@ _HEAD = Markup(
 )
 
 
-def write_report(
-    runs: str | os.PathLike | Team | Sequence[str | os.PathLike | Team],
-    out: str | os.PathLike | None = None,
-    episodes: int | None = None,
-    *,
-    env: Any = None,
-    env_args: Mapping[str, Any] | None = None,
-    crossplay: bool = False,
-    trust_code: bool = False,
-) -> Path:
-    """Writes a page with the learning curves and the behaviour of some runs.
-
-    Args:
-        runs: One or more teams, runs, or folders of runs.
-        out: The `.html` file to write. By default `report.html`, inside the folder if there is one.
-        episodes: How many fresh episodes each of the first few runs plays. By default up to 100,
-            and fewer if they are long. With 0, no environment is built.
-        env, env_args: Where to play them, as for `Team.evaluate`.
-        crossplay: Whether to seat the runs' agents together, and draw the matrix of returns.
-        trust_code: As for `load`. Without it, a run with plug-ins shows only its curves.
-
-    Returns:
-        The page's path.
-
-    Example:
-        >>> write_report([team, "runs/baseline"], "comparison.html")
-    """
-    given = [runs] if isinstance(runs, str | os.PathLike | Team) else list(runs)
-    if episodes is not None and episodes != 0:
-        check_count("episodes", episodes)
-    saved = read_runs(given)
-    default = Path(folder_of(given[0]) if len(given) == 1 else "", "report.html")
-    path, experiments = output_path(out or default, ".html", ".htm"), gather(saved)
+def page(
+    saved: Sequence[SavedRun],
+    episodes: int | None,
+    env: Any,
+    env_args: Mapping[str, Any] | None,
+    crossplay: bool,
+    trust_code: bool,
+) -> str:
+    experiments = gather(saved)
     # Every experiment is played once before any is played twice.
     turns = itertools.chain(*itertools.zip_longest(*(each.runs for each in experiments)))
     played = [run.name for run in turns if run][:_MOST_PLAYED]
@@ -107,20 +76,20 @@ def write_report(
         ]
     style = Markup(Path(__file__).with_name("report.css").read_text(encoding="utf-8"))
     head = tag("head", _HEAD, tag("title", f"{title} · mava-ext"), tag("style", style))
-    page = tag("html", head, tag("body", tag("main", body)), lang="en")
-    return write_output(path, f"<!DOCTYPE html>\n{page}\n".encode(errors="replace"))
+    document = tag("html", head, tag("body", tag("main", body)), lang="en")
+    return f"<!DOCTYPE html>\n{document}\n"
 
 
 def _learning(env: str, experiments: Sequence[Experiment]) -> Markup:
     colours = [colour(i, len(experiments)) for i in range(len(experiments))]
     figures = []
-    measures = _measures(experiments)
+    measures = summary.measures(experiments)
     returns, *others = _CURVES.items()
     for metric, title in (returns, *measures.items(), *others):
         bands = []
         for experiment, shade in zip(experiments, colours, strict=True):
-            if curves := [c for run in experiment.runs if len((c := run.curve(metric))[0])]:
-                bands.append((combine_curves(curves), shade))
+            if band := summary.band(experiment, metric):
+                bands.append((band, shade))
         if bands:
             chart = charts.curves(bands, share=metric in _SHARES)
             figures.append(figure(title, chart))
@@ -150,32 +119,23 @@ def _learning(env: str, experiments: Sequence[Experiment]) -> Markup:
     )
 
 
-def _measures(experiments: Sequence[Experiment]) -> dict[str, str]:
-    """The title of each metric that holds one of the environment's own measures."""
-    runs = (run for experiment in experiments for run in experiment.runs)
-    logged = dict.fromkeys(name for run in runs for line in run.metrics for name in line)
-    for prefix, how in (("eval_info/", "greedy"), ("train_info/", "while training")):
-        if names := [name for name in logged if name.startswith(prefix)][:_MOST_MEASURES]:
-            return {name: f"{name.removeprefix(prefix)}, {how}" for name in names}
-    return {}
-
-
 def _summary(
     experiments: Sequence[Experiment], colours: Sequence[str], measures: Mapping[str, str]
 ) -> Markup:
     columns: dict[str, list] = {
         "Experiment": list(map(swatch, colours, (each.label for each in experiments))),
         "Runs": [_count(each.runs) for each in experiments],
-        "Steps": [_steps(each.runs) for each in experiments],
+        "Steps": [" to ".join(f"{x:,}" for x in summary.last_steps(each)) for each in experiments],
     }
     for title, metric, show in (
         ("Last evaluation's return", "eval_return", number),
         ("Last training return", "train_return", number),
+        ("Random play's return", "random_return", number),
         *((title, metric, number) for metric, title in list(measures.items())[:_MEASURE_COLUMNS]),
         ("Skill accuracy", "eval_accuracy", percent),
         ("Open gates", "gate_open", percent),
     ):
-        cells = [_over_seeds(each.runs, metric, show) for each in experiments]
+        cells = [_over_seeds(each, metric, show) for each in experiments]
         if set(cells) != {"-"}:
             columns[title] = cells
     return table(list(columns), zip(*columns.values(), strict=True))
@@ -186,19 +146,11 @@ def _count(runs: Sequence[SavedRun]) -> str:
     return f"{len(runs)}, of which {failed} failed" if failed else str(len(runs))
 
 
-def _steps(runs: Sequence[SavedRun]) -> str:
-    steps = [max((line["step"] for line in run.metrics), default=0) for run in runs]
-    return " to ".join(f"{count:,}" for count in sorted({min(steps), max(steps)}))
-
-
-def _over_seeds(runs: Sequence[SavedRun], metric: str, show: Callable[[float], str]) -> str:
-    values = np.array([value for run in runs if (value := run.last(metric)) is not None])
-    if not len(values):
+def _over_seeds(experiment: Experiment, metric: str, show: Callable[[float | None], str]) -> str:
+    if (value := summary.estimate(experiment, metric)) is None:
         return "-"
-    middle, interval = show(float(interquartile_mean(values))), bootstrap_interval(values)
-    if interval is None:
-        return middle
-    return join(middle, tag("small", f" [{', '.join(show(float(end)) for end in interval)}]"))
+    middle, low, high = map(show, value)
+    return middle if value.low is None else join(middle, tag("small", f" [{low}, {high}]"))
 
 
 def _run(run: SavedRun, experiment: Experiment, episodes: Markup, unfolded: bool) -> Markup:

@@ -34,6 +34,18 @@ def bootstrap_interval(
     return low, high
 
 
+def mean_interval(values: ArrayLike, confidence: float = 0.95) -> tuple[float, float]:
+    """Student's interval for the mean of two or more values."""
+    runs = np.asarray(values, np.float64)
+    half = stats.sem(runs) * stats.t.ppf((1 + confidence) / 2, len(runs) - 1)
+    return float(runs.mean() - half), float(runs.mean() + half)
+
+
+def probability_above(values: ArrayLike, others: ArrayLike) -> float:
+    """The share of all pairs in which the first is higher, with a tie as half."""
+    return float(np.sign(np.subtract.outer(values, others)).mean() + 1) / 2
+
+
 class Band(NamedTuple):
     """`low` and `high` are NaN where fewer than two runs have a value."""
 

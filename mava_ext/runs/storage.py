@@ -72,7 +72,8 @@ def output_path(out: str | os.PathLike, *suffixes: str) -> Path:
     """Refuses a wrong name before the slow work, and so never replaces a file of another kind."""
     path = Path(out).expanduser()
     if path.is_dir() or path.suffix.lower() not in suffixes:
-        raise UsageError(f"--out should name a {suffixes[0]} file; it is {path}.")
+        others = f" (or {', '.join(suffixes[1:])})" if suffixes[1:] else ""
+        raise UsageError(f"--out should name a {suffixes[0]} file{others}; it is {path}.")
     return path
 
 

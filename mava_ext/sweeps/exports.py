@@ -1,7 +1,5 @@
 """The files that a sweep ends with."""
 
-import csv
-import io
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -11,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mava_ext import reports
-from mava_ext._text import cell
+from mava_ext._text import csv_text
 from mava_ext.runs.storage import write_text, writing
 from mava_ext.sweeps.folder import ADVICE, SweepFolder
 from mava_ext.sweeps.results import Result, counted, summarise
@@ -59,11 +57,7 @@ def _identity(result: Result) -> dict[str, Any]:
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    text, columns = io.StringIO(), list({name: None for row in rows for name in row})
-    writer = csv.DictWriter(text, columns, lineterminator="\n")
-    for row in [dict(zip(columns, columns, strict=True)), *rows]:
-        writer.writerow({name: cell(value) for name, value in row.items()})
-    write_text(path, text.getvalue())
+    write_text(path, csv_text(rows))
 
 
 def marl_eval_data(results: list[Result]) -> dict[str, Any]:
