@@ -39,14 +39,14 @@ TUNED_ON = {
     ),
     "cheetah": Task("HalfCheetah-v5", 500_000, 14_465, (0.01, 20), 5),
     "hopper": Task("Hopper-v5", 500_000, 3_464, (100, 0.05), 10),
-    "cheetah-2x3": Task("mamujoco/HalfCheetah-2x3", 1_000_000, 8_800, (10, 3), 5),
+    "cheetah-2x3": Task("mamujoco/HalfCheetah-2x3", 1_000_000, 9_812, (10, 3), 5),
     "acrobot": Task("Acrobot-v1", 30_000, -70, (0.02, 200), 20),
     "lander": Task("LunarLander-v3", 60_000, 280, (30, 0.01), 20),
 }
 KEPT_ASIDE = {
     "8m": Task("smax/8m", 3_000_000, 0.91, (7, 500), 256, "win rate"),
     "forced_coord": Task("overcooked/forced_coord", 3_000_000, 340, (0.05, 0.003), 16),
-    "walker": Task("Walker2d-v5", 500_000, 3_523, (0.1, 300), 10),
+    "walker": Task("Walker2d-v5", 500_000, 4_107, (0.1, 300), 10),
     "cartpole": Task("CartPole-v1", 50_000, 500, (0.001, 1000), 20),
     "pendulum": Task("Pendulum-v1", 20_000, -138, (200, 0.01), 100),
 }
