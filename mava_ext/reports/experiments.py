@@ -40,9 +40,13 @@ class SavedRun(NamedTuple):
     """The user's name for its experiment."""
 
     @property
+    def task_settings(self) -> dict[str, Any]:
+        return {k: v for k, v in sorted(self.settings.items()) if OF_THE_TASK.fullmatch(k)}
+
+    @property
     def task(self) -> str:
         """Equal for runs whose settings give a return the same meaning."""
-        return repr(sorted(x for x in self.settings.items() if OF_THE_TASK.fullmatch(x[0])))
+        return repr(self.task_settings)
 
     def curve(self, metric: str) -> tuple[np.ndarray, np.ndarray]:
         """Steps and values. A metric that is kept only by agent gives the mean over agents."""
@@ -122,6 +126,24 @@ def gather(runs: Sequence[SavedRun]) -> list[Experiment]:
     ]
 
 
+def gather_by_task(runs: Sequence[SavedRun]) -> dict[str, list[Experiment]]:
+    """The experiments whose returns can be compared, under a title that tells their task apart."""
+    tasks: dict[tuple[str, str], list[SavedRun]] = {}
+    for run in runs:
+        tasks.setdefault((_environment(run), run.task), []).append(run)
+    named = [(_short_name(env), own[0].task_settings) for (env, _), own in tasks.items()]
+    titles = [
+        ", ".join([name, *_differences(settings, [x for env, x in named if env == name])])
+        for name, settings in named
+    ]
+    return dict(zip(titles, map(gather, tasks.values()), strict=True))
+
+
+def _short_name(env: str) -> str:
+    """An environment in a file is named without the file's folder."""
+    return re.sub(r"^.*[/\\](?=[^/\\]*\.py:)", "", env)
+
+
 def _environment(run: SavedRun) -> str:
     """The name under which a run's curves are drawn.
 
@@ -151,8 +173,16 @@ def _label(run: SavedRun, everyone: Sequence[SavedRun]) -> str:
         for other in everyone
         if (_environment(other), name_of(other)) == (_environment(run), name)
     ]
-    names = dict.fromkeys(key for other in peers for key in other)
-    differing = [k for k in names if any(other.get(k) != settings.get(k) for other in peers)]
+    differing = _differences(settings, peers)
     if len(differing) > _MOST_NAMED or peers.count(settings) > 1:
         return f"{name}, as in {run.name}"
-    return ", ".join([name, *(f"{k}={settings.get(k, 'unset')}" for k in differing)])
+    return ", ".join([name, *differing])
+
+
+def _differences(settings: Mapping[str, Any], peers: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Each setting that some peer has otherwise, as `name=value`."""
+    return [
+        f"{name}={settings.get(name, 'unset')}"
+        for name in dict.fromkeys(name for other in peers for name in other)
+        if any(repr(other.get(name)) != repr(settings.get(name)) for other in peers)
+    ]

@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -20,22 +20,26 @@ _LINE_LETTERS = 48
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
-def learning_figure(experiments: Sequence[Experiment], kind: str) -> bytes:
+def learning_figure(tasks: Mapping[str, Sequence[Experiment]], kind: str) -> bytes:
     """`kind` is `pdf` or `svg`. A label has the same colour in every panel."""
-    metric, tasks = summary.return_metric(experiments), summary.by_task(experiments)
+    experiments = [each for task in tasks.values() for each in task]
+    metric = summary.return_metric(experiments)
     if not any(summary.estimate(each, metric) for each in experiments):
         raise UsageError("These runs have logged no return yet, so there is no curve to draw.")
     labels = list(dict.fromkeys(each.label for each in experiments))
     colours = {label: colour(i, len(labels)) for i, label in enumerate(labels)}
     columns, rows = min(len(tasks), _COLUMNS), math.ceil(len(tasks) / _COLUMNS)
-    legend_lines = max(sum(_wrapped(x.label).count("\n") + 1 for x in task) for task in tasks) + 1
+    legend_lines = 1 + max(
+        sum(_wrapped(x.label).count("\n") + 1 for x in task) for task in tasks.values()
+    )
     size = columns * _PANEL_INCHES[0], rows * (_PANEL_INCHES[1] + _LINE_INCHES * legend_lines)
     with charts.chart_style():
         if kind == "pdf":  # It holds its own font, so the user must hear of a missing letter.
             warnings.filterwarnings("default", "Glyph .* missing")
         figure, file = Figure(size, layout="constrained"), io.BytesIO()
-        for place, task in enumerate(tasks, 1):
-            _panel(figure.add_subplot(rows, columns, place), task, metric, colours)
+        for place, (title, task) in enumerate(tasks.items(), 1):
+            axes = figure.add_subplot(rows, columns, place, title=_wrapped(title))
+            _panel(axes, task, metric, colours)
         figure.savefig(file, format=kind, metadata=_UNDATED[kind])
     return file.getvalue()
 
@@ -44,11 +48,15 @@ def _panel(axes: Axes, task: Sequence[Experiment], metric: str, colours: dict[st
     drawn = [(band, each.label) for each in task if (band := summary.band(each, metric))]
     lines = charts.draw_bands(axes, [(band, colours[label]) for band, label in drawn])
     names = [label for _, label in drawn]
+    for each in task:
+        if each.label not in names:
+            lines.extend(axes.plot([], [], linestyle="none"))
+            names.append(f"{each.label}: not measured")
     if (random := summary.random_return(task)) is not None:
         lines.append(axes.axhline(random, color="grey", linestyle="--", linewidth=1.2))
         names.append("random play")
     measured = "return in evaluation" if metric == "eval_return" else "return while training"
-    axes.set(title=_wrapped(task[0].env), xlabel="steps", ylabel=measured)
+    axes.set(xlabel="steps", ylabel=measured)
     # Matplotlib would drop a label that starts with an underscore, so they are set afterwards.
     legend = axes.legend(
         lines, len(lines) * [""], loc="upper left", bbox_to_anchor=(0, -0.2), frameon=False

@@ -8,7 +8,7 @@ from typing import Any
 from mava_ext.errors import UsageError
 from mava_ext.play.evaluation.episodes import check_count
 from mava_ext.reports import tables
-from mava_ext.reports.experiments import Run, folder_of, gather, listed, read_runs
+from mava_ext.reports.experiments import Run, folder_of, gather_by_task, listed, read_runs
 from mava_ext.reports.figures import learning_figure
 from mava_ext.reports.page import page
 from mava_ext.runs.storage import output_path, write_output
@@ -62,9 +62,9 @@ def write_report(
             "--crossplay are for a .html report."
         )
     if suffix in _FIGURES:
-        return write_output(path, learning_figure(gather(saved), suffix[1:]))
+        return write_output(path, learning_figure(gather_by_task(saved), suffix[1:]))
     if suffix in _TABLES:
-        text = _TABLES[suffix](tables.results(gather(saved)))
+        text = _TABLES[suffix](tables.results(gather_by_task(saved)))
     else:
         text = page(saved, episodes, env, env_args, crossplay, trust_code)
     return write_output(path, text.encode(errors="replace"))

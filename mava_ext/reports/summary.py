@@ -64,14 +64,6 @@ def return_metric(experiments: Sequence[Experiment]) -> str:
     return "eval_return" if evaluated else "train_return"
 
 
-def by_task(experiments: Sequence[Experiment]) -> list[list[Experiment]]:
-    """Groups of experiments whose returns can be compared."""
-    tasks: dict[tuple[str, str], list[Experiment]] = {}
-    for each in experiments:
-        tasks.setdefault((each.env, each.runs[0].task), []).append(each)
-    return list(tasks.values())
-
-
 def random_return(task: Sequence[Experiment]) -> float | None:
     values = last_values([run for each in task for run in each.runs], "random_return")
     return float(values.mean()) if len(values) else None

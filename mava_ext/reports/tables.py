@@ -1,7 +1,7 @@
 """The table of results as CSV, Markdown or LaTeX. Users' labels stay text in each."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mava_ext._text import csv_text, one_line
@@ -28,18 +28,21 @@ _LATEX = {
 }
 
 
-def results(experiments: Sequence[Experiment]) -> list[Row]:
+def results(tasks: Mapping[str, Sequence[Experiment]]) -> list[Row]:
     """A row for each experiment. Every row has the same columns."""
+    experiments = [each for task in tasks.values() for each in task]
     metric, measures = summary.return_metric(experiments), summary.measures(experiments)
     scores = {"Return" if metric == "eval_return" else "Training return": metric}
     scores |= {title: name for name, title in measures.items()}
     scores["Skill accuracy"] = "eval_accuracy"
     rows = []
-    for task in summary.by_task(experiments):
+    for env, task in tasks.items():
         for each in task:
-            row: Row = {"Environment": each.env, "Experiment": each.label, "Runs": len(each.runs)}
+            row: Row = {"Environment": env, "Experiment": each.label, "Runs": len(each.runs)}
             row["Failed"] = sum(run.failed for run in each.runs) or None
-            row["Steps"] = summary.last_steps(each)[-1]
+            row["Unscored"] = len(each.runs) - len(summary.last_values(each.runs, metric)) or None
+            *fewer, row["Steps"] = summary.last_steps(each)
+            row["Fewest steps"] = min(fewer, default=None)
             row |= {title: summary.estimate(each, name) for title, name in scores.items()}
             row["Random return"] = summary.random_return(task)
             for other in task:
@@ -66,9 +69,17 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 
 def as_markdown(rows: Sequence[Row]) -> str:
-    head, *body = _cells(rows, lambda text: re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text))
+    head, *body = _cells(rows, _markdown_text)
     rule = _TEXT_COLUMNS * ["---"] + (len(head) - _TEXT_COLUMNS) * ["---:"]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in (head, rule, *body))
+
+
+def _markdown_text(text: str) -> str:
+    """Any but plain words go in a code span: escapes would not stop links, mentions and emoji."""
+    if re.fullmatch(r"[\w ,()=/+-]*", text) and not re.search(r"\b_|_\b", text):
+        return text
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}".replace("|", r"\|")
 
 
 def as_latex(rows: Sequence[Row]) -> str:
@@ -88,6 +99,6 @@ def _cells(rows: Sequence[Row], escape: Callable[[str], str]) -> list[list[str]]
         if not isinstance(value, Estimate):
             return number(value)
         middle, low, high = map(number, value)
-        return middle if value.low is None else f"{middle} [{low}, {high}]"
+        return middle if value.low is None else f"{middle} ({low} to {high})"
 
     return [list(map(shown, cells)) for cells in (rows[0], *(row.values() for row in rows))]

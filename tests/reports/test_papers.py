@@ -42,15 +42,23 @@ def test_the_table_has_intervals_the_baseline_and_who_beats_whom(runs, tmp_path)
     assert (ours["P(beats Theirs)"], theirs["P(beats k=4)"]) == ("0.75", "0.25")
 
 
-def test_other_tasks_are_not_compared_and_other_settings_not_pooled(runs, tmp_path):
+def test_other_tasks_are_named_and_not_compared(runs, tmp_path):
     longer = seeds(tmp_path / "longer", [9.0], env_args={"steps": 9})
     labels = {"A": [runs[0], longer], "B": runs[1]}
     first, other, second = sorted(
         read_csv(write_report(out=tmp_path / "t.csv", labels=labels)),
         key=lambda x: -float(x["Return"]),
     )
-    assert (first["Experiment"], first["Return low"]) == ("A, env_args.steps=9", "")
+    assert (first["Experiment"], other["Experiment"], first["Return low"]) == ("A", "A", "")
+    assert first["Environment"].endswith(", env_args.steps=9")
     assert (first["P(beats B)"], other["P(beats B)"], second["Runs"]) == ("", "0.75", "2")
+
+
+def test_seeds_that_stopped_early_or_were_never_scored_are_shown(tmp_path):
+    folder = seeds(tmp_path / "a", [3.0])
+    make_run(folder / "seed-1", WALKERS, "dqn", None, [{"step": 10, "train_return": 1.0}], seed=1)
+    (row,) = read_csv(write_report(folder, tmp_path / "t.csv"))
+    assert [row[x] for x in ("Runs", "Unscored", "Steps", "Fewest steps")] == ["2", "1", "20", "10"]
 
 
 def test_labels_stay_text_in_every_format(runs, tmp_path):
@@ -58,10 +66,9 @@ def test_labels_stay_text_in_every_format(runs, tmp_path):
         return write_report(out=tmp_path / f"r{suffix}", labels={HOSTILE: runs[0], "_b": runs[1]})
 
     assert read_csv(written(".csv"))[0]["Experiment"] == f"'{HOSTILE}"
-    assert (
-        r"| =\[a\](b)\|\<i\>\$\\input{x}\_\&% | 3 | 20 | 5 [3, 8] | -2 |"
-        in written(".md").read_text()
-    )
+    markdown = written(".md").read_text()
+    assert r"| ` =[a](b)\|<i>$\input{x}_&% ` | 3 | 20 | 5 (3 to 8) | -2 |" in markdown
+    assert "| ` _b ` | 2 |" in markdown
     latex = r"={[}a](b)\textbar{}\textless{}i\textgreater{}\$\textbackslash{}input\{x\}\_\&\% & 3 &"
     assert latex in written(".tex").read_text()
     texts = {x.text for x in ElementTree.parse(written(".svg")).iterfind(".//{*}text")}
