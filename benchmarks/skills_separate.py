@@ -17,7 +17,6 @@ import mava_ext
 from benchmarks.disguises import disguised
 from benchmarks.harness import Figure, main, trained
 from benchmarks.small_tasks import EXITS, Exits, Spots
-from benchmarks.suite import SEEDS
 from benchmarks.suite_tasks import TASKS
 from mava_ext.envs.jax_env import JaxEnv
 
@@ -96,4 +95,4 @@ ROWS = {"exits": exits, "spots": spots} | {
 }
 
 if __name__ == "__main__":
-    main(ROWS, SEEDS)
+    main(ROWS, seeds=(20, 21, 22))

@@ -33,7 +33,7 @@ class Conventions(RolloutRepertoire):
     def __init__(
         self, layout: Layout, count: int, ppo: PPOConfig, smerl: SMERLConfig, setup: Setup
     ) -> None:
-        super().__init__(layout, count, ppo, smerl, setup, streams=1, context=count)
+        super().__init__(layout, count, ppo, smerl, setup, streams=2, context=count)
         self._pairs = np.transpose(np.triu_indices(count, 1))
 
     def start(self, key: Key) -> tuple[Array, PyTree, Moments]:
@@ -47,18 +47,19 @@ class Conventions(RolloutRepertoire):
         played = (batch.skill != 0)[:, self._pairs].all(axis=-1)  # [B, pairs]
         together = follow_returns(state.means, batch, played.T)
         weights = step_weights(state.weights, self._push(state, together), _WEIGHTS)
-        signed = jnp.where(played.any(axis=1), -(played * weights).sum(axis=1), 1.0)
+        # Mixed teams earn far less. In one stream, that gap would swamp the values of own play.
+        signed = jnp.stack([~played.any(axis=1), -(played * weights).sum(axis=1)], axis=-1)
 
         others = (batch.skill < 0).astype(jnp.float32)
         batch = batch._replace(
-            rewards=batch.rewards[:, None],
-            discounts=batch.discounts[:, None],
+            rewards=jnp.stack(2 * [batch.rewards], axis=-1),
+            discounts=jnp.stack(2 * [batch.discounts], axis=-1),
             context=_extended(batch.context, others),
             next_context=_extended(batch.next_context, others),
         )
         metrics = {"skill_weight": weights.mean(), "best_pair_return": together.mean.max()}
         state = state._replace(weights=weights, means=together)
-        return state, Objective(batch, signed[:, None]), metrics
+        return state, Objective(batch, signed), metrics
 
     def _push(self, state: RepertoireState, together: Moments) -> Array:
         """From -1 to 1 for each pair: above 0 if its skills fit too well, and both do the task."""

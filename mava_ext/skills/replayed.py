@@ -26,10 +26,12 @@ from mava_ext.skills.wrapper import blurred
 from mava_ext.specs.arrays import Layout
 from mava_ext.specs.batches import Batch
 
-_FIRST_WEIGHT, _WEIGHTS = 0.3, (0.02, 4.0)
+_FIRST_WEIGHT, _WEIGHTS = 1.0, (0.02, 4.0)
 _SWEEP = 0.3
 """The least share of the run in which a weight crosses its range. Returns lag behind a weight, so
 a quicker one would swing."""
+_PARTING = 0.4
+"""The share of the run in which weights may not fall. Skills part best before they settle."""
 _RISING = 0.7
 """The share of the run in which weights may rise. After it, skills only mend their returns."""
 _CUSHION = 0.3
@@ -69,7 +71,7 @@ class ReplayRepertoire(Repertoire):
             )
         self.pressure, self.model, self._sharing = pressure, pressure.model, sharing_steps
         self._weight_step = math.log(_WEIGHTS[1] / _WEIGHTS[0]) / max(_SWEEP * setup.updates, 1)
-        self._last_rise = _RISING * setup.updates
+        self._first_fall, self._last_rise = _PARTING * setup.updates, _RISING * setup.updates
         self._steps_after_end = setup.discount / max(1 - setup.discount, 1 / _LONGEST_HORIZON)
         self.needs = dataclasses.replace(
             learner.needs,
@@ -143,6 +145,9 @@ class ReplayRepertoire(Repertoire):
         lead = state.returns.mean[:-1] - yardstick.threshold - _CUSHION * yardstick.margin
         direction = yardstick.in_margins(lead) * (state.returns.rows[-1] > 0)
         direction = jnp.minimum(direction, ~clear & (state.updates < self._last_rise))
+        direction = jnp.where(
+            state.updates < self._first_fall, jnp.maximum(direction, 0), direction
+        )
         return jnp.clip(state.weights * jnp.exp(self._weight_step * direction), *_WEIGHTS)
 
     def _in_task_units(self, state: RepertoireState, batch: Batch, per_step: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mava_ext.learners.algorithms.ppo import PPO, PPOConfig, PPOState
 from mava_ext.learners.base import Array, Key, Metrics
+from mava_ext.learners.losses import standardised
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.trees import as_sequences, tree_where
@@ -75,7 +76,10 @@ class RolloutRepertoire(Repertoire):
     def _learn(self, state: PPOState, key: Key, objective: Objective) -> tuple[PPOState, Metrics]:
         batch, weights = objective
         targets, advantages = self.ppo.advantages(state, batch)
-        mixed = (weights * advantages).sum(axis=-1)
+        # A row with no weight on a stream sets the scale of neither its values nor its advantages.
+        counted = (weights != 0) & batch.valid[:, None]
+        targets = jnp.where(counted, targets, state.returns.mean)
+        mixed = (weights * jax.vmap(standardised, -1, -1)(advantages, counted)).sum(axis=-1)
         updated, metrics = self.ppo.optimise(state, key, batch, targets, mixed)
         return tree_where(jnp.any(batch.valid), updated, state), metrics
 
