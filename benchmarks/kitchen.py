@@ -1,13 +1,49 @@
-"""A scripted cook for Overcooked, which reads the planes of its observation."""
+"""Partners for Overcooked: a scripted cook, and a noisy copy of the learner."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+
+from mava_ext.envs.jax_env import ByAgent, JaxEnv, JaxStep
+from mava_ext.envs.sources.source import EnvSource
 
 ME, OTHER, FACING, POT, COUNTER, ONION_PILE, PLATE_PILE, HATCH = 0, 1, 2, 10, 11, 12, 14, 15
 FULL_POT, SOUP, PLATE, ONION = 18, 21, 22, 23
 INTERACT = 5
 _FAR, _LONGEST_WALK = 99, 12
 _FUMBLES = 0.1
+
+
+class NoisyPartner(JaxEnv):
+    """In each episode, one seat makes a share of its moves at random, drawn from [0, 1].
+
+    In half of the episodes, those moves are uniform. In the rest, some actions are favoured.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._env = EnvSource(name).build()
+        self.spec, self.episode_limit = self._env.spec, self._env.episode_limit
+
+    def reset(self, key: jax.Array) -> tuple[Any, ByAgent]:
+        keys = jax.random.split(key, 5)
+        state, observations = self._env.reset(keys[0])
+        chances = jax.random.uniform(keys[1]) * jax.random.permutation(keys[2], 2)
+        bias = jax.random.bernoulli(keys[3]) * jax.random.normal(keys[4], (INTERACT + 1,))
+        return (state, chances, bias), observations
+
+    def step(self, key: jax.Array, state: Any, actions: ByAgent) -> JaxStep:
+        (inner, chances, bias), keys = state, jax.random.split(key, 3)
+        noisy, move = jax.random.bernoulli(keys[0], chances), jax.random.categorical(keys[1], bias)
+        moves = {x: jnp.where(noisy[i], move, actions[x]) for i, x in enumerate(self.spec.agents)}
+        step = self._env.step(keys[2], inner, moves)
+        return step._replace(state=(step.state, chances, bias))
+
+    def global_state(self, state: Any) -> Any:
+        return self._env.global_state(state[0])
+
+    def infos(self, state: Any) -> ByAgent:
+        return self._env.infos(state[0])
 
 
 def scripted_cook(serves: bool, key: jax.Array, planes: jax.Array) -> jax.Array:
