@@ -17,6 +17,7 @@ _PALETTE = (
     *("#332288", "#882255", "#999933", "#444444"),
 )
 _MOST_FITTED = 2_000
+_OFFSET_WEIGHT = 0.01  # Paths that stand still are then parted by where they stand.
 
 
 class Plane(NamedTuple):
@@ -47,7 +48,10 @@ def _hue(share: float) -> str:
 
 
 def flatten(paths: Sequence[np.ndarray], names: Sequence[str]) -> Plane:
-    """Two features as they are; one against time; more on their first two principal axes."""
+    """Two features as they are; one against time; more on the two axes along which they move most.
+
+    What is fixed within each path, such as its goal, would otherwise take both axes.
+    """
     width = paths[0].shape[1]
     if width == 1:
         timed = [np.column_stack([np.arange(len(path)), path]) for path in paths]
@@ -56,10 +60,13 @@ def flatten(paths: Sequence[np.ndarray], names: Sequence[str]) -> Plane:
     if width == 2:
         spans = np.ptp(points, axis=0)
         return Plane(list(paths), (names[0], names[1]), bool(spans.max() <= 20 * spans.min()))
-    points = points[:: -(-len(points) // _MOST_FITTED)]
-    centre = points.mean(axis=0)
+    centre, stride = points.mean(axis=0), -(-len(points) // _MOST_FITTED)
+    means = np.array([path.mean(axis=0) for path in paths if len(path)])
+    owners = np.repeat(np.arange(len(means)), [len(path) for path in paths if len(path)])
+    own = means[owners[::stride]]
+    moves = points[::stride] - own + _OFFSET_WEIGHT * (own - centre)
     axes = np.zeros((2, width))
-    axes[: len(points)] = np.linalg.svd(points - centre, full_matrices=False)[2][:2]
+    axes[: len(moves)] = np.linalg.svd(moves, full_matrices=False)[2][:2]
     labels = (f"principal axis 1 of {width} features", "principal axis 2")
     return Plane([(path - centre) @ axes.T for path in paths], labels, True)
 

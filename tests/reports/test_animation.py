@@ -73,3 +73,12 @@ def test_wide_features_keep_their_distances_if_they_lie_in_a_plane():
     (path,) = flatten([flat @ axes.T + 3], []).paths
     steps = [np.linalg.norm(np.diff(points, axis=0), axis=1) for points in (path, flat)]
     assert steps[0] == pytest.approx(steps[1])
+
+
+def test_a_distant_goal_in_the_features_does_not_hide_the_movement():
+    rng = np.random.default_rng(0)
+    walks = rng.normal(size=(5, 9, 2))
+    goals = np.repeat(10 * rng.normal(size=(5, 1, 2)), 9, axis=1)
+    drawn = flatten(list(np.concatenate([goals, walks], axis=-1)), []).paths
+    steps = [np.linalg.norm(np.diff(points, axis=1), axis=-1) for points in (drawn, walks)]
+    assert steps[0] == pytest.approx(steps[1], rel=0.01)
