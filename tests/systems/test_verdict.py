@@ -9,11 +9,12 @@ import pytest
 import mava_ext
 from mava_ext.assembly.updates import first_state
 from mava_ext.cli import main
-from mava_ext.play.team import Team
+from mava_ext.play.evaluation.episodes import Player
+from mava_ext.play.team import Team, system_of
 from mava_ext.reports import write_report
 from mava_ext.skills.recognition import explained_share, noise_floor, recognise
 from mava_ext.skills.separation import distances
-from tests.systems.made_runs import Walkers, make_run, obey
+from tests.systems.made_runs import WALKERS, Walkers, make_run, obey
 
 LABELS = np.arange(150) % 3
 
@@ -181,3 +182,17 @@ def test_team_skills_are_measured_against_the_plain_policy_and_each_other(tmp_pa
     untrained = verdict["untrained"]["return"]
     assert np.mean([*verdict["thresholds"].values()]) == pytest.approx(4 - 0.15 * (4 - untrained))
     assert verdict["distinct"] and not verdict["competent"]
+
+
+def test_team_mates_share_one_copy_of_the_teams_path_while_they_are_present_together(tmp_path):
+    settings = {
+        "env_args": {"lives": {"a": (0, 4), "b": (0, 4), "c": (0, 2)}},
+        "skills.scope": "team",
+    }
+    team = mava_ext.load(make_run(tmp_path / "run", WALKERS, "diayn", **settings))
+    with Player(system_of(team), team.environment(), 1, 0) as player:
+        (episode,) = player.play(team.params, 1)
+    (a, b, c), tracks = episode.paths[0], episode.tracks[0]
+    assert a is b and a.shape == (5, 6)
+    np.testing.assert_array_equal(a[:, :4], np.hstack(tracks[:2]))
+    np.testing.assert_array_equal(c, a[:3])

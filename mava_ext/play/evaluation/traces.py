@@ -87,18 +87,15 @@ class Trace:
                 (view.acting | view.done) & live[..., None],
                 features(frames.groups),
             ]
-            self._pieces[g].append([*piece, joint(frames.groups)] if joint else piece)
+            self._pieces[g].append([*piece, joint(frames.groups)[..., 0, :]] if joint else piece)
 
     def episodes(self, cut_at: int | None) -> list[Episode]:
         """The episodes so far. One counts as cut if it is not over, or has `cut_at` steps."""
-        # A track holds an agent's own features. A path is the same, unless the team shares a skill:
-        # then it holds the joint features, which are the last column.
         tracks, paths = [], []
         for pieces in self._pieces:
-            present, *columns = (np.concatenate(column) for column in zip(*pieces, strict=True))
-            by_agent = [_by_agent(values, present) for values in columns]
-            tracks.append(by_agent[0])
-            paths.append(by_agent[-1])
+            present, own, *joint = (np.concatenate(column) for column in zip(*pieces, strict=True))
+            tracks.append(_by_agent(own, present))
+            paths.append(_shared(joint[0], present) if joint else tracks[-1])
         return [
             Episode(
                 returns=tuple(group[e] for group in self._returns),
@@ -122,6 +119,16 @@ def _by_agent(values: np.ndarray, present: np.ndarray) -> list[list[np.ndarray]]
     if np.isnan(values).any():
         rows = [np.asarray(fill_unknown(path)) for path in rows]
     return [rows[start : start + agents] for start in range(0, len(rows), agents)]
+
+
+def _shared(values: np.ndarray, present: np.ndarray) -> list[list[np.ndarray]]:
+    """The same from the team's [T, E, F]. Agents that are present together share one array."""
+    episodes = []
+    for e in range(present.shape[1]):
+        spells, owners = np.unique(present[:, e].T, axis=0, return_inverse=True)
+        paths = [np.asarray(fill_unknown(values[spell, e])) for spell in spells]
+        episodes.append([paths[i] for i in owners.ravel()])
+    return episodes
 
 
 def mean(values: np.ndarray) -> float | None:

@@ -138,8 +138,10 @@ def play_and_judge(
         return any(_is_ahead(returns(name, policy) - returns(name, untrained)) for name in names)
 
     def play(chosen: Sequence[Array]) -> list[Episode]:
+        """Only returns are wanted, so no path is kept."""
         options: dict[str, Any] = {"scene": 0, "most_steps": steps}
-        return player.play(policy, len(chosen[0]), greedy, chosen, watch_controls, **options)
+        batches = player.batches(policy, len(chosen[0]), greedy, chosen, watch_controls, **options)
+        return [episode for batch in batches for episode in batch]
 
     figures = _figures(system, *pair) | {"plain": None}
     if any(plan.task_share for plan in system.learner.plans):
