@@ -153,10 +153,10 @@ def test_runs():
 
 @pytest.mark.slow
 def test_skills():
-    team = mava_ext.train("mava_ext/navigation", "diayn", out="runs/roles")
+    team = mava_ext.train("mava_ext/navigation", "diayn")
     names = follow("docs/guide/skills.md", team=team)
     assert names["choice"]["skills"].keys() == names["skills"].keys() == names["goals"].keys()
-    assert Path("roles.gif").exists()
+    assert Path("routes.gif").exists()
 
 
 @pytest.mark.slow
