@@ -60,7 +60,7 @@ def test_python_environments_take_their_turns(tmp_path, capsys, monkeypatch):
     command = "train --env CartPole-v1 --algo random --steps 100 --seeds 4 7 --out"
     assert main([*command.split(), str(tmp_path), "--set", "evaluation.episodes=2"]) == 0
     shown = capsys.readouterr().out
-    assert "seed-7" in shown and "95% interval" in shown.splitlines()[-1]
+    assert "seed-7" in shown and "95% interval" in shown.rstrip().splitlines()[-1]
     assert assembled == [4, 7]
     first, second = (lines(tmp_path / f"seed-{seed}") for seed in (4, 7))
     assert first[-1]["step"] == second[-1]["step"] == 100

@@ -70,7 +70,8 @@ def test_only_pairs_that_fit_and_do_the_task_are_pushed_apart():
     batch = Batch((), (), zeros, zeros, (), ~no, ~no, skill=skill, score=zeros, done=no)
     state, objective, _ = learner.objective(state, None, batch)
     np.testing.assert_allclose(state.weights, [0.21, *[0.19] * 5], rtol=1e-5)
-    np.testing.assert_allclose(objective.weights[:, 0], [1, 1, -0.21, -0.19], rtol=1e-5)
+    own_and_mixed = [[1, 0], [1, 0], [0, -0.21], [0, -0.19]]
+    np.testing.assert_allclose(objective.weights, own_and_mixed, rtol=1e-5)
 
 
 @pytest.mark.slow
@@ -112,8 +113,13 @@ def test_a_weight_rises_only_early_and_while_its_skill_is_good_and_unclear():
     returns = Moments(np.ones(6), np.float32([10, 10, 5, 9.3, 10, 10]), np.ones(6))
     state = RepertoireState((), returns, Moments.create(), np.ones(5), updates=0)
     clear = np.array([False, True, True, False, False])
-    moves = (learner._moved(state._replace(updates=x), clear) - 1 for x in (0, 10**6))
-    assert [np.sign(np.round(x, 5)).tolist() for x in moves] == [[1, 0, -1, 0, 1], [0, 0, -1, 0, 0]]
+
+    def moves(updates):
+        return np.sign(np.round(learner._moved(state._replace(updates=updates), clear) - 1, 5))
+
+    assert moves(0).tolist() == [1, 0, 0, 0, 1]  # None falls while the skills part.
+    assert moves((learner._first_fall + learner._last_rise) / 2).tolist() == [1, 0, -1, 0, 1]
+    assert moves(10**6).tolist() == [0, 0, -1, 0, 0]
 
 
 @pytest.mark.parametrize("ending_pays", [1, -1])
