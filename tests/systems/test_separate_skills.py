@@ -89,6 +89,7 @@ def test_each_skill_gets_a_spot(settings, tmp_path):
 def test_skills_that_learn_from_replay_do_the_task_differ_and_resume(tmp_path):
     skills = {"count": 2, "scope": "team", "separate": True, "hidden": [8]}
     small = {"network.hidden": [16], "dqn.epsilon_decay": 300, "dqn.learning_rate": 5e-3}
+    small["mixer"] = "vdn"  # A longer run would choose it.
     team = mava_ext.train(Spots, "diayn-smerl", 8_000, 0, tmp_path, skills=skills, **QUIET, **small)
     verdict = team.scores["verdict"]
     assert verdict["plain"] == 5 and verdict["lowest_return"] >= 4 and verdict["accuracy"] == 1
