@@ -3,6 +3,7 @@
     python -m benchmarks.race 2s3z mava-ext ippo-tuned --jaxmarl ../JaxMARL --seeds 1 2 3
 
 Each run is a new process with nothing compiled. It is stopped at the bar, or after `--minutes`.
+Peers get our compiler options and random generator, and ours gets no setting but its budget.
 Peers are installed under `benchmarks/.work` on first use; JaxMARL's scripts come from a checkout.
 """
 
@@ -21,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.peers import timing
-from benchmarks.peers.environments import python_of, sbx_with_mujoco
+from benchmarks.peers.environments import level_with_us, python_of, sbx_with_mujoco
 from benchmarks.race_entrants import TASKS, Entrant
 from mava_ext.config.files import parse_assignments
 
@@ -43,6 +44,8 @@ def lines_of(entrant: Entrant, job: dict[str, Any], seconds: float) -> Iterator[
     python = _PYTHONS[entrant.library]()
     variables = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
     variables |= {"MAVA_EXT_CACHE": "off", "PYTHONPATH": str(ROOT)}
+    if entrant.library != "own":
+        variables |= level_with_us(python, entrant.effort)
     command = [python, "-m", "benchmarks.peers.race_jobs", entrant.library, json.dumps(job)]
     launched = time.monotonic()
     with (
@@ -79,6 +82,7 @@ def race(name: str, seed: int, args: argparse.Namespace) -> str:
     """A row of the table."""
     task = TASKS[args.task]
     entrant, bar = task.entrants[name], args.bar or task.bar
+    entrant = entrant._replace(effort=args.effort or entrant.effort)
     settings = entrant.settings | parse_assignments(args.set, "--set")
     job = {"seed": seed, "figure": task.figure, "settings": settings}
     if entrant.script:
@@ -105,6 +109,7 @@ def main() -> None:
     parser.add_argument("--bar", type=float, help="in place of the task's")
     parser.add_argument("--jaxmarl", type=Path, help="a checkout of JaxMARL 0.2.0")
     parser.add_argument("--set", action="append", metavar="NAME=VALUE", help="an entrant's setting")
+    parser.add_argument("--effort", choices=("full", "light"), help="of a peer's compiler")
     parser.add_argument("--verbose", action="store_true", help="show each score")
     args = parser.parse_args()
     known = TASKS[args.task].entrants

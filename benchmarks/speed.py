@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from benchmarks.peers import timing
-from benchmarks.peers.environments import python_of
+from benchmarks.peers.environments import level_with_us, python_of
 
 ROOT = Path(__file__).parents[1]
 NAMES = {"own": "mava-ext", "qdax": "QDax", "sbx": "SBX", "sb3": "Stable-Baselines3"}
@@ -88,6 +88,8 @@ class Bench:
         python = sys.executable if side == "own" else python_of(side, self._gpu)
         variables = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
         variables["MAVA_EXT_CACHE"] = str(self.folder / "cache")
+        if side in ("qdax", "sbx"):
+            variables |= level_with_us(Path(python))
         if self.size is QUICK:
             variables["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
         command, launched = [python, *map(str, arguments)], time.time()

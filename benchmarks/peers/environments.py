@@ -1,9 +1,13 @@
-"""A virtual environment for each peer, filled by pip."""
+"""A virtual environment for each peer, and the JAX settings that put it level with us."""
 
+import functools
+import os
 import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
+
+from mava_ext._jax import Effort, compiler_options
 
 HOME = Path(__file__).parents[1] / ".work" / "peers"
 
@@ -47,3 +51,22 @@ def sbx_with_mujoco() -> Path:
     packages = ("gymnasium[mujoco]", f"mujoco=={metadata.version('mujoco')}")
     subprocess.run([python, "-m", "pip", "install", "-qq", *packages], check=True)
     return python
+
+
+@functools.cache
+def level_with_us(python: Path, effort: Effort = "full") -> dict[str, str]:
+    """Environment variables with our CPU compiler options and random generator.
+
+    Those that the interpreter's version of JAX refuses are left out.
+    """
+
+    def accepted(variables: dict[str, str]) -> bool:
+        command = [python, "-c", "import jax; jax.random.normal(jax.random.PRNGKey(0))"]
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True)
+        return done.returncode == 0
+
+    wanted = [f"--{name}={str(value).lower()}" for name, value in compiler_options(effort).items()]
+    flags = [flag for flag in wanted if accepted({"XLA_FLAGS": flag})]
+    variables = {"XLA_FLAGS": " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()}
+    philox = {"JAX_DEFAULT_PRNG_IMPL": "philox4x32"}
+    return variables | philox if wanted and accepted(philox) else variables
