@@ -211,7 +211,7 @@ class ReplayConfig(Settings):
     """Learning waits for this many steps."""
     recent: Count = 4_000
     """The newest steps, from which DADS fits its model and SMERL measures returns. SMERL widens
-    it to 100 episodes."""
+    it to 100 episodes, and separate skills to 30."""
     backend: Literal["auto", "memory", "reverb"] = "auto"
     """`auto` is Reverb under Launchpad, and otherwise the learner's own memory."""
     samples_per_insert: Annotated[NonNegative, pydantic.Field(le=1_000_000)] = 0.0

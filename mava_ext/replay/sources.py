@@ -13,7 +13,7 @@ from mava_ext.specs.arrays import Array
 from mava_ext.specs.batches import TeamBatch
 
 RECENT_EPISODES = 100
-"""The episodes that `Recent` covers at least, where rows carry their episode's length."""
+"""The episodes that `Recent` covers by default, where rows carry their episode's length."""
 
 TDErrors = Callable[[TeamBatch], Array]
 """From rows [updates, B, ...] to the size of each one's TD error, [updates, B]."""
@@ -62,12 +62,13 @@ class Recent:
     rows: int
     steps: int
     period: int
+    episodes: int = RECENT_EPISODES
 
     def beside(self, batch: TeamBatch, replay: Replay, key: Array) -> TeamBatch:
         steps: Array | int = self.steps
         for group in batch.groups:
             if group.episode_length is not None:
-                steps = jnp.maximum(steps, RECENT_EPISODES * group.episode_length.max())
+                steps = jnp.maximum(steps, self.episodes * group.episode_length.max())
         return replay.sample(key, self.rows, -(-steps // self.period))
 
 

@@ -42,6 +42,8 @@ _NEWEST_SHARE = 0.5
 """Independent learners that saw only old team-mates could chase each other for ever."""
 _LARGEST_REWARD = 3.0
 _LONGEST_HORIZON = 100
+_TELLING_STEPS = 50
+"""Longer episodes earn less skill reward: a smaller difference a step tells them apart."""
 
 
 class ReplayRepertoire(Repertoire):
@@ -169,6 +171,7 @@ class ReplayRepertoire(Repertoire):
 
         gain = jnp.maximum(state.returns.mean[-1] - state.floor.mean, state.floor.variance**0.5)
         paid_steps = masked_mean(lengths * (weights + after_end)[:, 0], batch.valid)
+        gain *= _TELLING_STEPS / jnp.maximum((lengths * batch.valid).max(), _TELLING_STEPS)
         return rewards.sum(axis=-1) * gain / jnp.maximum(paid_steps, 1.0)
 
 

@@ -135,6 +135,19 @@ def test_no_skill_gains_by_ending_later_or_sooner_than_the_task_wants(ending_pay
     assert (ending_pays * paid[2:] <= 0).all() and (ending_pays * paid[:2]).max() > 0
 
 
+def test_episodes_of_over_50_steps_earn_less_skill_reward_in_all():
+    state = RepertoireState((), Moments.create().repeated(6), Moments.create(), ())
+    valid, ones = np.ones(2, bool), np.ones(2)
+    batch = Batch((), (), (), ones, (), valid, valid, weights=ones[:, None], episode_return=ones)
+
+    def in_all(length):
+        rows = batch._replace(episode_length=np.full(2, length))
+        return length * learner._in_task_units(state, rows, ones[:, None])[0]
+
+    learner = replay_learner()
+    np.testing.assert_allclose([in_all(x) for x in (10, 50, 1_000)], [1, 1, 0.05], rtol=1e-5)
+
+
 def test_training_deals_every_learner_as_many_rows_and_mixes_some_teams():
     system = system_of()
     (skills,) = system.learner.draw_skills(jax.random.key(0), 40)
