@@ -2,8 +2,8 @@
 
     python -m benchmarks.robots [ROW...] [--seeds ...]
 
-Five skills and plain SAC get the same steps on the sound robot. Under each change, `adapt` chooses
-a skill in 10 episodes, and both are scored on 5 others.
+Five skills of DIAYN-SMERL and plain SAC get the same steps on the sound robot. Under each change,
+`adapt` chooses a skill in 10 episodes, and both are scored on 5 others.
 """
 
 import functools
@@ -60,7 +60,8 @@ class Changed(gymnasium.Wrapper):
 
 def adapted(robot: str, seed: int) -> dict[str, Figure]:
     plain = trained(f"{robot}-sac", seed, robot, "sac", STEPS, **QUIET)
-    team = trained(f"{robot}-domino", seed, robot, "domino", STEPS, **QUIET, skills={"count": 5})
+    five = QUIET | {"skills.count": 5}
+    team = trained(f"{robot}-diayn-smerl", seed, robot, "diayn-smerl", STEPS, **five)
     figures = {
         "sound: SAC": Figure(plain.evaluate(2 * EPISODES, seed=TEST_SEED)["return"]),
         "sound: mean skill": Figure(team.evaluate(TRIALS, seed=TEST_SEED)["return"]),
@@ -84,4 +85,4 @@ def adapted(robot: str, seed: int) -> dict[str, Figure]:
 
 if __name__ == "__main__":
     robots = {"hopper": "Hopper-v5", "cheetah": "HalfCheetah-v5"}
-    main({row: functools.partial(adapted, name) for row, name in robots.items()}, seeds=(3, 4))
+    main({row: functools.partial(adapted, name) for row, name in robots.items()}, seeds=(4, 5))
