@@ -3,7 +3,10 @@
     python -m benchmarks.robots [ROW...] [--seeds ...]
 
 Five skills of DIAYN-SMERL and plain SAC get the same steps on the sound robot. Under each change,
-`adapt` chooses a skill in 10 episodes, and both are scored on 5 others.
+`adapt` chooses a skill in 10 episodes, and both are scored on 5 others. To film a run on a slippery floor:
+
+    mava-ext render RUN --env benchmarks.robots:Changed --env-arg name=Hopper-v5 \\
+        --env-arg friction=0.4 --skills all --steps 360 --out hopper.gif
 """
 
 import functools
@@ -43,7 +46,7 @@ class Changed(gymnasium.Wrapper):
         friction: float = 1.0,
         render_mode: str | None = None,
     ) -> None:
-        super().__init__(gymnasium.make(name, render_mode=render_mode))
+        super().__init__(gymnasium.make(name, render_mode=render_mode, camera_name="track"))
         robot: Any = self.env.unwrapped
         robot.model.geom_friction[:, 0] *= friction
         if weak_motor is not None:
