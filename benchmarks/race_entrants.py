@@ -14,8 +14,9 @@ class Entrant(NamedTuple):
     """Of a peer's compiler."""
 
     def tuned(self, *changes: dict[str, Any]) -> "Entrant":
+        """With these settings, and the compiler's effort that is quickest in a short run."""
         merged = {name: x for part in (self.settings, *changes) for name, x in part.items()}
-        return self._replace(settings=merged)
+        return self._replace(settings=merged, effort="light")
 
 
 class Task(NamedTuple):
