@@ -3,7 +3,8 @@
     python -m benchmarks.robots [ROW...] [--seeds ...]
 
 Five skills of DIAYN-SMERL and plain SAC get the same steps on the sound robot. Under each change,
-`adapt` chooses a skill in 10 episodes, and both are scored on 5 others. To film a run on a slippery floor:
+`adapt` chooses a skill in 10 episodes, and both are scored on 5 others.
+To film a run on a slippery floor:
 
     mava-ext render RUN --env benchmarks.robots:Changed --env-arg name=Hopper-v5 \\
         --env-arg friction=0.4 --skills all --steps 360 --out hopper.gif
