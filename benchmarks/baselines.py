@@ -8,7 +8,6 @@ compiled, and the budget counts from its launch. Runs stay in `benchmarks/.work/
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -16,7 +15,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.peers.environments import HOME, level_with_us, sbx_with_mujoco
+from benchmarks.peers.environments import HOME, sbx_with_mujoco, variables_for
 from mava_ext.config.files import parse_assignments
 
 ROOT, RUNS = Path(__file__).parents[1], HOME.parent / "baselines"
@@ -45,9 +44,7 @@ def measure(name: str, seed: int, args: argparse.Namespace) -> dict[str, Any]:
         shutil.rmtree(out, ignore_errors=True)
         job |= {"out": str(out), "settings": row.settings | parse_assignments(args.set, "--set")}
     python = sys.executable if row.side == "own" else sbx_with_mujoco()
-    variables = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    if row.side != "own":
-        variables |= level_with_us(Path(python))
+    variables = variables_for(python)
 
     launched = time.time()
     job["deadline"] = launched + 60 * args.minutes

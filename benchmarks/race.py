@@ -10,7 +10,6 @@ Peers are installed under `benchmarks/.work` on first use; JaxMARL's scripts com
 import argparse
 import json
 import math
-import os
 import statistics
 import subprocess
 import sys
@@ -22,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.peers import timing
-from benchmarks.peers.environments import level_with_us, python_of, sbx_with_mujoco
+from benchmarks.peers.environments import python_of, sbx_with_mujoco, variables_for
 from benchmarks.race_entrants import TASKS, Entrant
 from mava_ext.config.files import parse_assignments
 
@@ -42,10 +41,8 @@ Line = dict[str, float]
 def lines_of(entrant: Entrant, job: dict[str, Any], seconds: float) -> Iterator[Line]:
     """What a run reports, with the time since its launch. The run ends with the iterator."""
     python = _PYTHONS[entrant.library]()
-    variables = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    variables = variables_for(python, entrant.effort)
     variables |= {"MAVA_EXT_CACHE": "off", "PYTHONPATH": str(ROOT)}
-    if entrant.library != "own":
-        variables |= level_with_us(python, entrant.effort)
     command = [python, "-m", "benchmarks.peers.race_jobs", entrant.library, json.dumps(job)]
     launched = time.monotonic()
     with (

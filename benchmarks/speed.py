@@ -11,7 +11,6 @@ import functools
 import importlib.util
 import json
 import math
-import os
 import platform
 import subprocess
 import sys
@@ -25,7 +24,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from benchmarks.peers import timing
-from benchmarks.peers.environments import level_with_us, python_of
+from benchmarks.peers.environments import python_of, variables_for
 
 ROOT = Path(__file__).parents[1]
 NAMES = {"own": "mava-ext", "qdax": "QDax", "sbx": "SBX", "sb3": "Stable-Baselines3"}
@@ -86,10 +85,8 @@ class Bench:
     def python(self, *arguments: object, side: str = "own") -> tuple[str, float, float]:
         """A process's output, and the times of its launch and its exit."""
         python = sys.executable if side == "own" else python_of(side, self._gpu)
-        variables = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+        variables = variables_for(python)
         variables["MAVA_EXT_CACHE"] = str(self.folder / "cache")
-        if side in ("qdax", "sbx"):
-            variables |= level_with_us(Path(python))
         if self.size is QUICK:
             variables["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
         command, launched = [python, *map(str, arguments)], time.time()

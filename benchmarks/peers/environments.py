@@ -53,8 +53,16 @@ def sbx_with_mujoco() -> Path:
     return python
 
 
+def variables_for(python: Path | str, effort: Effort = "full") -> dict[str, str]:
+    """The environment of a timed process, without JAX's cache. A peer's is put level with ours."""
+    variables = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    if Path(python) == Path(sys.executable):
+        return variables
+    return variables | _level_with_us(Path(python), effort)
+
+
 @functools.cache
-def level_with_us(python: Path, effort: Effort = "full") -> dict[str, str]:
+def _level_with_us(python: Path, effort: Effort) -> dict[str, str]:
     """Environment variables with our CPU compiler options and random generator.
 
     Those that the interpreter's version of JAX refuses are left out.
