@@ -13,7 +13,7 @@ from mava_ext.specs.arrays import Array
 from mava_ext.specs.batches import TeamBatch
 
 RECENT_EPISODES = 100
-"""The episodes that `Recent` covers by default, where rows carry their episode's length."""
+"""The episodes over which SMERL measures returns."""
 
 TDErrors = Callable[[TeamBatch], Array]
 """From rows [updates, B, ...] to the size of each one's TD error, [updates, B]."""
@@ -57,12 +57,15 @@ class Uniform(BatchSource):
 
 @dataclasses.dataclass(frozen=True)
 class Recent:
-    """A second batch beside another, from the rows that cover the newest `steps`."""
+    """A second batch beside another, from the rows that cover the newest `steps`.
+
+    Where rows carry their episode's length, it covers at least so many `episodes`.
+    """
 
     rows: int
     steps: int
     period: int
-    episodes: int = RECENT_EPISODES
+    episodes: int
 
     def beside(self, batch: TeamBatch, replay: Replay, key: Array) -> TeamBatch:
         steps: Array | int = self.steps
