@@ -1,142 +1,155 @@
-"""What the learning benchmarks share: runs that are kept, a fresh judge of skills, and the table.
-
-A benchmark is a list of rows. Run some with `python -m benchmarks.NAME [ROW...] [--seeds ...]`.
-Finished runs stay in `benchmarks/.work`, so an interrupted benchmark goes on where it stopped;
-`--fresh` discards them.
-"""
+"""What every benchmark command shares: its options, runs that are kept, and recording."""
 
 import argparse
-import json
+import dataclasses
+import fnmatch
+import hashlib
+import os
+import re
 import shutil
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.model_selection import cross_val_score
+from filelock import FileLock
 
 import mava_ext
-from mava_ext.envs.sources.source import EnvSource
+from benchmarks import provenance, results
+from benchmarks.page.tables import table
+from benchmarks.results import Figure, Line
+from mava_ext.config.files import parse_assignments
 
 WORK = Path(__file__).parent / ".work"
+NO_PAUSES = {"evaluation.every": 0, "checkpoint.every": 0}
+"""Settings that leave out periodic evaluations and checkpoints."""
 
 
-class Figure(NamedTuple):
-    """A measured value, and the bounds within which it counts as reached."""
+class Measurement(NamedTuple):
+    """What one seed of a row found. Steps and time are those of its subject, without controls."""
 
-    value: float
-    at_least: float = -np.inf
-    at_most: float = np.inf
-
-    @property
-    def reached(self) -> bool:
-        return bool(self.at_least <= self.value <= self.at_most)
+    figures: Mapping[str, Figure]
+    steps: int | None = None
+    cpu_seconds: float | None = None
 
 
-Row = Callable[[int], Mapping[str, Figure]]
-"""From a seed to named figures."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trial:
+    """One seed of one row.
+
+    Attributes:
+        overrides: The settings of `--set`, which beat the row's own.
+        runs: The folder of runs that this code has trained with those overrides.
+        options: The command line, for a command that has options of its own.
+    """
+
+    seed: int
+    overrides: Mapping[str, Any]
+    runs: Path
+    options: argparse.Namespace
+
+    def train(self, name: str, **settings: Any) -> mava_ext.Team:
+        """Trains a team, unless a run of this name, budget and seed is kept.
+
+        Rows share a run by giving it one name. If another process is training it, this one waits.
+        """
+        settings = {"seed": self.seed, "checkpoint.replay": False, **settings, **self.overrides}
+        out = self.runs / f"{name}-{settings.get('steps', 'default')}-{settings['seed']}"
+        self.runs.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{out}.lock"):
+            if not _time_file(out).exists():
+                shutil.rmtree(out, ignore_errors=True)
+                started = cpu_seconds()
+                mava_ext.train(out=out, progress=False, **settings)
+                _time_file(out).write_text(str(cpu_seconds() - started))
+        return mava_ext.load(out)
+
+
+class Row(NamedTuple):
+    measure: Callable[[Trial], Measurement]
+    seeds: Sequence[int]
 
 
 def experiment(name: str) -> Path:
     """A file in `systems/`, whose settings are tuned for one task."""
-    return Path(__file__).parents[1] / "systems" / f"{name}.toml"
+    return provenance.ROOT / "systems" / f"{name}.toml"
 
 
-def trained(
-    name: str, seed: int, env: Any, algo: str, steps: int, **settings: Any
-) -> mava_ext.Team:
-    out = WORK / "runs" / f"{name}-{seed}"
-    done = out.with_suffix(".done")
-    if not done.exists():
-        shutil.rmtree(out, ignore_errors=True)
-        mava_ext.train(env, algo, steps, seed, out, progress=False, **settings)
-        done.touch()
-    return mava_ext.load(out)
+def cpu_seconds() -> float:
+    """Of this process, and of its children that have ended."""
+    return sum(os.times()[:4])
 
 
-class Played(NamedTuple):
-    returns: np.ndarray  # [episodes, agents]
-    skills: np.ndarray  # [episodes, agents]
-    paths: np.ndarray  # [episodes, agents, steps, features]
+def of_teams(figures: Mapping[str, Figure], *teams: mava_ext.Team) -> Measurement:
+    """The figures, with the steps and time that `Trial.train` spent on these teams."""
+    seconds = sum(float(_time_file(Path(team.path)).read_text()) for team in teams)
+    return Measurement(figures, sum(team.config.steps for team in teams), seconds)
 
 
-def play_skills(team: mava_ext.Team, features: Callable, episodes: int, seed: int) -> Played:
-    """Greedy episodes with random skills, through `Team.act` and the environment's own API.
-
-    Nothing that training or `evaluate` measures skills with is used here.
-    """
-    env, rng = EnvSource(team.config.env, team.config.env_args).build(), np.random.default_rng(seed)
-    agents = team.spec.get_agent_ids()
-    skills = rng.integers(team.config.skills.count, size=(episodes, len(agents)))
-    returns, paths = np.zeros(skills.shape), []
-    for episode in range(episodes):
-        observations, _ = env.reset(seed=int(rng.integers(2**31)))
-        path, chosen = [], dict(zip(agents, skills[episode], strict=True))
-        while env.agents:
-            observations, rewards, *_ = env.step(team.act(observations, chosen))
-            returns[episode] += [rewards[agent] for agent in agents]
-            path.append([features(observations[agent]) for agent in agents])
-        paths.append(np.swapaxes(path, 0, 1))
-    return Played(returns, skills, np.array(paths))
+def _time_file(run: Path) -> Path:
+    """It is written last, so it also marks a run as finished."""
+    return run.with_name(f"{run.name}.seconds")
 
 
-def lowest_accuracy(played: Played) -> float:
-    """For the worst agent: how often a cross-validated random forest names a path's skill."""
-    accuracies = []
-    for agent in range(played.skills.shape[1]):
-        paths = played.paths[:, agent]
-        x = np.concatenate([paths, paths - paths[:, :1]], axis=1).reshape(len(paths), -1)
-        forest = RandomForestClassifier(50, random_state=0)
-        accuracies.append(cross_val_score(forest, x, played.skills[:, agent], cv=5).mean())
-    return float(min(accuracies))
+def parser_for(rows: Mapping[str, Row]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(epilog=f"Rows: {', '.join(rows)}")
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help="GROUP/NAME, either part, or a pattern")
+    add("--seeds", type=int, nargs="+", help="default: the row's own")
+    add("--results", type=Path, default=results.RESULTS, help="the data file to record in")
+    add("--commit", help="the commit of this code (default: ask git)")
+    add("--set", action="append", default=[], metavar="NAME=VALUE", help="try it; record nothing")
+    return parser
 
 
-def main(rows: Mapping[str, Row], seeds: Sequence[int] = (0, 1, 2)) -> None:
-    """Measures the rows, prints a Markdown table, and exits 1 if any seed missed a figure."""
-    parser = argparse.ArgumentParser()
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"some of: {', '.join(rows)}")
-    parser.add_argument("--seeds", type=int, nargs="+", default=seeds)
-    parser.add_argument("--fresh", action="store_true", help="discard every kept run and figure")
-    args = parser.parse_args()
-    if unknown := set(args.rows) - set(rows):
-        parser.error(f"no such row: {', '.join(unknown)}")
-    if args.fresh:
-        shutil.rmtree(WORK, ignore_errors=True)
+def run(
+    rows: Mapping[str, Row],
+    parser: argparse.ArgumentParser,
+    options: argparse.Namespace,
+    recorded: bool = True,
+) -> bool:
+    """Measures, records and prints the chosen rows. Returns whether any missed a bar."""
+    names = _chosen(rows, options.rows, parser)
+    commit = options.commit or provenance.commit()
+    if not commit or not re.fullmatch(r"\w[\w.+-]*", commit):
+        parser.error("give --commit, with the short id of this code's commit")
+    if not options.results.parent.is_dir():
+        parser.error(f"no folder {options.results.parent} for --results")
+    try:
+        overrides = parse_assignments(options.set, "--set")
+    except mava_ext.UsageError as error:
+        parser.error(str(error))
+    digest = hashlib.sha256(f"{provenance.code_digest()}{overrides}".encode()).hexdigest()
+    runs = WORK / "runs" / f"{commit}-{digest[:8]}"
+    where = provenance.device(), provenance.cores(), provenance.machine()
 
-    print("| Row | Figure | Must reach | Each seed | Mean | Reached |\n|---|---|---|---|---|---|")
     missed = False
-    for name in args.rows or rows:
-        results = [_measured(name, rows[name], seed) for seed in args.seeds]
-        for label in results[0]:
-            figures = [result[label] for result in results]
-            values = [figure.value for figure in figures]
-            reached = sum(figure.reached for figure in figures)
-            missed |= reached < len(figures)
-            bound = _bound(figures)
-            each = ", ".join(f"{value:.4g}" for value in values)
-            verdict = f"{reached}/{len(figures)}" if bound else ""
-            print(
-                f"| {name} | {label} | {bound} | {each} | {np.mean(values):.4g} | {verdict} |",
-                flush=True,
-            )
-    raise SystemExit(missed)
+    for name in names:
+        lines = []
+        for seed in options.seeds or rows[name].seeds:
+            figures, steps, seconds = rows[name].measure(Trial(seed, overrides, runs, options))
+            seconds = None if seconds is None else round(seconds, 1)
+            lines.append(Line(name, seed, commit, *where, steps, seconds, figures))
+            if recorded and not overrides:
+                results.record(options.results, lines[-1])
+        print(f"{name}\n{table([lines])}\n", flush=True)
+        missed |= any(line.missed for line in lines)
+    return missed
 
 
-def _measured(name: str, row: Row, seed: int) -> dict[str, Figure]:
-    kept = WORK / "figures" / f"{name}-{seed}.json"
-    if not kept.exists():
-        started = time.monotonic()
-        figures = {label: list(map(float, figure)) for label, figure in row(seed).items()}
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_text(json.dumps({"figures": figures, "seconds": time.monotonic() - started}))
-    saved = json.loads(kept.read_text())["figures"]
-    return {label: Figure(*numbers) for label, numbers in saved.items()}
+def main(rows: Mapping[str, Row]) -> None:
+    """A command with no options of its own. It exits 1 if a bar is missed."""
+    parser = parser_for(rows)
+    raise SystemExit(run(rows, parser, parser.parse_args()))
 
 
-def _bound(figures: Sequence[Figure]) -> str:
-    for sign, bounds in (("≥", [f.at_least for f in figures]), ("≤", [f.at_most for f in figures])):
-        if np.isfinite(bounds).all():
-            return f"{sign} {', '.join(dict.fromkeys(f'{bound:.4g}' for bound in bounds))}"
-    return ""
+def _chosen(
+    rows: Mapping[str, Row], patterns: Sequence[str], parser: argparse.ArgumentParser
+) -> list[str]:
+    names = []
+    for pattern in patterns or ["*"]:
+        forms = (fnmatch.filter(rows, form) for form in (pattern, f"{pattern}/*", f"*/{pattern}"))
+        found = next(filter(None, forms), [])
+        if not found:
+            parser.error(f"no row matches {pattern}. The rows are: {', '.join(rows)}")
+        names += found
+    return list(dict.fromkeys(names))

@@ -11,7 +11,7 @@ import jax
 import pytest
 
 import mava_ext
-from benchmarks.team_tasks import Cover
+from benchmarks.tasks.teams import Cover
 from mava_ext._code import load_object
 from mava_ext.cli import main
 from mava_ext.envs.navigation import parallel_env

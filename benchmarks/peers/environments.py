@@ -7,6 +7,8 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
+from benchmarks import provenance
+from benchmarks.results import CPU
 from mava_ext._jax import Effort, compiler_options
 
 HOME = Path(__file__).parents[1] / ".work" / "peers"
@@ -24,9 +26,10 @@ _PEERS = {
 }
 
 
-def python_of(peer: str, gpu: bool) -> Path:
+def python_of(peer: str) -> Path:
     """The peer's interpreter. Its environment is made on first use, and when its recipe changes."""
     packages, jax_version, modules = _PEERS[peer]
+    gpu = jax_version is not None and provenance.device() != CPU
     if jax_version is not None:
         packages += (f"jax{'[cuda12]' * gpu}{f'=={jax_version}' * bool(jax_version)}",)
     folder = HOME / f"{peer}{'-gpu' * gpu}"
@@ -45,9 +48,10 @@ def python_of(peer: str, gpu: bool) -> Path:
     return python
 
 
+@functools.cache
 def sbx_with_mujoco() -> Path:
     """SBX's interpreter, with the MuJoCo that this one has."""
-    python = python_of("sbx", gpu=False)
+    python = python_of("sbx")
     packages = ("gymnasium[mujoco]", f"mujoco=={metadata.version('mujoco')}")
     subprocess.run([python, "-m", "pip", "install", "-qq", *packages], check=True)
     return python

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mava_ext
-from benchmarks import demonstrated as tasks
+from benchmarks.tasks import demonstrated as tasks
 from mava_ext.assembly.system import System
 from mava_ext.assembly.updates import TrainState, Updates
 from mava_ext.config.request import read_request

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mava_ext
-from benchmarks import demonstrated
+from benchmarks.tasks import demonstrated
 from mava_ext.assembly.system import System
 from mava_ext.assembly.updates import Updates, initial_state
 from mava_ext.config.request import read_request

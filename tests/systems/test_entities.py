@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import mava_ext
-from benchmarks.team_tasks import Cover
+from benchmarks.tasks.teams import Cover
 from mava_ext.assembly.footprint import trace_update
 from mava_ext.assembly.system import System
 from mava_ext.config.resolution import nest, validate
@@ -140,7 +140,7 @@ def team(tmp_path_factory):
     settings = TINY | SETS | {"agent_ids": False, "algo": "dqn", "evaluation.episodes": 0}
     settings["dqn.learning_rate"] = 1e-9  # Random weights give varied actions.
     out = tmp_path_factory.mktemp("cover")
-    mava_ext.train("benchmarks.team_tasks:Cover", steps=128, out=out, **settings)
+    mava_ext.train("benchmarks.tasks.teams:Cover", steps=128, out=out, **settings)
     return mava_ext.load(out)
 
 

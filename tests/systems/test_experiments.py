@@ -30,7 +30,7 @@ def test_every_algorithm_has_an_experiment():
     methods = [registry.find(name) for name in registry.names()]
     classes = [each for each in methods if each.built_in and isinstance(each.code, type)]
     algorithms = {each.name for each in classes if issubclass(each.code, Learner | SkillReward)}
-    # A hierarchy needs an earlier run, so its experiment is benchmarks/hierarchy.py.
+    # A hierarchy needs an earlier run, so no file alone can describe one.
     assert "sac" in algorithms and covered >= algorithms - {"random", "hierarchy"}
 
 

@@ -1,4 +1,4 @@
-"""CRR and AQuaDem from dataset to trained team, and short versions of the benchmarks."""
+"""CRR and AQuaDem from dataset to trained team, and short runs that must learn."""
 
 import itertools
 import json
@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import mava_ext
-from benchmarks import demonstrated as tasks
-from benchmarks.demonstrated import COURIERS, OBSTACLE
+from benchmarks.tasks import demonstrated as tasks
+from benchmarks.tasks.demonstrated import COURIERS, OBSTACLE
 from mava_ext.assembly.system import System
 from mava_ext.cli import main
 from mava_ext.config.request import read_request

@@ -1,4 +1,4 @@
-"""Short versions of benchmarks/learning.py: default settings, and bars that chance cannot clear."""
+"""Short runs with default settings, and bars that chance cannot clear."""
 
 import gymnasium
 import numpy as np
@@ -8,7 +8,7 @@ import mava_ext
 
 pytestmark = pytest.mark.usefixtures("optimised")
 
-RING, SPOT = "benchmarks.plane:Ring", "benchmarks.plane:Spot"
+RING, SPOT = "benchmarks.tasks.plane:Ring", "benchmarks.tasks.plane:Spot"
 
 
 @pytest.fixture

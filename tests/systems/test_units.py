@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.unit_tasks import METHODS, score
+from benchmarks.tasks.units import METHODS, score
 
 pytestmark = pytest.mark.usefixtures("optimised")
 

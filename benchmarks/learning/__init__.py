@@ -1,0 +1,1 @@
+"""What the task learners reach: `python -m benchmarks.learning`."""

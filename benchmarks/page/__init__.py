@@ -1,0 +1,1 @@
+"""Draws the page of results and the README's headlines: `python -m benchmarks.page`."""

@@ -1,0 +1,1 @@
+"""What skills reach, and what they are good for: `python -m benchmarks.skills`."""

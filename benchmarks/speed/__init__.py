@@ -1,0 +1,1 @@
+"""Start-up times and rates: `python -m benchmarks.speed`. These rows need Linux."""

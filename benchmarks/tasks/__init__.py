@@ -1,0 +1,1 @@
+"""The environments and scripted players that the benchmarks, tests and `systems/` share."""
