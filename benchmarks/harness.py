@@ -63,6 +63,12 @@ class Trial:
                 _time_file(out).write_text(str(cpu_seconds() - started))
         return mava_ext.load(out)
 
+    def random_play(self, name: str, episodes: int, **env: Any) -> dict[str, Any]:
+        """The scores of random legal moves, given `env` and any `env_args`."""
+        settings = NO_PAUSES | {"algo": "random", "steps": 64, "evaluation.episodes": 0}
+        control = self.train(f"{name}-random", **settings, **env)
+        return control.evaluate(episodes, seed=self.seed, greedy=False)
+
 
 class Row(NamedTuple):
     measure: Callable[[Trial], Measurement]

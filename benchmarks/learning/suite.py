@@ -15,14 +15,16 @@ SEEDS = (3, 4, 5)
 def defaults(name: str, trial: Trial) -> Measurement:
     """The score is that of the last policy, never of the best."""
     task = TASKS[name]
+    env = {"env": disguised, "env_args": task.disguise}
     evaluation = {"evaluation.episodes": task.episodes, "evaluation.every": 0}
-    team = trial.train(name, env=disguised, env_args=task.disguise, steps=task.steps, **evaluation)
+    team = trial.train(name, steps=task.steps, **env, **evaluation)
+    last, control = team.metrics[-1], trial.random_play(name, task.episodes, **env)
 
-    metric, factor, is_rate = "info/win_rate", 1.0, task.figure == "win rate"
-    if not is_rate:
-        agents = len(team.spec.agents) if task.figure == "team return" else 1
-        metric, factor = "return", agents / task.units[0]
-    score, random = (factor * team.metrics[-1][f"{who}_{metric}"] for who in ("eval", "random"))
+    if is_rate := task.figure == "win rate":
+        score, random = last["eval_info/win_rate"], control["metrics"]["win_rate"]
+    else:
+        factor = (len(team.spec.agents) if task.figure == "team return" else 1) / task.units[0]
+        score, random = factor * last["eval_return"], factor * control["return"]
     figures = {
         "algorithm": Figure(team.config.algo),
         "score": Figure(score, percent=is_rate),
@@ -35,13 +37,10 @@ def defaults(name: str, trial: Trial) -> Measurement:
 
 def connector(trial: Trial) -> Measurement:
     """Jumanji's ten agents on a grid of ten by ten, by Jumanji's own count of connections."""
-    settings = NO_PAUSES | {"env": "jumanji/Connector-v3", "evaluation.episodes": 0}
-    team = trial.train("connector-ppo", algo="ppo", steps=100_000, **settings)
-    control = trial.train("connector-random", algo="random", steps=64, **settings)
-    learned, chance = (
-        each.evaluate(128, seed=trial.seed, greedy=each is team)["metrics"]["ratio_connections"]
-        for each in (team, control)
-    )
+    env, settings = "jumanji/Connector-v3", NO_PAUSES | {"evaluation.episodes": 0}
+    team = trial.train("connector", env=env, algo="ppo", steps=100_000, **settings)
+    scores = team.evaluate(128, seed=trial.seed), trial.random_play("connector", 128, env=env)
+    learned, chance = (each["metrics"]["ratio_connections"] for each in scores)
     figures = {
         "connected": Figure(learned, at_least=2 * chance, percent=True),
         "random play": Figure(chance, percent=True),

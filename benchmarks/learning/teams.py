@@ -36,11 +36,16 @@ def cover_team(agents: int, encoder: str, trial: Trial) -> mava_ext.Team:
     return trial.train(f"cover-{agents}-{encoder}", env=COVER, algo="dqn", **NO_PAUSES, **settings)
 
 
+def random_cover(agents: int, trial: Trial) -> Figure:
+    env = {"env": COVER, "env_args": {"agents": agents}}
+    return Figure(trial.random_play(f"cover-{agents}", EPISODES, **env)["return"])
+
+
 def encoded(encoder: str, trial: Trial) -> Measurement:
     team = cover_team(4, encoder, trial)
     figures = {
         "return": Figure(team.evaluate(EPISODES)["return"]),
-        "random play": Figure(team.metrics[-1]["random_return"]),
+        "random play": random_cover(4, trial),
     }
     return of_teams(figures, team)
 
@@ -52,7 +57,7 @@ def resized(agents: int, trial: Trial) -> Measurement:
     figures = {
         "trained with 4 agents": Figure(moved, at_least=0.9 * native),
         "trained at this size": Figure(native),
-        "random play": Figure(team.metrics[-1]["random_return"]),
+        "random play": random_cover(agents, trial),
     }
     return of_teams(figures, small)
 
@@ -122,11 +127,12 @@ def league(trial: Trial) -> Measurement:
 
 
 def smacv2(variant: str, steps: int, trial: Trial) -> Measurement:
-    settings = NO_PAUSES | {"env": "smax/smacv2_10_units", "variant": variant}
-    team = trial.train(f"smacv2-{variant}", steps=steps, **settings)
+    env = "smax/smacv2_10_units"
+    team = trial.train(f"smacv2-{variant}", env=env, steps=steps, variant=variant, **NO_PAUSES)
+    control = trial.random_play("smacv2", EPISODES, env=env)
     figures = {
         "wins": Figure(team.evaluate(EPISODES)["metrics"]["win_rate"], percent=True),
-        "random play": Figure(team.metrics[-1]["random_info/win_rate"], percent=True),
+        "random play": Figure(control["metrics"]["win_rate"], percent=True),
     }
     return of_teams(figures, team)
 

@@ -42,24 +42,14 @@ def on_mpe2(team: mava_ext.Team) -> tuple[float, float, float]:
     return np.mean(returns), (nearest < COVERED_WITHIN).mean(), accuracy
 
 
-def random_return() -> float:
-    env, total = EnvSource("mpe/simple_spread").build(), 0.0
-    rng = np.random.default_rng(TEST_SEED)
-    for episode in range(EPISODES):
-        env.reset(seed=TEST_SEED + episode)
-        while env.agents:
-            actions = {agent: rng.integers(env.action_space(agent).n) for agent in env.agents}
-            total += np.mean(list(env.step(actions)[1].values()))
-    return total / EPISODES
-
-
 def roles(trial: Trial) -> Measurement:
     team = trial.train("spread-roles", config=SPREAD, **{"evaluation.episodes": 0})
     mean_return, covered, accuracy = on_mpe2(team)
     verdict = team.evaluate(150, seed=TEST_SEED)["verdict"]
+    control = trial.random_play("mpe-spread", EPISODES, env="mpe/simple_spread")
     figures = {
         "return": Figure(mean_return, -12.5),
-        "random play": Figure(random_return()),
+        "random play": Figure(control["return"]),
         "landmarks covered": Figure(covered, 0.8, percent=True),
         "accuracy": Figure(accuracy, 0.85),
         "distinct and competent": Figure(verdict["distinct"] and verdict["competent"], True),
