@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 import jax
@@ -14,11 +15,13 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_llvm_disable_expensive_passes": True,
 }
+# Only YNN has kernels for bfloat16 products.
+_BFLOAT16_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 _HAS_PHILOX = jax.__version_info__ >= (0, 10, 2)
 
 Effort = Literal["full", "light", "least"]
-"""How hard the compiler works. `light` takes half the time, and its programs are up to a quarter
-slower. `least` is for programs that hardly run."""
+"""How hard the compiler works. `light` takes up to a third less time, and its programs are about
+that much slower. `least` is for programs that hardly run."""
 
 _EFFORT_OPTIONS: dict[Effort, dict[str, Any]] = {
     "full": {},
@@ -27,19 +30,31 @@ _EFFORT_OPTIONS: dict[Effort, dict[str, Any]] = {
 }
 
 
-def top_level_jit(function: Callable[..., Any], effort: Effort = "full", **options: Any) -> Any:
+def top_level_jit(
+    function: Callable[..., Any], effort: Effort = "full", bfloat16: bool = False, **options: Any
+) -> Any:
     """`jax.jit` with this library's compiler options. The result cannot go in another `jit`."""
-    if chosen := compiler_options(effort):
+    if chosen := compiler_options(effort, bfloat16):
         options["compiler_options"] = chosen
     return jax.jit(function, **options)
 
 
-def compiler_options(effort: Effort = "full") -> dict[str, Any]:
+def compile_beside(work: Callable[[], object], function: Any, *args: Any) -> None:
+    """Compiles a jitted function for `args` in another thread, while this one does `work`."""
+    with ThreadPoolExecutor(1, "compiler") as compiler:
+        compiling = compiler.submit(function.lower(*args).compile)
+        work()
+        compiling.result()
+
+
+def compiler_options(effort: Effort = "full", bfloat16: bool = False) -> dict[str, Any]:
     """Empty on an accelerator. Options that this version of XLA does not know are left out."""
     if jax.default_backend() != "cpu":
         return {}
     unoptimised = jax.config.values.get("jax_disable_most_optimizations")
     wanted = _CPU_OPTIONS | _EFFORT_OPTIONS["full" if unoptimised else effort]
+    if bfloat16:
+        wanted |= _BFLOAT16_OPTIONS
     return {name: value for name, value in wanted.items() if _is_known(name, value)}
 
 

@@ -34,9 +34,9 @@ if "MAVA_EXT_TEST_DATA" not in os.environ:
 
 
 def pytest_configure():
-    from mava_ext.training.compilation import COMPILATION_CACHE
+    from mava_ext.training.compilation import QUICK_START
 
-    COMPILATION_CACHE.enable()
+    QUICK_START.enable()
 
 
 def pytest_collection_finish():

@@ -59,6 +59,7 @@ def team_needs(groups: Sequence[AgentConfig], needs: Sequence[Needs]) -> Needs:
         sequences=sequences.pop() if sequences else None,
         one_step=any(each.one_step for each in needs),
         recent_rows=any(each.recent_rows for each in needs),
+        recent_episodes=min(each.recent_episodes for each in needs),
         newest_share=max(each.newest_share for each in needs),
         demonstrations=max(shares, default=None),
     )

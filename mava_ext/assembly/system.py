@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
+from mava_ext._jax import top_level_jit
 from mava_ext.adders.windows import GroupRule, Windows
 from mava_ext.assembly import stored_policies
 from mava_ext.assembly.algorithms import (
@@ -56,6 +58,10 @@ def grouped(spec: TeamSpec, config: Config) -> TeamSpec:
     return spec.with_rows({x: config.for_group(x).observation.max_rows for x in spec.groups})
 
 
+# A run within both would not earn back the time that the compiler's full effort takes.
+_FEW_STEPS, _FEW_UPDATES = 50_000, 3_000
+
+
 class System:
     """Everything about a run that never changes. It holds no environment and no parameters."""
 
@@ -96,6 +102,16 @@ class System:
         self.team_update = update(self.learner, {g: setups[g] for g in self.learning}, normalize)
         self.act = jax.jit(self._act, static_argnames="mode")
         self.draw_skills = jax.jit(self._draw_skills, static_argnames=("count", "task_only"))
+
+    def training_jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        """`top_level_jit` for a program that trains, with the options that suit this run."""
+        config, effort = self.config, self.config.compile_effort
+        if effort == "auto":
+            updates = config.steps * (1 if self.offline else config.update_rate)
+            few_updates = self.needs.on_policy or updates <= _FEW_UPDATES
+            effort = "light" if config.steps <= _FEW_STEPS and few_updates else "full"
+        bfloat16 = any(group.network.precision == "bfloat16" for group in self.groups)
+        return top_level_jit(function, effort, bfloat16, **options)
 
     @property
     def has_skills(self) -> bool:

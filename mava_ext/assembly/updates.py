@@ -18,7 +18,6 @@ from mava_ext.learners.team import TeamMetrics, TeamState
 from mava_ext.learners.trees import merge_axes
 from mava_ext.replay.ring import Replay
 from mava_ext.replay.sources import (
-    RECENT_EPISODES,
     BatchSource,
     Drawn,
     Fetched,
@@ -29,8 +28,6 @@ from mava_ext.replay.sources import (
 )
 from mava_ext.specs.batches import TeamBatch
 
-_SEPARATE_EPISODES = 30
-"""Separate skills are compared while they learn, so their returns must be newer than SMERL's."""
 # Added to each priority, so that a row with no error can still be drawn.
 _LEAST_ERROR = 1e-6
 
@@ -87,8 +84,9 @@ class Updates:
         self._system, self._devices = system, Devices(system.config)
         self.source = batch_source(system, in_reverb)
         rows, period = system.schedule.batch_rows, system.windows.period
-        episodes = _SEPARATE_EPISODES if system.config.skills.separate else RECENT_EPISODES
-        self._recent = Recent(rows, system.config.replay.recent, period, episodes)
+        self._recent = Recent(
+            rows, system.config.replay.recent, period, system.needs.recent_episodes
+        )
         # With `jit`, finding the metrics' shapes and running the loop share one trace.
         self._step = jax.jit(self._draw_and_update)
 

@@ -60,9 +60,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
     args = _parser().parse_args(argv)
     try:
-        from mava_ext.training.compilation import COMPILATION_CACHE
+        from mava_ext.training.compilation import QUICK_START
 
-        with _messages(), stdout_to_stderr(), COMPILATION_CACHE:
+        with _messages(), stdout_to_stderr(), QUICK_START:
             result = args.run(args)
     except (UsageError, TrainingError) as error:
         if isinstance(error, PartlyDone):

@@ -1,7 +1,7 @@
 """One recipe for any task: which algorithm `auto` is, and the defaults of a long run.
 
 It reads a survey of the environment and the budget, and never a name. Its values were chosen on
-`benchmarks.suite`.
+`benchmarks.learning.suite`.
 """
 
 import contextlib

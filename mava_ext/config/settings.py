@@ -315,8 +315,8 @@ class Config(AgentConfig):
     Results do not change."""
     loop: Literal["auto", "host", "compiled"] = "auto"
     """`auto` is the compiled loop for JAX environments, and the host loop for others."""
-    compile_effort: Literal["full", "light"] = "full"
-    """On a CPU, `light` compiles sooner and trains more slowly, which suits a run of a minute."""
+    compile_effort: Literal["auto", "full", "light"] = "auto"
+    """On a CPU, `light` compiles sooner and trains more slowly. `auto` is `light` in short runs."""
     devices: Count | Literal["all"] = 1
     """Devices that share each batch, and the compiled loop's environments."""
     episode_limit: Whole = 0

@@ -66,10 +66,10 @@ def learn(
 ) -> "Monitor":
     """Trains until the run ends or `stop_signal` gives the number of a signal."""
     from mava_ext.distributed.learner import LearnerNode
-    from mava_ext.training.compilation import COMPILATION_CACHE
+    from mava_ext.training.compilation import QUICK_START
     from mava_ext.training.monitor import Monitor
 
-    with COMPILATION_CACHE, pickle.loads(program_spec.run).open() as run:
+    with QUICK_START, pickle.loads(program_spec.run).open() as run:
         monitor = Monitor(run, _StopRequests(stop_signal), False, callbacks)
         on_start(monitor)
         with monitor:

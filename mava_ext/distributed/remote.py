@@ -41,9 +41,9 @@ class NodeServer(Server):
 
     def invoke(self, method: str, arguments: tuple[Any, ...]) -> Any:
         if method == "open" and self._where:
-            from mava_ext.training.compilation import COMPILATION_CACHE
+            from mava_ext.training.compilation import QUICK_START
 
-            COMPILATION_CACHE.enable()
+            QUICK_START.enable()
         result = super().invoke(method, arguments)
         return self._where if method == "open" else result
 

@@ -21,7 +21,7 @@ from mava_ext.errors import TrainingError
 from mava_ext.learners.team import TeamMetrics
 from mava_ext.replay.ring import Replay
 from mava_ext.replay.snapshots import DiskRing, Snapshot
-from mava_ext.replay.sources import RECENT_EPISODES, Drawn
+from mava_ext.replay.sources import Drawn
 from mava_ext.runs.storage import writing
 from mava_ext.specs.batches import TeamBatch
 from mava_ext.training.run import Run
@@ -216,4 +216,4 @@ class ReverbReplay(LocalReplay):
             return math.ceil(config.replay.recent / period) * system.needs.recent_rows
         if (longest := self._run.episode_limit) is None:
             return capacity
-        return math.ceil(max(config.replay.recent, RECENT_EPISODES * longest) / period)
+        return math.ceil(max(config.replay.recent, system.needs.recent_episodes * longest) / period)

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mava_ext._jax import host_device
+from mava_ext._jax import Effort, host_device, top_level_jit
 from mava_ext.envs.base import TeamEnv, TimeStep
 from mava_ext.envs.compiled.episode import EpisodeState, JaxEpisode, Signals
 from mava_ext.envs.jax_env import JaxEnv, Stacked
@@ -31,10 +31,10 @@ _KEPT_PROGRAMS = 32
 class HostedJaxEnv(TeamEnv):
     """One copy on the CPU: a step is one compiled call, which returns one buffer."""
 
-    def __init__(self, env: JaxEnv) -> None:
+    def __init__(self, env: JaxEnv, effort: Effort = "light") -> None:
         episode = JaxEpisode(env)
         self.env, self.spec, self.episode_limit = env, env.spec, episode.limit
-        self._program = _shared(_Program(env))
+        self._program = _shared(_Program(env, effort))
         self._groups, self._idle = episode.groups, episode.idle_actions
         self._action_leaves = [list(leaves(group.spec.actions)) for group in self._groups]
         self._places = {
@@ -145,11 +145,11 @@ class _PackedTree:
 class _Program:
     """An environment's compiled functions. Two are equal if the classes and attributes are."""
 
-    def __init__(self, env: JaxEnv) -> None:
+    def __init__(self, env: JaxEnv, effort: Effort) -> None:
         # Tracing happens later, when the caller may have changed its own object.
         self._env = copy.copy(env)
-        self._identity = fingerprint(env)
-        self.reset, self.step = jax.jit(self._reset), jax.jit(self._step)
+        self._identity = fingerprint(env), effort
+        self.reset, self.step = (top_level_jit(x, effort) for x in (self._reset, self._step))
 
     def __hash__(self) -> int:
         return hash(self._identity)

@@ -10,6 +10,7 @@ import numpy as np
 from mava_ext.envs.adapters.trials import random_timesteps
 from mava_ext.envs.base import TeamEnv
 from mava_ext.envs.faults import Guard
+from mava_ext.envs.jax_host import HostedJaxEnv
 from mava_ext.envs.quiet import stdout_to_stderr
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.specs.team import TeamSpec
@@ -52,7 +53,7 @@ def survey(source: EnvSource, episode_limit: int, most_moves: int) -> Survey:
         stdout_to_stderr(),
         Guard(source.start_timeout, "timeouts.start"),
     ):
-        play.watch(team, horizon, moves)
+        play.watch(_quickly_compiled(team), horizon, moves)
     actions = (leaf for agent in spec.agents.values() for leaf in leaves(agent.actions))
     continuous = any(leaf.spec.dtype.kind == "f" for leaf in actions)
     # Continuous trial moves are all alike, so they can end each episode at the same step too.
@@ -63,6 +64,14 @@ def survey(source: EnvSource, episode_limit: int, most_moves: int) -> Survey:
     dense = 2 * play.paid > len(rewards)
     ends_early = play.first_termination < horizon
     return Survey(spec, source.is_jax, continuous, horizon, ends_early, dense, _agreement(rewards))
+
+
+def _quickly_compiled(team: TeamEnv) -> TeamEnv:
+    if not isinstance(team, HostedJaxEnv):
+        return team
+    quick = HostedJaxEnv(team.env, "least")
+    quick.spec = team.spec
+    return quick
 
 
 class _RandomPlay:

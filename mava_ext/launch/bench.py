@@ -28,7 +28,7 @@ from mava_ext.specs.arrays import Action, Array
 from mava_ext.specs.frames import Frame
 from mava_ext.training import loops
 from mava_ext.training.callbacks import Event
-from mava_ext.training.compilation import COMPILATION_CACHE
+from mava_ext.training.compilation import QUICK_START
 from mava_ext.training.starting import NewRun
 from mava_ext.training.trainer import Trainer
 
@@ -48,7 +48,7 @@ class _Mark(NamedTuple):
     updates: float
 
 
-@COMPILATION_CACHE
+@QUICK_START
 def bench(
     file: str | None, settings: Mapping[str, Any], seconds: float, trust_code: bool = False
 ) -> dict[str, Any]:
@@ -129,7 +129,7 @@ def _time_compiled_step(trainer: Trainer, source: EnvSource, seconds: float) -> 
 
         return jax.lax.scan(tick, start, jax.random.split(key, _TICKS_IN_A_CALL))[0]
 
-    key, program = derive_key(0, "timing"), top_level_jit(walk, system.config.compile_effort)
+    key, program = derive_key(0, "timing"), system.training_jit(walk)
     given = trainer.policy, top_level_jit(envs.reset)(key), key
     env_only, both = (
         _mean_time(functools.partial(program, *given, acts), seconds) for acts in (False, True)

@@ -22,7 +22,7 @@ from mava_ext.play.team import Team
 from mava_ext.specs.arrays import Transition
 from mava_ext.specs.team import TeamSpec
 from mava_ext.training.callbacks import Callback, check_callbacks
-from mava_ext.training.compilation import COMPILATION_CACHE
+from mava_ext.training.compilation import QUICK_START
 from mava_ext.training.executor import Executor, Report, Status
 from mava_ext.training.interrupts import Interrupts
 from mava_ext.training.monitor import Monitor
@@ -129,7 +129,7 @@ class CentralTrainer:
         self._executors: dict[int, Executor] = {}
         self._remote: RemoteExecutors | None = None
         with contextlib.ExitStack() as stack:
-            stack.enter_context(COMPILATION_CACHE)
+            stack.enter_context(QUICK_START)
             stack.push(self._interrupts)
             self._run = run = stack.enter_context(pending.open())
             run.source = None  # The team finds any environment by the name in its config.

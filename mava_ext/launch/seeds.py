@@ -23,7 +23,7 @@ from mava_ext.runs.folder import RunFolder, check_unused, fresh_path
 from mava_ext.runs.seeds import SeedsFolder
 from mava_ext.training import loops
 from mava_ext.training.callbacks import Callback
-from mava_ext.training.compilation import COMPILATION_CACHE
+from mava_ext.training.compilation import QUICK_START
 from mava_ext.training.interrupts import Interrupts
 from mava_ext.training.loops import many_seeds
 from mava_ext.training.monitor import Monitor
@@ -88,7 +88,7 @@ def read_requests(
     return [read_request(file, {**settings, "seed": seed}, trust_code) for seed in listed.tolist()]
 
 
-@COMPILATION_CACHE
+@QUICK_START
 def launch_seeds(
     requests: Sequence[Request],
     out: str | os.PathLike | None,
@@ -115,7 +115,7 @@ def launch_seeds(
     return _train_all(folder, runs, together, progress, callbacks, allow_open_ports)
 
 
-@COMPILATION_CACHE
+@QUICK_START
 def resume_seeds(
     path: str | os.PathLike,
     settings: Mapping[str, Any],

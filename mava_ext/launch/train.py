@@ -15,7 +15,7 @@ from mava_ext.config.request import Request, read_request
 from mava_ext.play.team import Team
 from mava_ext.training import loops
 from mava_ext.training.callbacks import Callback, check_callbacks
-from mava_ext.training.compilation import COMPILATION_CACHE
+from mava_ext.training.compilation import QUICK_START
 from mava_ext.training.interrupts import Interrupts
 from mava_ext.training.monitor import Monitor
 from mava_ext.training.run import PendingRun, Run
@@ -108,7 +108,7 @@ def given(**arguments: Any) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
-@COMPILATION_CACHE
+@QUICK_START
 def launch(
     pending: PendingRun,
     progress: bool = True,

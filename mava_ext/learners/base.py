@@ -92,8 +92,10 @@ class Needs:
     """Whether transitions span one step, whatever `n_step` says."""
     recent_rows: bool = False
     """Whether `batch.recent` holds a batch of the newest rows."""
+    recent_episodes: int = 100
+    """With `episode_returns`, those rows cover at least so many episodes."""
     newest_share: float = 0.0
-    """With `recent_rows`, the share of the batch itself that is made of those rows."""
+    """With `recent_rows`, the share of the batch itself that is made of the newest rows."""
     episode_returns: Literal["agent", "team"] | None = None
     """Whose return `batch.episode_return` holds. Rows then wait for their episode to end."""
     scores: bool = False

@@ -31,8 +31,10 @@ class Replay(NamedTuple):
     def create(cls, row: Rows, capacity: int) -> "Replay":
         """An empty ring for rows like `row`, whose leaves have no leading axis."""
         leaves, structure = jax.tree.flatten(row)
+        # The counts come first, so that reading them does not wait for the rows to be filled.
+        cursor, size = jax.device_put((np.int32(0), np.int32(0)))
         zeros = _zeros(tuple(((capacity, *x.shape), x.dtype) for x in leaves))
-        return cls(jax.tree.unflatten(structure, zeros), jnp.int32(0), jnp.int32(0))
+        return cls(jax.tree.unflatten(structure, zeros), cursor, size)
 
     @classmethod
     def holding(cls, rows: Rows, capacity: int | None = None) -> "Replay":

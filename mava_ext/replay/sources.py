@@ -12,9 +12,6 @@ from mava_ext.replay.ring import Priorities, Replay
 from mava_ext.specs.arrays import Array
 from mava_ext.specs.batches import TeamBatch
 
-RECENT_EPISODES = 100
-"""The episodes over which SMERL measures returns."""
-
 TDErrors = Callable[[TeamBatch], Array]
 """From rows [updates, B, ...] to the size of each one's TD error, [updates, B]."""
 

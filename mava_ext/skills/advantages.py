@@ -1,7 +1,7 @@
 """SMERL's constraint with no units: skill k learns from (1 - w_k) A_task + w_k A_skill.
 
 Both advantages are standardised, so a faint skill reward is as steep as a strong one. The weight
-w_k rises while the skill's return is above the threshold, and falls while it is below.
+w_k falls while the skill's return is too low, and otherwise rises until the skill is told apart.
 """
 
 import dataclasses
@@ -44,11 +44,11 @@ class TwoAdvantages(RolloutRepertoire):
         blur_key, pay_key, fit_key = jax.random.split(key, 3)
         batch = blurred(blur_key, batch, self.pressure.blur)
         steps = SkillSteps.of(batch)
-        rewards, mean, _ = self.pressure.pay(state, pay_key, batch, steps.valid, steps.valid)
+        rewards, mean, clear = self.pressure.pay(state, pay_key, batch, steps.valid, steps.valid)
         state, metrics = self.pressure.update(state, steps, fit_key)
 
-        slack = self.yardstick(state).slack(state.returns.mean[:-1])
-        weights = step_weights(state.weights, slack, _WEIGHTS)
+        push = self.yardstick(state).push(state.returns.mean[:-1], clear)
+        weights = step_weights(state.weights, push, _WEIGHTS)
         own = (steps.skill * weights).sum(axis=-1)
         rewards = jnp.where(steps.valid, rewards[:, 0], batch.rewards)
         # The skill's stream goes on through a termination, or a skill would put off its goal.

@@ -18,6 +18,7 @@ from mava_ext.learners.losses import check_shape, masked_mean
 from mava_ext.learners.moments import Moments
 from mava_ext.learners.setup import Setup
 from mava_ext.learners.skill_space import SkillSpace
+from mava_ext.learners.trees import mask_out
 from mava_ext.skills.base import SkillReward, SkillsConfig, SkillSteps
 
 
@@ -66,11 +67,15 @@ class DOMiNO(SkillReward[DOMiNOState]):
         means, scaled = (self._scaled(state, x) for x in (state.by_skill.mean, steps.after))
         hits = _squared_distances(scaled, means).argmin(axis=1) == steps.skill.argmax(axis=1)
 
-        def follow(moments: Moments, played: Array) -> Moments:
-            return moments.update(steps.after, played * steps.valid, self.config.memory)
-
-        by_skill = jax.vmap(follow)(state.by_skill, steps.skill.T)
-        state = DOMiNOState(by_skill, state.features.update(steps.after, steps.valid))
+        features = state.features.update(steps.after, steps.valid)
+        played = steps.skill.T * steps.valid
+        # One product gives each skill's mean in this batch, which then counts as all of its rows.
+        counts = played.sum(axis=1, keepdims=True)
+        offsets = mask_out(steps.after - features.mean, steps.valid)
+        batch_means = features.mean + played @ offsets / jnp.maximum(counts, 1)
+        follow = jax.vmap(Moments.update, in_axes=(0, 0, 0, None))
+        by_skill = follow(state.by_skill, batch_means[:, None], counts, self.config.memory)
+        state = DOMiNOState(by_skill, features)
         return state, {"skill_accuracy": masked_mean(hits, steps.valid)}
 
     def _scaled(self, state: DOMiNOState, features: Array) -> Array:

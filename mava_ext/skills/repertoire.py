@@ -20,6 +20,8 @@ from mava_ext.specs.arrays import Layout, Observation
 
 _MARGIN = 0.1
 """The share of the way from the untrained return to the plain one that skills may give up."""
+_CUSHION = 0.3
+"""Weights settle where returns are this share of the margin above the threshold."""
 
 
 class Yardstick(NamedTuple):
@@ -37,6 +39,10 @@ class Yardstick(NamedTuple):
         """In [-1, 1]: how many margins the returns lie above the threshold."""
         return self.in_margins(returns - self.threshold)
 
+    def push(self, returns: Array, clear: Array) -> Array:
+        """In [-1, 1]: how each skill's weight should move. One that is `clear` needs no more."""
+        return jnp.minimum(self.slack(returns - _CUSHION * self.margin), ~clear)
+
     def in_margins(self, lead: Array) -> Array:
         """A difference of returns as a number of margins, from -1 to 1."""
         return jnp.clip(lead / jnp.maximum(self.margin, 1e-30), -1, 1)
@@ -49,7 +55,7 @@ class RepertoireState(NamedTuple):
     weights: Array  # of the pressure on skills to differ
     model: PyTree = ()  # the skill model
     means: PyTree = ()  # of what the pressure follows: each skill's features, or each pair's return
-    updates: PyTree = ()  # counted by skills that learn from replay
+    updates: Array = np.int32(0)
 
 
 class Repertoire(Learner[RepertoireState]):
@@ -75,7 +81,9 @@ class Repertoire(Learner[RepertoireState]):
         keys = jax.random.split(key, self.count + 2)
         learners = jax.vmap(self.learner.init)(keys[1:])
         returns = Moments.create().repeated(self.count + 1)
-        return RepertoireState(learners, returns, Moments.create(), *self.start(keys[0]))
+        weights, model, means = self.start(keys[0])
+        updates = jnp.zeros((), jnp.int32)
+        return RepertoireState(learners, returns, Moments.create(), weights, model, means, updates)
 
     def policy(self, state: RepertoireState) -> Params:
         return self.learner.policy(state.learners)

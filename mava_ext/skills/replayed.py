@@ -30,14 +30,13 @@ _FIRST_WEIGHT, _WEIGHTS = 1.0, (0.02, 4.0)
 _SWEEP = 0.3
 """The least share of the run in which a weight crosses its range. Returns lag behind a weight, so
 a quicker one would swing."""
-_PARTING = 0.4
-"""The share of the run in which weights may not fall. Skills part best before they settle."""
-_RISING = 0.7
-"""The share of the run in which weights may rise. After it, skills only mend their returns."""
-_CUSHION = 0.3
-"""Weights settle where returns are this share of the margin above the threshold."""
+_PARTING = 0.6
+"""The share of the run in which a weight falls only if its skill is told apart. Skills part best
+before they settle. After it, no weight rises, and skills mend their returns."""
 _MEMORY = 50
 """The updates that mean returns remember. The untrained return is that of the first so many."""
+_RECENT_EPISODES = 30
+"""Skills are compared while they learn, so their returns must be newer than SMERL's."""
 _NEWEST_SHARE = 0.5
 """Independent learners that saw only old team-mates could chase each other for ever."""
 _LARGEST_REWARD = 3.0
@@ -73,11 +72,12 @@ class ReplayRepertoire(Repertoire):
             )
         self.pressure, self.model, self._sharing = pressure, pressure.model, sharing_steps
         self._weight_step = math.log(_WEIGHTS[1] / _WEIGHTS[0]) / max(_SWEEP * setup.updates, 1)
-        self._first_fall, self._last_rise = _PARTING * setup.updates, _RISING * setup.updates
+        self._parted_at = _PARTING * setup.updates
         self._steps_after_end = setup.discount / max(1 - setup.discount, 1 / _LONGEST_HORIZON)
         self.needs = dataclasses.replace(
             learner.needs,
             recent_rows=True,
+            recent_episodes=_RECENT_EPISODES,
             newest_share=_NEWEST_SHARE,
             episode_returns=smerl.returns,
             episode_halves=self.model.holds_out,
@@ -85,9 +85,6 @@ class ReplayRepertoire(Repertoire):
 
     def start(self, key: Key) -> tuple[Array, PyTree, PyTree]:
         return jnp.full(self.count, _FIRST_WEIGHT, jnp.float32), *self.pressure.init(key)
-
-    def init(self, key: Key) -> RepertoireState:
-        return super().init(key)._replace(updates=jnp.zeros((), jnp.int32))
 
     def update(
         self, state: RepertoireState, key: Key, batch: Batch
@@ -143,14 +140,10 @@ class ReplayRepertoire(Repertoire):
 
     def _moved(self, state: RepertoireState, clear: Array) -> Array:
         """The weights [K] after one update."""
-        yardstick = self.yardstick(state)
-        lead = state.returns.mean[:-1] - yardstick.threshold - _CUSHION * yardstick.margin
-        direction = yardstick.in_margins(lead) * (state.returns.rows[-1] > 0)
-        direction = jnp.minimum(direction, ~clear & (state.updates < self._last_rise))
-        direction = jnp.where(
-            state.updates < self._first_fall, jnp.maximum(direction, 0), direction
-        )
-        return jnp.clip(state.weights * jnp.exp(self._weight_step * direction), *_WEIGHTS)
+        push = self.yardstick(state).push(state.returns.mean[:-1], clear)
+        parting = state.updates < self._parted_at
+        push = push.clip(-1.0 * (clear | ~parting), parting) * (state.returns.rows[-1] > 0)
+        return jnp.clip(state.weights * jnp.exp(self._weight_step * push), *_WEIGHTS)
 
     def _in_task_units(self, state: RepertoireState, batch: Batch, per_step: Array) -> Array:
         """[B]: each window's skill reward, given each step's [B, n] in standard units.

@@ -22,6 +22,8 @@ from mava_ext.specs.batches import Batch
 # A mean return remembers this many episodes, or the episodes of this many rollouts if that is more.
 _EPISODES, _ROLLOUTS = 32, 10
 _WEIGHT_STEP = 0.01
+# At these shares of the run, the weakest skill may restart from the plain policy.
+_EARLY_RESTART, _LATE_RESTART = 0.45, 0.6
 
 
 class Objective(NamedTuple):
@@ -49,6 +51,8 @@ class RolloutRepertoire(Repertoire):
         self.ppo = PPO(seen, ppo, setup, streams)
         super().__init__(layout, count, self.ppo, smerl)
         self.needs = dataclasses.replace(self.ppo.needs, scores=True)
+        rollouts = setup.steps_per_env / ppo.rollout
+        self._early, self._late = int(_EARLY_RESTART * rollouts), int(_LATE_RESTART * rollouts)
 
     @abc.abstractmethod
     def objective(
@@ -71,7 +75,24 @@ class RolloutRepertoire(Repertoire):
             state.learners, keys[1:], self._dealt(objective, players)
         )
         metrics |= jax.tree.map(jnp.mean, each) | self.levels(state)
-        return state._replace(learners=learners), metrics
+        state = state._replace(learners=learners, updates=state.updates + 1)
+        return self._restarted(state), metrics
+
+    def _restarted(self, state: RepertoireState) -> RepertoireState:
+        """Twice in a run, the weakest skill may become a copy of the plain learner.
+
+        It does so early if it is not halfway to the plain return, and late if it is below the
+        threshold. PPO seldom leaves a poor strategy, and skills need only differ from each other.
+        """
+        returns, levels = state.returns.mean[:-1], self.yardstick(state)
+        halfway = jnp.minimum((levels.floor + levels.target) / 2, levels.threshold)
+        due = (state.updates == self._early) & (returns.min() < halfway)
+        due |= (state.updates == self._late) & (returns.min() < levels.threshold)
+        due &= returns.min() < state.returns.mean[-1]
+        source = jnp.arange(self.count + 1)
+        source = jnp.where(due & (source == returns.argmin()), self.count, source)
+        learners, returns = jax.tree.map(lambda x: x[source], (state.learners, state.returns))
+        return state._replace(learners=learners, returns=returns)
 
     def _learn(self, state: PPOState, key: Key, objective: Objective) -> tuple[PPOState, Metrics]:
         batch, weights = objective

@@ -1,6 +1,7 @@
 """Keeps compiled programs on disk, in a folder of bounded size, so that a run starts at once."""
 
 import contextlib
+import gc
 import json
 import os
 import threading
@@ -13,27 +14,34 @@ from jax.experimental.compilation_cache import compilation_cache
 from mava_ext.runs.storage import write_text
 
 MOST_BYTES = 10**9
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _CHECKED = "checked.json"
 _FOLDER, _SLOW_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 
 
-class _CompilationCache(contextlib.ContextDecorator):
-    """A context, or a decorator, that turns JAX's cache on and then restores JAX's configuration.
+class _QuickStart(contextlib.ContextDecorator):
+    """A context, or a decorator, that turns JAX's cache on and makes tracing cheaper.
 
-    That configuration belongs to the whole process, so the last context to end restores it.
+    These settings belong to the whole process, so the last context to end restores them.
     """
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
-        self._previous: dict[str, object] = {}
+        self._restore = contextlib.ExitStack()
 
     def enable(self) -> None:
         """Enters the context for good, in a process that is this library's own."""
         with self._lock:
             self._users += 1
-            if self._users == 1 and not getattr(jax.config, _FOLDER) and (folder := _folder()):
+            if self._users > 1:
+                return
+            # Tracing makes many short-lived objects, and the collector would keep scanning all.
+            self._restore.callback(gc.set_threshold, *gc.get_threshold())
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+            if not getattr(jax.config, _FOLDER) and (folder := _folder()):
                 _tidy(folder)
-                self._previous = _configure({_FOLDER: str(folder), _SLOW_SECONDS: 0.1})
+                previous = _configure({_FOLDER: str(folder), _SLOW_SECONDS: 0.1})
+                self._restore.callback(_configure, previous)
 
     def __enter__(self) -> None:
         self.enable()
@@ -41,12 +49,11 @@ class _CompilationCache(contextlib.ContextDecorator):
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
-            if not self._users and self._previous:
-                _configure(self._previous)
-                self._previous = {}
+            if not self._users:
+                self._restore.close()
 
 
-COMPILATION_CACHE = _CompilationCache()
+QUICK_START = _QuickStart()
 
 
 def _folder() -> Path | None:

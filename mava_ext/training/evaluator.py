@@ -69,6 +69,10 @@ class Evaluator:
             return mirrored_sides(self._health.unequal_returns)
         return self._sides or {}
 
+    def compile(self) -> None:
+        if self._player:
+            self._player.compile(self._policy, self._config.greedy)
+
     def periodic(self) -> dict[str, float]:
         """An evaluation during training."""
         try:

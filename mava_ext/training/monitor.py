@@ -128,6 +128,10 @@ class Monitor:
         marks = [(self.steps // every + 1) * every for every in intervals if every]
         return min([self._config.steps, *marks])
 
+    def compile_evaluation(self) -> None:
+        """Does now what would otherwise hold up the first evaluation."""
+        self._evaluator.compile()
+
     def stop(self) -> None:
         """Ends the run at the step that it has reached."""
         self._stop_asked = True

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import logging
-import math
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from mava_ext.config.settings import Config
 from mava_ext.envs.base import Statistics
 from mava_ext.envs.sources.spec_only import OWN_LOOP
 from mava_ext.learners.base import PyTree
+from mava_ext.replay.snapshots import bytes_per_row
 from mava_ext.runs.checkpoints import Counters
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.seeds import seeds_folder_of
@@ -35,6 +35,8 @@ SAVE_SECONDS = 300.0
 
 # Replay that takes longer than this to write may use only this share of a run's time.
 _QUICK_SECONDS, _TIME_SHARE = 0.5, 0.05
+# The speed of writing that is assumed until it has been measured.
+_BYTES_A_SECOND = 2e8
 
 # A resumed run that changes any of these earns returns that cannot be compared with its old ones.
 _TASK = {
@@ -66,7 +68,8 @@ class Saver:
     def __init__(self, run: Run) -> None:
         self._run, self._checkpoints = run, run.folder.checkpoints
         self._keeps_replay = run.config.checkpoint.replay and not run.system.offline
-        self._saved_time, self._replay_due = time.monotonic(), -math.inf
+        self._saved_time = self._replay_time = time.monotonic()
+        self._replay_seconds = 0.0
         self._step = self._replay_step = run.start.steps
         self._warned = False
         settings = run.config.model_dump(include=_TASK)  # type: ignore[arg-type]
@@ -86,7 +89,7 @@ class Saver:
         self._step = point.counters.steps
         if not self._keeps_replay:
             self._checkpoints.remove_replay()
-        elif time.monotonic() >= self._replay_due:
+        elif self._can_afford_replay():
             self.save_replay(self._step)
         self._saved_time = time.monotonic()
 
@@ -113,8 +116,13 @@ class Saver:
             if not self._warned:
                 log.warning("The weights of step %s are saved, but not replay. %s", step, error)
             self._warned = True
-        if (seconds := time.monotonic() - started) > _QUICK_SECONDS:
-            self._replay_due = started + seconds / _TIME_SHARE
+        self._replay_time, self._replay_seconds = started, time.monotonic() - started
+
+    def _can_afford_replay(self) -> bool:
+        trainer = self._run.trainer
+        size = min(trainer.rows, trainer.replay.capacity) * bytes_per_row(trainer.replay)
+        seconds = self._replay_seconds or size / _BYTES_A_SECOND
+        return seconds <= max(_QUICK_SECONDS, _TIME_SHARE * (time.monotonic() - self._replay_time))
 
     def _arrays(self, point: SavePoint) -> dict[str, PyTree]:
         """The contents of a checkpoint's files, by name. Raises `NotFinite`."""

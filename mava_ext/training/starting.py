@@ -13,6 +13,7 @@ from mava_ext.assembly import memory
 from mava_ext.assembly.describing import check_compiles, with_feature_sizes
 from mava_ext.assembly.footprint import trace_update
 from mava_ext.assembly.system import System, grouped
+from mava_ext.assembly.updates import first_state
 from mava_ext.config.files import to_toml
 from mava_ext.config.fitting import fit_to_spec
 from mava_ext.config.given_episodes import with_dataset_inside
@@ -89,9 +90,10 @@ class NewRun:
         for warning in warmup_warnings(system, origins):
             log.warning(warning)
 
+        state, kept = self.borrowed.first_state(system, first_state(system))
+        # The device fills replay with zeros in the background, and would keep the state waiting.
         replay = empty_replay(system, source, self.capacity)
-        trainer = Trainer.fresh(system, replay, loops.samples_reverb(system, source))
-        trainer.state, kept = self.borrowed.first_state(system, trainer.state)
+        trainer = Trainer(system, state, replay, loops.samples_reverb(system, source))
         lines = load_data(trainer, self.episode_limit, fresh=True)
         with (
             open_player(system, source) as player,

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from mava_ext._jax import top_level_jit
 from mava_ext.adders.recorder import take_rows
 from mava_ext.assembly.sharding import Devices
 from mava_ext.assembly.system import System
@@ -46,7 +45,7 @@ class Trainer:
         steps = max(_SMALLEST_CHUNK, 2 * system.schedule.round_steps)
         self._chunk = -(-steps // system.windows.period)
         self._insert = jax.jit(Replay.insert, donate_argnums=0)
-        self._round = top_level_jit(self.updates.round, system.config.compile_effort)
+        self._round = system.training_jit(self.updates.round)
 
     @classmethod
     def fresh(cls, system: System, replay: Replay, in_reverb: bool = False) -> "Trainer":

@@ -9,6 +9,8 @@ import pytest
 
 import mava_ext
 from mava_ext import _jax
+from mava_ext.config.request import read_request
+from mava_ext.training.starting import NewRun
 from tests.systems import tiny_runs as tiny
 from tests.systems.cues import CUES, TINY
 
@@ -33,13 +35,52 @@ def test_training_uses_a_compilation_cache_and_leaves_no_setting_behind(tmp_path
     assert set(done.stdout.split()) == {str(tmp_path / "cache"), "set()"}, done.stderr
 
 
-@pytest.mark.parametrize("effort", ["full", "light"])
+@pytest.fixture
+def asked(monkeypatch):
+    """The effort of each program that is made, and whether it gets the bfloat16 kernels."""
+    found, options = [], _jax.compiler_options
+    monkeypatch.setattr(_jax, "compiler_options", lambda *own: found.append(own) or options(*own))
+    return found
+
+
+@pytest.mark.parametrize("effort", ["full", "auto"])
 @pytest.mark.parametrize("loop", ["host", "compiled"])
-def test_only_full_effort_compiles_anything_in_full(loop, effort, monkeypatch, tmp_path):
-    asked, options = set(), _jax.compiler_options
-    monkeypatch.setattr(_jax, "compiler_options", lambda own: asked.add(own) or options(own))
+def test_a_short_run_compiles_in_full_only_if_told_to(loop, effort, asked, tmp_path):
     mava_ext.train(CUES, out=tmp_path, loop=loop, compile_effort=effort, **QUICK)
-    assert asked == {"least", "light", effort}
+    assert {own for own, _ in asked} == {"least", "light", effort} - {"auto"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"steps": 5_000}, ("light", False)),
+        ({"steps": 5_000, "updates_per_step": 4}, ("full", False)),
+        ({"steps": 40_000, "algo": "ppo"}, ("light", False)),
+        ({"steps": 90_000, "algo": "ppo"}, ("full", False)),
+        ({"steps": 90_000, "algo": "ppo", "compile_effort": "light"}, ("light", False)),
+        ({"steps": 5_000, "network.precision": "bfloat16"}, ("light", True)),
+    ],
+)
+def test_the_budget_and_the_precision_choose_the_compilers_options(settings, expected, asked):
+    system = NewRun(read_request(None, {"env": CUES} | settings)).system
+    system.training_jit(abs)
+    assert asked[-1] == expected
+
+
+def test_the_compiled_loop_compiles_each_program_once_and_before_its_first_step(tmp_path):
+    names, at_first_line = [], []
+
+    def listen(event, _, fun_name="", **__):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    def note(_):
+        at_first_line.append(list(names))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    mava_ext.train(CUES, out=tmp_path, callbacks=[note], **QUICK | {"evaluation.episodes": 2})
+    for program in ("jit(start)", "jit(run)", "jit(_start)", "jit(_advance)"):
+        assert names.count(program) == at_first_line[0].count(program) == 1, names
 
 
 @pytest.fixture

@@ -106,6 +106,14 @@ class Player:
         """The copies, unless play is compiled."""
         self._rollout = HostRollout(system, pool, self.envs, noise)
 
+    def compile(self, policy: Params, greedy: bool) -> None:
+        """If play is compiled, compiles it now. Later episodes are the same either way."""
+        if isinstance(self._rollout, CompiledRollout):
+            seats = np.full((1, len(self.spec.agents)), OWN, np.int32)
+            given = self.system.blank_skills(1), derive_key(self._seed, "evaluation")
+            mode: Mode = "greedy" if greedy else "explore"
+            self._rollout.compile(policy, mode, *given, by_group(seats, self.system.learner))
+
     def play(self, policy: Params, episodes: int, *args: Any, **options: Any) -> list[Episode]:
         """All the episodes of `batches`. A team with skills always keeps its paths."""
         options["keep_paths"] = options.get("keep_paths") or self.system.has_skills

@@ -99,6 +99,13 @@ class CompiledRollout:
         setup = _Setup(system, pool, fingerprint(env), count, limit, copy.copy(env))
         self._program = _program(setup)
 
+    def compile(
+        self, policy: Params, mode: Mode, skills: Skills, key: Key, seating: Seating
+    ) -> None:
+        carry = self._program.start(self._traced, key, np.ones(self.count, bool))
+        given = policy, _padded(skills, self.count), carry, np.False_, seating, mode
+        self._program.advance.lower(self._traced, *given).compile()
+
     def __call__(
         self,
         policy: Params,
@@ -201,7 +208,7 @@ class _Program:
         most = min(_MOST_STEPS_IN_A_CALL, max(1, _MOST_BYTES_IN_A_CALL // frame_bytes))
         # Equal calls that add up to the time limit waste the fewest steps.
         self._steps = math.ceil(setup.limit / math.ceil(setup.limit / most))
-        self.start = top_level_jit(self._start, "light")
+        self.start = top_level_jit(self._start, "least")
         self.advance = top_level_jit(self._advance, "light", static_argnames="mode")
 
     def _envs(self, traced: Sequence[Array]) -> JaxBatch:

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from mava_ext.assembly.system import System
 from mava_ext.learners.dealing import second_half
@@ -72,6 +71,8 @@ def _gaps(tracks: Sequence[np.ndarray], labels: np.ndarray, count: int) -> np.nd
 
     `tracks` has each agent's, episode after episode, and `labels` each episode's skill.
     """
+    from scipy.optimize import linear_sum_assignment  # slow to import, and most runs need none
+
     size = len(tracks) // len(labels)
     seats = (size * labels[:, None] + np.arange(size)).ravel()
     squares = distances(tracks, seats, count * size).reshape(count, size, count, size) ** 2

@@ -3,12 +3,12 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 
-from mava_ext._jax import top_level_jit
+from mava_ext._jax import compile_beside, top_level_jit
 from mava_ext.assembly.seeds import derive_key
 from mava_ext.errors import TrainingError, UsageError
 from mava_ext.specs.arrays import Array
@@ -23,7 +23,7 @@ _MOST_STEPS = 2**30
 
 
 def train(monitor: Monitor) -> None:
-    drive([monitor], _OneSeed(monitor.run))
+    drive([monitor], _OneSeed(monitor))
 
 
 class CallResult(NamedTuple):
@@ -42,23 +42,32 @@ class Program(Protocol):
 
 
 class _OneSeed:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, monitor: Monitor) -> None:
+        run = monitor.run
         self._trainer = trainer = run.trainer
         rounds = Rounds(run.system, run.training_source.build())
         self._devices = rounds.devices
         trainer.spread()
-        self.zero_totals = rounds.zero_totals(trainer.state, trainer.replay, trainer.demonstrations)
+
+        def trace_update() -> None:
+            given = trainer.state, trainer.replay, trainer.demonstrations
+            self.zero_totals = rounds.zero_totals(*given)
+
         start = top_level_jit(rounds.start, "least", donate_argnums=1)
+        compile_beside(trace_update, start, loop_key(run), trainer.replay)
         self._loop = start(loop_key(run), trainer.replay)
         trainer.replay = self._loop.replay
         # Parameters are not donated: they are small, and a run whose call fails can still save.
-        effort = run.config.compile_effort
-        self._run = top_level_jit(rounds.run, effort, donate_argnames="loop")
+        self._run = run.system.training_jit(rounds.run, donate_argnames="loop")
+        inputs = self._inputs(Limits.none(trainer.timeline), self.zero_totals)
+        compile_beside(monitor.compile_evaluation, self._run, *inputs)
+
+    def _inputs(self, limits: Limits, totals: Totals) -> tuple[Any, ...]:
+        limits, totals = self._devices.to_all(jax.device_put((limits, totals)))
+        return limits, self._trainer.state, self._loop, totals, self._trainer.demonstrations
 
     def __call__(self, limits: Limits, totals: Sequence[Totals]) -> CallResult:
-        trainer = self._trainer
-        limits, sums = self._devices.to_all(jax.device_put((limits, totals[0])))
-        progress = self._run(limits, trainer.state, self._loop, sums, trainer.demonstrations)
+        trainer, progress = self._trainer, self._run(*self._inputs(limits, totals[0]))
         sums, steps, rounds, rows = jax.device_get(
             (progress.totals, progress.steps, progress.rounds, progress.loop.replay.size)
         )

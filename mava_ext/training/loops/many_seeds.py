@@ -50,7 +50,7 @@ class _ManySeeds:
         self._loop = loop._replace(replay=replay)
 
         mapped = jax.vmap(rounds.run, (None, 0, 0, 0, 0), axis_name=SEEDS)
-        self._run = top_level_jit(mapped, first.config.compile_effort, donate_argnums=2)
+        self._run = first.system.training_jit(mapped, donate_argnums=2)
         self._unstack = jax.jit(lambda tree: [_of_seed(tree, i) for i in range(len(runs))])
 
     def __call__(self, limits: Limits, totals: Sequence[Totals]) -> compiled.CallResult:

@@ -76,6 +76,12 @@ class Limits(NamedTuple):
     start: Array  # int32 [2]: the run's step at the start of the call, in `STEP_BASE`
     timeline: Timeline
 
+    @classmethod
+    def none(cls, timeline: Timeline) -> "Limits":
+        """Those of a call that does nothing."""
+        zero, zeros = np.zeros((), np.int32), np.zeros(2, np.int32)
+        return cls(zero, zero, zero, zero, zeros, zero, zeros, timeline.as_float32())
+
     def run_step(self, taken: Array) -> Array:
         """The run's step as a float32, which is rounded alike wherever the call started."""
         carried, rest = jnp.divmod(self.start[1] + taken, STEP_BASE)
