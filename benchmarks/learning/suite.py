@@ -1,11 +1,13 @@
 """What the defaults reach on published tasks whose names are hidden and whose units are changed."""
 
 import functools
+from unittest import mock
 
 from benchmarks.harness import NO_PAUSES, Measurement, Row, Trial, of_teams
 from benchmarks.results import Figure
 from benchmarks.tasks.disguises import disguised
 from benchmarks.tasks.suite import TASKS
+from mava_ext.config import fitting
 
 SHARE_OF_LEVEL = 0.9
 SEEDS = (3, 4, 5)
@@ -48,5 +50,27 @@ def connector(trial: Trial) -> Measurement:
     return of_teams(figures, team)
 
 
+def widened(algo: str, trial: Trial) -> Measurement:
+    """Cooperative foraging, with the settings that one accelerator would get."""
+    task, width = TASKS["foraging"], fitting.ACCELERATOR_WIDTH
+    settings = NO_PAUSES | {"env": task.env, "algo": algo, "steps": width * task.steps}
+    with mock.patch.object(fitting, "device_width", return_value=width):
+        team = trial.train(f"widened-{algo}", **settings)
+    control = trial.random_play("widened", task.episodes, env=task.env)
+    score, random = (
+        len(team.spec.agents) * each["return"] for each in (team.evaluate(task.episodes), control)
+    )
+    figures = {
+        "environments": Figure(team.config.num_envs),
+        "score": Figure(score, random + SHARE_OF_LEVEL * (task.best - random)),
+        "random play": Figure(random),
+    }
+    return of_teams(figures, team)
+
+
 ROWS = {f"suite/{name}": Row(functools.partial(defaults, name), SEEDS) for name in TASKS}
 ROWS["connector/ppo"] = Row(connector, (0, 1, 2))
+ROWS |= {
+    f"widened/foraging-{algo}": Row(functools.partial(widened, algo), SEEDS[:1])
+    for algo in ("auto", "ppo")
+}

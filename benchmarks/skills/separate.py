@@ -98,7 +98,7 @@ ROWS = {"small/exits": Row(exits, SEEDS), "small/spots": Row(spots, SEEDS)} | {
         ("counter_circuit", ("conventions",), 4_000_000, 16),
         ("drones", _METHODS, 3_000_000, 256),
         ("spread", ("diayn-smerl",), 3_000_000, 256),
-        ("cramped_room", _METHODS, 3_000_000, 16),
+        ("cramped_room", _METHODS, 2_000_000, 16),
     )
     for algo in algos
 }

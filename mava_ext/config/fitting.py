@@ -41,7 +41,7 @@ _PYTHON = _Scaling(50_000, 32, 200_000, 1 / 8)
 _COMPILED = _Scaling(5_000, 128, 50_000, 1 / 64)
 _EPISODES_PER_COPY = 5
 _WARM_UP_SHARE, _LONGEST_WARM_UP = 1 / 200, 10_000
-_ACCELERATOR_WIDTH = 8
+ACCELERATOR_WIDTH = 8
 _MOST_REPLAY_GROWTH = 4
 """Replay is most of a run's memory, so it grows less than the rest of a widened run."""
 _LARGEST_CODE = 31
@@ -169,7 +169,7 @@ def device_width(config: Config) -> int:
     else:
         found, accelerated = max(gpus, 1), gpus > 0
     count = found if config.devices == "all" else min(config.devices, found)
-    return count * (_ACCELERATOR_WIDTH if accelerated else 1)
+    return count * (ACCELERATOR_WIDTH if accelerated else 1)
 
 
 def _widened(config: Config, width: int) -> Changes:

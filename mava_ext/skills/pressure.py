@@ -21,9 +21,9 @@ from mava_ext.skills.repertoire import RepertoireState
 from mava_ext.skills.wrapper import fit
 from mava_ext.specs.batches import Batch
 
-# A skill is clearly told apart once its mean reward is this share of log K. DOMiNO's reward is a
-# distance, and must reach this many deviations.
-_CLEAR_SHARE, _CLEAR_DISTANCE = 0.5, 2.0
+# A skill is clearly told apart once the model gives it this probability, which two alike skills
+# cannot both get. DOMiNO's reward is a distance, and must reach this many deviations.
+_CLEAR_PROBABILITY, _CLEAR_DISTANCE = 0.7, 2.0
 
 
 class Paid(NamedTuple):
@@ -46,7 +46,7 @@ class Pressure:
         self.model, self.count, self.blur = model, skills.count, skills.blur
         is_domino = isinstance(model, DOMiNO)
         self._domino = None if is_domino else DOMiNO(features, skills, DOMiNOConfig(), setup)
-        self._clear = _CLEAR_DISTANCE if is_domino else _CLEAR_SHARE * math.log(self.count)
+        self._clear = _CLEAR_DISTANCE if is_domino else math.log(_CLEAR_PROBABILITY * self.count)
 
     def init(self, key: Key) -> tuple[PyTree, PyTree]:
         return self.model.init(key), self._domino and self._domino.init(key)

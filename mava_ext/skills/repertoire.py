@@ -55,7 +55,7 @@ class RepertoireState(NamedTuple):
     weights: Array  # of the pressure on skills to differ
     model: PyTree = ()  # the skill model
     means: PyTree = ()  # of what the pressure follows: each skill's features, or each pair's return
-    updates: Array = np.int32(0)
+    updates: Array = np.zeros((), np.int32)
 
 
 class Repertoire(Learner[RepertoireState]):

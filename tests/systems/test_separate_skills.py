@@ -111,16 +111,29 @@ def replay_learner():
 
 def test_a_weight_rises_only_early_and_while_its_skill_is_good_and_unclear():
     learner = replay_learner()
-    returns = Moments(np.ones(6), np.float32([10, 10, 5, 9.3, 10, 10]), np.ones(6))
+    returns = Moments(np.ones(6), np.float32([10, 10, 5, 9.3, 5, 10]), np.ones(6))
     state = RepertoireState((), returns, Moments.create(), np.ones(5), updates=0)
     clear = np.array([False, True, True, False, False])
 
     def moves(updates):
         return np.sign(np.round(learner._moved(state._replace(updates=updates), clear) - 1, 5))
 
-    assert moves(0).tolist() == [1, 0, 0, 0, 1]  # None falls while the skills part.
-    assert moves((learner._first_fall + learner._last_rise) / 2).tolist() == [1, 0, -1, 0, 1]
-    assert moves(10**6).tolist() == [0, 0, -1, 0, 0]
+    assert moves(0).tolist() == [1, 0, -1, 0, 0]  # While skills part, only a clear one's falls.
+    assert moves(10**6).tolist() == [0, 0, -1, 0, -1]
+
+
+@pytest.mark.parametrize(
+    ("share", "weakest", "restarts"),
+    [(0.45, 4, True), (0.45, 6, False), (0.5, 4, False), (0.6, 8, True), (0.6, 9.5, False)],
+)
+def test_the_weakest_skill_restarts_from_the_plain_learner(share, weakest, restarts):
+    system = system_of(steps=32_000, normalize_observations=False, **TEAM)
+    learner, rollouts = system.learner.groups[0].learner, 32_000 / system.schedule.round_steps
+    returns = Moments(np.ones(4), np.float32([9.6, weakest, weakest + 0.1, 10]), np.ones(4))
+    state = RepertoireState(np.arange(4), returns, Moments.create(), ())
+    after = learner._restarted(jax.device_put(state._replace(updates=int(share * rollouts))))
+    assert after.learners.tolist() == [0, 3 if restarts else 1, 2, 3]
+    assert after.returns.mean[1] == (10 if restarts else weakest)
 
 
 @pytest.mark.parametrize("ending_pays", [1, -1])
