@@ -26,7 +26,7 @@ from mava_ext.skills.wrapper import blurred
 from mava_ext.specs.arrays import Layout
 from mava_ext.specs.batches import Batch
 
-_FIRST_WEIGHT, _WEIGHTS = 1.0, (0.02, 4.0)
+_FIRST_WEIGHT, _WEIGHTS = 1.0, (0.08, 4.0)
 _SWEEP = 0.3
 """The least share of the run in which a weight crosses its range. Returns lag behind a weight, so
 a quicker one would swing."""
