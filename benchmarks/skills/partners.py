@@ -7,7 +7,8 @@
 | population | three seeds of self-play | 3M | 1M |
 | conventions | one run of `conventions` | 3M | 1M |
 
-Each partner run gives its first, middle and last checkpoints. No training sees the six strangers.
+Each partner run gives its first, middle and last checkpoints, and the cook starts from the plain
+policy of the first. No training sees the six strangers.
 """
 
 import functools
@@ -70,7 +71,7 @@ def conventions(trial: Trial) -> list[mava_ext.Team]:
 
 def beside(teams: list[mava_ext.Team], name: str, trial: Trial) -> list[mava_ext.Team]:
     partners = {"runs": [team.path for team in teams], "checkpoints": 3}
-    return [run(trial, name, "ppo", 1, partners=partners), *teams]
+    return [run(trial, name, "ppo", 1, partners=partners, init_from=teams[0].path), *teams]
 
 
 def as_cook(team: mava_ext.Team, skill: int | None = None) -> Cook:
