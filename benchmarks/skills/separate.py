@@ -19,7 +19,7 @@ SMALL = "benchmarks.tasks.small"
 NAMED = {"drones": "benchmarks.tasks.drones:Drones", "cramped_room": "overcooked/cramped_room"}
 """The other tasks are the suite's, with their names hidden and their units changed."""
 SHARE_OF_PLAIN, DISTINCT = 0.85, 0.8
-SEEDS = (20, 21, 22)
+SEEDS = (23, 24, 25)
 
 
 def skills(task: str, algo: str, steps: int, episodes: int, trial: Trial) -> Measurement:

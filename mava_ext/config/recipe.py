@@ -167,9 +167,13 @@ def recipe(asked: Config, task: Survey) -> Settings:
 
 
 def for_separate_skills(asked: Config, task: Survey | None) -> Settings:
-    """Changes to a replay learner's settings, when each update trains K + 1 of them."""
+    """Changes to a learner's settings, when each update trains K + 1 of them."""
+    # Each has only its share of the steps, so it needs shaping for more of the run.
+    settings: Settings = {"shaping.fade": 1.0}
+    if asked.base_needs.on_policy:
+        return settings
     rows = 48 if task is None or len(task.spec.agents) < 3 else 24
-    settings: Settings = {"batch_size": rows * (asked.skills.count + 1)}
+    settings["batch_size"] = rows * (asked.skills.count + 1)
     if not (task and _updates_rarely(task, asked)):
         settings["updates_per_step"] = 0.125
     return settings | {"optimiser": "adam"}  # Muon would take most of the run's time.

@@ -22,8 +22,8 @@ from mava_ext.specs.batches import Batch
 # A mean return remembers this many episodes, or the episodes of this many rollouts if that is more.
 _EPISODES, _ROLLOUTS = 32, 10
 _WEIGHT_STEP = 0.01
-# At these shares of the run, the weakest skill may restart from the plain policy.
-_EARLY_RESTART, _LATE_RESTART = 0.45, 0.6
+_RESTART = 0.6
+"""The share of the run after which the weakest skill may restart from the plain policy."""
 
 
 class Objective(NamedTuple):
@@ -51,8 +51,7 @@ class RolloutRepertoire(Repertoire):
         self.ppo = PPO(seen, ppo, setup, streams)
         super().__init__(layout, count, self.ppo, smerl)
         self.needs = dataclasses.replace(self.ppo.needs, scores=True)
-        rollouts = setup.steps_per_env / ppo.rollout
-        self._early, self._late = int(_EARLY_RESTART * rollouts), int(_LATE_RESTART * rollouts)
+        self._restart_at = int(_RESTART * setup.steps_per_env / ppo.rollout)
 
     @abc.abstractmethod
     def objective(
@@ -79,16 +78,14 @@ class RolloutRepertoire(Repertoire):
         return self._restarted(state), metrics
 
     def _restarted(self, state: RepertoireState) -> RepertoireState:
-        """Twice in a run, the weakest skill may become a copy of the plain learner.
+        """Once in a run, the weakest skill becomes a copy of the plain learner, if it falls short.
 
-        It does so early if it is not halfway to the plain return, and late if it is below the
-        threshold. PPO seldom leaves a poor strategy, and skills need only differ from each other.
+        PPO seldom leaves a poor strategy, and skills need only differ from each other. Two such
+        copies would stay alike.
         """
-        returns, levels = state.returns.mean[:-1], self.yardstick(state)
-        halfway = jnp.minimum((levels.floor + levels.target) / 2, levels.threshold)
-        due = (state.updates == self._early) & (returns.min() < halfway)
-        due |= (state.updates == self._late) & (returns.min() < levels.threshold)
-        due &= returns.min() < state.returns.mean[-1]
+        returns, plain = state.returns.mean[:-1], state.returns.mean[-1]
+        lags = returns.min() < jnp.minimum(self.threshold(state), plain)
+        due = lags & (state.updates == self._restart_at)
         source = jnp.arange(self.count + 1)
         source = jnp.where(due & (source == returns.argmin()), self.count, source)
         learners, returns = jax.tree.map(lambda x: x[source], (state.learners, state.returns))

@@ -16,7 +16,7 @@ def cache(tmp_path, monkeypatch):
     """A cache in `tmp_path`, in place of the one that the suite shares."""
     monkeypatch.setenv("MAVA_EXT_CACHE", str(tmp_path))
     shared = compilation._configure({"jax_compilation_cache_dir": None})
-    yield compilation._CompilationCache()
+    yield compilation._QuickStart()
     compilation._configure(shared)
 
 

@@ -230,7 +230,11 @@ def test_a_released_run_that_had_ended_learns_again_with_more_steps(tmp_path, ca
     assert "from 0% of its setting to 81% by step 61" in caplog.text
 
 
-def test_slow_replay_is_written_less_often_but_always_at_the_end(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("speed", "expected"), [(np.inf, {8: 8, 16: 8, 24: 8}), (1.0, {})])
+def test_slow_replay_is_written_less_often_but_always_at_the_end(
+    speed, expected, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(saving, "_BYTES_A_SECOND", speed)  # It decides the first write.
     monkeypatch.setattr(saving, "_QUICK_SECONDS", 0)
     monkeypatch.setattr(saving, "_TIME_SHARE", 1e-9)
     held = {}
@@ -240,7 +244,7 @@ def test_slow_replay_is_written_less_often_but_always_at_the_end(tmp_path, monke
             held[tiny.steps(tmp_path)[-1]] = found[0].size
 
     train(tmp_path, steps=32, checkpoint={"every": 8}, callbacks=[watch])
-    assert held == {8: 8, 16: 8, 24: 8}
+    assert held == expected
     assert len(tiny.arrays(tmp_path, 32, "replay")["state"]) == 32
 
 

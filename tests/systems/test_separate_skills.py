@@ -116,7 +116,8 @@ def test_a_weight_rises_only_early_and_while_its_skill_is_good_and_unclear():
     clear = np.array([False, True, True, False, False])
 
     def moves(updates):
-        return np.sign(np.round(learner._moved(state._replace(updates=updates), clear) - 1, 5))
+        moved = learner._moved(state._replace(updates=np.int32(updates)), clear)
+        return np.sign(np.round(moved - 1, 5))
 
     assert moves(0).tolist() == [1, 0, -1, 0, 0]  # While skills part, only a clear one's falls.
     assert moves(10**6).tolist() == [0, 0, -1, 0, -1]
@@ -124,7 +125,7 @@ def test_a_weight_rises_only_early_and_while_its_skill_is_good_and_unclear():
 
 @pytest.mark.parametrize(
     ("share", "weakest", "restarts"),
-    [(0.45, 4, True), (0.45, 6, False), (0.5, 4, False), (0.6, 8, True), (0.6, 9.5, False)],
+    [(0.5, 4, False), (0.6, 8, True), (0.6, 9.5, False), (0.7, 4, False)],
 )
 def test_the_weakest_skill_restarts_from_the_plain_learner(share, weakest, restarts):
     system = system_of(steps=32_000, normalize_observations=False, **TEAM)

@@ -102,7 +102,7 @@ def _tuned(asked: Config, task: Survey | None) -> Layers:
     for family in table("families"):
         if family.applies_to(asked.env):
             yield from family.layers("family", asked)
-    if asked.skills.separate and not asked.base_needs.on_policy:
+    if asked.skills.separate:
         yield Default("default for separate skills"), for_separate_skills(asked, task)
 
 
