@@ -19,7 +19,8 @@ SMALL = "benchmarks.tasks.small"
 NAMED = {"drones": "benchmarks.tasks.drones:Drones", "cramped_room": "overcooked/cramped_room"}
 """The other tasks are the suite's, with their names hidden and their units changed."""
 SHARE_OF_PLAIN, DISTINCT = 0.85, 0.8
-SEEDS = (23, 24, 25)
+SEEDS, CONVENTION_SEEDS = (23, 24, 25), (26, 27, 28)
+"""Lower seeds have been used in tuning."""
 
 
 def skills(task: str, algo: str, steps: int, episodes: int, trial: Trial) -> Measurement:
@@ -92,7 +93,7 @@ def spots(trial: Trial) -> Measurement:
 
 _METHODS = ("diayn-smerl", "dads-smerl", "domino")
 ROWS = {"small/exits": Row(exits, SEEDS), "small/spots": Row(spots, SEEDS)} | {
-    f"separate/{task}-{algo}": Row(functools.partial(skills, task, algo, steps, episodes), SEEDS)
+    f"separate/{task}-{algo}": Row(functools.partial(skills, task, algo, steps, episodes), seeds)
     for task, algos, steps, episodes in (
         ("coord_ring", ("conventions",), 4_000_000, 16),
         ("counter_circuit", ("conventions",), 4_000_000, 16),
@@ -101,4 +102,5 @@ ROWS = {"small/exits": Row(exits, SEEDS), "small/spots": Row(spots, SEEDS)} | {
         ("cramped_room", _METHODS, 2_000_000, 16),
     )
     for algo in algos
+    for seeds in [CONVENTION_SEEDS if algo == "conventions" else SEEDS]
 }

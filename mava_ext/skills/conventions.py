@@ -62,10 +62,18 @@ class Conventions(RolloutRepertoire):
         return state, Objective(batch, signed), metrics
 
     def _push(self, state: RepertoireState, together: Moments) -> Array:
-        """From -1 to 1 for each pair: above 0 if its skills fit too well, and both do the task."""
+        """From -1 to 1 for each pair: above 0 if its skills fit too well, and both do the task.
+
+        Halfway to the plain return is enough. A skill that has settled on a slower strategy stays
+        under the threshold with no pressure at all, and would never be pushed.
+        """
         yardstick, weaker = self.yardstick(state), state.returns.mean[self._pairs].min(axis=1)
-        excess = together.mean - yardstick.floor - _MISFIT * (weaker - yardstick.floor)
-        return jnp.minimum(yardstick.in_margins(excess), yardstick.slack(weaker))
+        # A pair may fit in only one of its two seatings. Their gap shows as extra variance.
+        own_variance = state.returns.variance[self._pairs].max(axis=1)
+        better_seating = together.mean + jnp.sqrt(jnp.maximum(together.variance - own_variance, 0))
+        excess = better_seating - yardstick.floor - _MISFIT * (weaker - yardstick.floor)
+        lead = weaker - (yardstick.floor + yardstick.target) / 2
+        return yardstick.in_margins(jnp.minimum(excess, lead))
 
 
 def _extended(context: Context | None, vector: Array) -> Context:

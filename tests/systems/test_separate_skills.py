@@ -1,5 +1,7 @@
 """Skills with learners of their own: conventions, and two advantages."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from mava_ext.assembly.updates import first_state
 from mava_ext.config.request import read_request
 from mava_ext.learners import Moments
 from mava_ext.play.pool.warm_start import warm_start
+from mava_ext.play.skills.verdict import _not_distinct
 from mava_ext.skills.repertoire import RepertoireState
 from mava_ext.skills.rollouts import Objective
 from mava_ext.specs.batches import Batch
@@ -56,12 +59,20 @@ def test_conventions_load_and_resume(conventions):
     np.testing.assert_array_equal(spots_of(mava_ext.load(resumed.path)), spots_of(conventions))
 
 
+@pytest.mark.parametrize(("others", "cure"), [(0, "Lower skills.count"), (5, "only one good way")])
+def test_the_advice_for_conventions_that_fit_depends_on_the_other_pairs(others, cure):
+    matrix = [[5, 5, others], [0, 5, others], [others, others, 5]]
+    figures = {"cross_play": matrix, "untrained": {"return": 0}}
+    (said,) = _not_distinct(system_of(), SimpleNamespace(skills={}), figures, True)
+    assert said.startswith("Skills 0 and 1 fit each other") and cure in said
+
+
 def test_only_pairs_that_fit_and_do_the_task_are_pushed_apart():
     learner = system_of(normalize_observations=False).learner.groups[0].learner
     state = learner.init(jax.random.key(0))
-    # Skill 3 falls short of the plain policy. Of the others, only 0 and 1 fit each other.
+    # Skill 3 is not halfway to the plain policy. Of the others, only 0 and 1 fit each other.
     state = state._replace(
-        returns=state.returns._replace(mean=jnp.float32([10, 10, 10, 5, 10])),
+        returns=state.returns._replace(mean=jnp.float32([10, 7, 10, 4, 10])),
         means=state.means._replace(mean=jnp.float32([9, 1, 5, 1, 5, 5])),
         weights=jnp.full(6, 0.2),
     )
@@ -72,6 +83,10 @@ def test_only_pairs_that_fit_and_do_the_task_are_pushed_apart():
     np.testing.assert_allclose(state.weights, [0.21, *[0.19] * 5], rtol=1e-5)
     own_and_mixed = [[1, 0], [1, 0], [0, -0.21], [0, -0.19]]
     np.testing.assert_allclose(objective.weights, own_and_mixed, rtol=1e-5)
+
+    # Skills 0 and 2 earn 6 in one seating and 0 in the other.
+    lopsided = Moments(np.ones(6), jnp.float32([1, 3, 1, 1, 1, 1]), jnp.float32([1, 10, *[1] * 4]))
+    assert (learner._push(state, lopsided) > 0).tolist() == [False, True, *[False] * 4]
 
 
 @pytest.mark.slow

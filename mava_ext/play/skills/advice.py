@@ -3,6 +3,7 @@
 from mava_ext.config.settings import AgentConfig
 
 MORE_STEPS = "Raise steps."
+FEWER_SKILLS = "Other pairs do not, so the task has fewer conventions. Lower skills.count."
 MORE_EPISODES = "Evaluate with more episodes."
 
 

@@ -256,7 +256,9 @@ def _not_distinct(
         elif config.conventions and "cross_play" in figures:
             matrix, floor = np.array(figures["cross_play"]), figures["untrained"]["return"]
             if fault := _fitting_pair(matrix, floor):
-                yield f"{fault} {cure}"
+                excess = _excess_fit(matrix, floor)
+                some_apart = (np.maximum(excess, excess.T) < 0).sum() > len(matrix)
+                yield f"{fault} {advice.FEWER_SKILLS if competent and some_apart else cure}"
             return
         elif faults := {key: fault for key in by_agent if (fault := _fault(by_agent[key]))}:
             fault = next(iter(faults.values()))
@@ -284,11 +286,16 @@ def _fault(figures: Mapping[str, Any]) -> str:
     return f"overlap: {first} and {second} are taken for each other" if alike else ""
 
 
-def _fitting_pair(matrix: np.ndarray, floor: float) -> str:
-    """What keeps conventions from being distinct; empty if nothing does."""
+def _excess_fit(matrix: np.ndarray, floor: float) -> np.ndarray:
+    """How much more each pair of conventions earns than it may. The diagonal is minus infinity."""
     gains = matrix - floor
     weaker = np.minimum.outer(gains.diagonal(), gains.diagonal())
-    excess = np.where(np.eye(len(matrix)), -np.inf, gains - _MOST_FIT * weaker)
+    return np.where(np.eye(len(matrix)), -np.inf, gains - _MOST_FIT * weaker)
+
+
+def _fitting_pair(matrix: np.ndarray, floor: float) -> str:
+    """What keeps conventions from being distinct; empty if nothing does."""
+    excess = _excess_fit(matrix, floor)
     first, second = np.unravel_index(excess.argmax(), excess.shape)
     if excess.max() < 0:
         return ""
