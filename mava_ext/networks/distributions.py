@@ -72,7 +72,7 @@ class Choices(NamedTuple):
     def sample(self, key: Array) -> Array:
         if self.logits.shape[-1] == 1:
             return self.mode()
-        return jax.random.categorical(quick_key(key), self._masked).astype(jnp.int32)
+        return jax.random.categorical(key, self._masked).astype(jnp.int32)
 
     def mode(self) -> Array:
         return jnp.argmax(self._masked, axis=-1).astype(jnp.int32)
