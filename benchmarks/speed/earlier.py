@@ -133,7 +133,7 @@ ROWS = {
     "short-run/navigation": _short_run(env=_NAVIGATION, steps=5_000),
     "short-run/navigation-skills": _short_run(env=_NAVIGATION, steps=5_000, algo="diayn-smerl"),
     "short-run/spread": _short_run(env=_SPREAD, steps=5_000),
-    "short-run/2s3z": _short_run(env="smax/2s3z", steps=5_000),
+    "short-run/2s3z": _short_run(env="smax/2s3z", steps=20_000),
     "start/host": _start(env=_SPREAD, steps=50_000, central_critic=False, share_weights=True),
     "start/compiled": _start(env=_NAVIGATION, steps=50_000),
     # A run of the default length first surveys its environment.
