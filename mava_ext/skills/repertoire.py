@@ -35,13 +35,10 @@ class Yardstick(NamedTuple):
     def threshold(self) -> Array:
         return self.target - self.margin
 
-    def slack(self, returns: Array) -> Array:
-        """In [-1, 1]: how many margins the returns lie above the threshold."""
-        return self.in_margins(returns - self.threshold)
-
     def push(self, returns: Array, clear: Array) -> Array:
         """In [-1, 1]: how each skill's weight should move. One that is `clear` needs no more."""
-        return jnp.minimum(self.slack(returns - _CUSHION * self.margin), ~clear)
+        lead = returns - _CUSHION * self.margin - self.threshold
+        return jnp.minimum(self.in_margins(lead), ~clear)
 
     def in_margins(self, lead: Array) -> Array:
         """A difference of returns as a number of margins, from -1 to 1."""

@@ -48,8 +48,8 @@ class Trainer:
         self._round = system.training_jit(self.updates.round)
 
     @classmethod
-    def fresh(cls, system: System, replay: Replay, in_reverb: bool = False) -> "Trainer":
-        return cls(system, first_state(system), replay, in_reverb)
+    def fresh(cls, system: System, replay: Replay) -> "Trainer":
+        return cls(system, first_state(system), replay)
 
     @property
     def policy(self) -> Params:

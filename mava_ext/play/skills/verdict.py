@@ -255,8 +255,8 @@ def _not_distinct(
             yield f"Too few episodes to judge the skills. {notes[0]} {advice.MORE_EPISODES}"
         elif config.conventions and "cross_play" in figures:
             matrix, floor = np.array(figures["cross_play"]), figures["untrained"]["return"]
-            if fault := _fitting_pair(matrix, floor):
-                excess = _excess_fit(matrix, floor)
+            excess = _excess_fit(matrix, floor)
+            if fault := _fitting_pair(matrix, excess):
                 some_apart = (np.maximum(excess, excess.T) < 0).sum() > len(matrix)
                 yield f"{fault} {advice.FEWER_SKILLS if competent and some_apart else cure}"
             return
@@ -293,9 +293,8 @@ def _excess_fit(matrix: np.ndarray, floor: float) -> np.ndarray:
     return np.where(np.eye(len(matrix)), -np.inf, gains - _MOST_FIT * weaker)
 
 
-def _fitting_pair(matrix: np.ndarray, floor: float) -> str:
+def _fitting_pair(matrix: np.ndarray, excess: np.ndarray) -> str:
     """What keeps conventions from being distinct; empty if nothing does."""
-    excess = _excess_fit(matrix, floor)
     first, second = np.unravel_index(excess.argmax(), excess.shape)
     if excess.max() < 0:
         return ""
