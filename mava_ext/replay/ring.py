@@ -13,6 +13,10 @@ from mava_ext.specs.arrays import Array
 Rows = Any
 """A nest of arrays that share their leading axis."""
 
+# On a CPU, XLA runs a program of under a thousand operations in the calling thread. Adding these
+# up moves the filling of a ring, which can take seconds, to the background.
+_TERMS = np.zeros(2048, np.float32)
+
 
 class Priorities(NamedTuple):
     values: jax.Array  # float32 [capacity]; 0 where the ring is empty
@@ -33,7 +37,7 @@ class Replay(NamedTuple):
         leaves, structure = jax.tree.flatten(row)
         # The counts come first, so that reading them does not wait for the rows to be filled.
         cursor, size = jax.device_put((np.int32(0), np.int32(0)))
-        zeros = _zeros(tuple(((capacity, *x.shape), x.dtype) for x in leaves))
+        zeros = _zeros(tuple(((capacity, *x.shape), x.dtype) for x in leaves), _TERMS)
         return cls(jax.tree.unflatten(structure, zeros), cursor, size)
 
     @classmethod
@@ -106,9 +110,9 @@ class Replay(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _zeros(kinds: tuple[tuple[tuple[int, ...], np.dtype], ...]) -> list[Array]:
+def _zeros(kinds: tuple[tuple[tuple[int, ...], np.dtype], ...], terms: Array) -> list[Array]:
     """An array for each shape and type. One program makes them all, and every seed reuses it."""
-    return [jnp.zeros(shape, dtype) for shape, dtype in kinds]
+    return [jnp.full(shape, jnp.sum(terms), dtype) for shape, dtype in kinds]
 
 
 class Shards(Replay):

@@ -1,6 +1,7 @@
 """Where environments come from: a name, a factory, or an instance to copy."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import inspect
@@ -152,7 +153,11 @@ class EnvSource:
                     return teams_in(self._recipe.factory()(**args))[0]
             if not self._spare:
                 self._spare.extend(teams_in(self._construct()))
-            return as_jax_env(self._spare.pop())
+            built = as_jax_env(self._spare.pop())
+            if self._recipe.published and getattr(built, "is_jax_env", False):
+                # It has no state, and its copies share what its library has already traced.
+                self._spare.append(copy.copy(built))
+            return built
 
     @functools.cached_property
     def _spare(self) -> list[UserEnv]:
