@@ -1,8 +1,8 @@
 """Multi-agent reinforcement learning with per-agent skills, in JAX and Haiku."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from mava_ext._extras import import_quickly
+from mava_ext._extras import on_first_use
 from mava_ext.errors import TrainingError, UsageError
 
 if TYPE_CHECKING:
@@ -39,12 +39,7 @@ _HOMES = {
 
 __all__ = ["TrainingError", "UsageError"]
 __all__ += list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'mava_ext' has no attribute {name!r}")
-    return getattr(import_quickly(f"mava_ext.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

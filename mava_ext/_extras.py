@@ -1,9 +1,11 @@
-"""Imports of optional packages, with the way to install what is missing."""
+"""Imports on demand: of a package's names, and of optional packages, with how to install them."""
 
 import gc
 import importlib
 import sys
+from collections.abc import Callable, Mapping
 from types import ModuleType
+from typing import Any
 
 from mava_ext.errors import UsageError
 
@@ -20,6 +22,17 @@ def import_quickly(module: str) -> ModuleType:
     finally:
         if enabled:
             gc.enable()
+
+
+def on_first_use(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """A `__getattr__` for `package`, which imports each name from its module in `mava_ext`."""
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(import_quickly(f"mava_ext.{homes[name]}"), name)
+
+    return find
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -13,6 +13,7 @@ from dm_env import specs
 from benchmarks.peers import timing
 from benchmarks.peers.timing import ACTION, BATCH, FEATURES, OBSERVATION, ROWS, SKILLS
 from mava_ext.assembly.system import System
+from mava_ext.assembly.updates import first_state
 from mava_ext.config.request import read_request
 from mava_ext.launch.train import train
 from mava_ext.replay.ring import Replay
@@ -38,7 +39,7 @@ def updates(algo: str, width: int, agents: int, count: int, seconds: float) -> d
     own = AgentSpec(specs.Array((OBSERVATION,), np.float32), action)
     spec = TeamSpec({f"agent_{i}": own for i in range(agents)})
     system = System(read_request(None, settings).config, spec)
-    trainer = Trainer.fresh(system, Replay.holding(_random_rows(system)))
+    trainer = Trainer(system, first_state(system), Replay.holding(_random_rows(system)))
 
     def call() -> None:
         assert all(np.isfinite(values).all() for values in trainer.learn(count)[0].values())

@@ -30,6 +30,7 @@ class Side(NamedTuple):
     values: dict[str, float]
     steps: int
     cpu_seconds: float
+    updates: int
 
 
 Timer = Callable[[Trial, Path, Sequence[int]], Side]
@@ -41,7 +42,9 @@ def steady(
 ) -> Side:
     with training(arguments, trial, tree, cores=cores) as command:
         cost, lines = command.wait(), command.learning_lines()
-    return Side({"": rate(lines, counter)}, lines[-1]["step"], cost.cpu_seconds)
+    return Side(
+        {"": rate(lines, counter)}, lines[-1]["step"], cost.cpu_seconds, lines[-1]["updates"]
+    )
 
 
 def launches(
@@ -53,9 +56,9 @@ def launches(
         for state in ("empty cache", "warm cache"):
             with training(arguments, trial, tree, Path(cache), cores) as command:
                 costs[state] = command.wait(None if to_exit else bool)
-                steps = command.learning_lines()[-1 if to_exit else 0]["step"]
+                line = command.learning_lines()[-1 if to_exit else 0]
     seconds = {state: cost.seconds for state, cost in costs.items()}
-    return Side(seconds, steps, costs["empty cache"].cpu_seconds)
+    return Side(seconds, line["step"], costs["empty cache"].cpu_seconds, line["updates"])
 
 
 def in_turn(timer: Timer, trial: Trial) -> Measurement:
@@ -64,7 +67,12 @@ def in_turn(timer: Timer, trial: Trial) -> Measurement:
         trees = (ROOT, earlier)[:: (-1) ** trial.seed]
         sides = {tree: timer(trial, tree, two_cores()) for tree in trees}
     bar = OVER_BASELINE if trial.options.earlier == BASELINE else NO_SLOWER
-    return _compared(sides[ROOT], sides[earlier], trial, is_rate=False, bar=bar)
+    found = _compared(sides[ROOT], sides[earlier], trial, is_rate=False, bar=bar)
+    work = {
+        "updates: measured": Figure(sides[ROOT].updates),
+        f"updates: at {trial.options.earlier}": Figure(sides[earlier].updates),
+    }
+    return found._replace(figures={**found.figures, **work})
 
 
 def at_once(timer: Timer, is_rate: bool, trial: Trial) -> Measurement:
@@ -115,13 +123,15 @@ def _rate(counter: str, settings: dict[str, Any], *file: str) -> Row:
     return Row(functools.partial(at_once, timer, True), TURNS)
 
 
-# In the `rates` and `start` rows, both sides must do the same work, whatever their defaults.
+# In `same-work`, `rates` and `start`, both sides do the same work, whatever their defaults.
 _SAME_NETWORK = {
     "normalize_observations": True,
     "normalize_rewards": True,
     "network.hidden": [128, 128],
     "network.layer_norm": True,
 }
+_SAME_WORK = _SAME_NETWORK | {"num_envs": 4, "train_every": 32, "updates_per_step": 0.125}
+_SAME_WORK |= {"warmup_steps": 1_000}
 _REFERENCE = {"preset": "reference", "evaluation.episodes": 0, "checkpoint.every": 0}
 _SKILLS = _REFERENCE | {"algo": "diayn-smerl", "n_step": 3, "smerl.target": -19, "smerl.margin": 3}
 _SKILLS |= {"network.hidden": [64, 64], "skills.hidden": [64, 64], "skills.features": [2, 3]}
@@ -131,6 +141,7 @@ _NAVIGATION, _SPREAD = "mava_ext/navigation", "mpe/simple_spread"
 
 ROWS = {
     "short-run/navigation": _short_run(env=_NAVIGATION, steps=5_000),
+    "short-run/same-work": _short_run(**_SAME_WORK, env=_NAVIGATION, steps=5_000),
     "short-run/navigation-skills": _short_run(env=_NAVIGATION, steps=5_000, algo="diayn-smerl"),
     "short-run/spread": _short_run(env=_SPREAD, steps=5_000),
     "short-run/2s3z": _short_run(env="smax/2s3z", steps=20_000),

@@ -59,7 +59,7 @@ def grouped(spec: TeamSpec, config: Config) -> TeamSpec:
 
 
 # A run within both would not earn back the time that the compiler's full effort takes.
-_FEW_STEPS, _FEW_UPDATES = 50_000, 3_000
+_FEW_STEPS, _FEW_UPDATES = 50_000, 1_000
 
 
 class System:

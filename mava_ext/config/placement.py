@@ -11,7 +11,6 @@ from typing import Any
 import cloudpickle
 
 from mava_ext._extras import require
-from mava_ext.adders.reverb import check_open_ports
 from mava_ext.config.resolution import changed, flatten, nest
 from mava_ext.config.settings import AgentConfig, Config, merge
 from mava_ext.errors import UsageError
@@ -118,10 +117,13 @@ def check(config: Config, given: Collection[str], env: Any, allow_open_ports: bo
     for package in _packages(config):
         if not _installed(package):
             require(package, package)
-    if config.launcher == "launchpad":
-        check_open_ports(allow_open_ports, "Launchpad, whose nodes run any code sent to them,")
-    elif uses_reverb(config):
-        check_open_ports(allow_open_ports)
+    if config.launcher == "launchpad" or uses_reverb(config):
+        from mava_ext.adders.reverb import check_open_ports
+
+        if config.launcher == "launchpad":
+            check_open_ports(allow_open_ports, "Launchpad, whose nodes run any code sent to them,")
+        else:
+            check_open_ports(allow_open_ports)
     if config.launcher != "none":
         _check_picklable(env)
 

@@ -8,8 +8,6 @@ from typing import Literal
 from mava_ext.envs.base import EnvBatch, TimestepLog
 from mava_ext.envs.in_process import InProcessBatch
 from mava_ext.envs.sources.source import EnvSource
-from mava_ext.envs.vector.batch import VectorBatch
-from mava_ext.envs.workers.batch import WorkerBatch
 from mava_ext.errors import UsageError
 from mava_ext.specs.codec import TeamCodec
 
@@ -35,9 +33,13 @@ def open_batch(
         raise UsageError(f"The number of workers must be 0 or more, or 'auto', not {workers}.")
     if len(seeds) and codec.spec.kind == "single" and source.copies:
         if log is None:
+            from mava_ext.envs.vector.batch import VectorBatch
+
             return VectorBatch(source, codec, seeds[0], episode_limit, render)
         seeds = seeds[:1]
     if log is None and workers and len(seeds):
+        from mava_ext.envs.workers.batch import WorkerBatch
+
         if workers != "auto":
             return WorkerBatch(source, codec, seeds, episode_limit, workers, render)
         # Each worker would import JAX, and compile such an environment again.

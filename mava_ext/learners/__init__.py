@@ -1,8 +1,8 @@
 """All that a plug-in needs. Algorithms are written for one agent, as pure functions."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from mava_ext._extras import on_first_use
 from mava_ext._settings import (
     Count,
     Fraction,
@@ -52,8 +52,8 @@ if TYPE_CHECKING:
 
 # The package `skills` builds on this one, so its names are imported on first use.
 _IN_SKILLS = {
-    **dict.fromkeys(("SkillReward", "SkillsConfig", "SkillSteps"), "base"),
-    **{name: name.lower() for name in ("DADS", "DIAYN", "DOMiNO", "METRA")},
+    **dict.fromkeys(("SkillReward", "SkillsConfig", "SkillSteps"), "skills.base"),
+    **{name: f"skills.{name.lower()}" for name in ("DADS", "DIAYN", "DOMiNO", "METRA")},
 }
 
 __all__ = [
@@ -117,9 +117,4 @@ __all__ = [
     "td_target",
     "update_target",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _IN_SKILLS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"mava_ext.skills.{_IN_SKILLS[name]}"), name)
+__getattr__ = on_first_use(__name__, _IN_SKILLS)

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -25,7 +25,7 @@ from mava_ext.errors import UsageError
 from mava_ext.learners import league
 from mava_ext.learners.base import Params
 from mava_ext.learners.team import TeamState
-from mava_ext.play import exporting, resizing, summary
+from mava_ext.play import resizing, summary
 from mava_ext.play.actor import ActingParts, TeamActor
 from mava_ext.play.evaluation.episodes import check_count
 from mava_ext.play.evaluation.scores import CELL_SIZE
@@ -34,13 +34,15 @@ from mava_ext.play.measures import measure
 from mava_ext.play.policy import AnySizePolicy, Policy
 from mava_ext.play.reading import Reader
 from mava_ext.play.skills import adaptation
-from mava_ext.play.skills.planning import Planner
 from mava_ext.play.skills.vectors import check_has_skills, to_vectors
 from mava_ext.play.skills.verdict import thresholds
 from mava_ext.runs.folder import RunFolder
 from mava_ext.runs.metrics import read_metrics
 from mava_ext.specs.team import TeamSpec
 from mava_ext.specs.trees import leaves
+
+if TYPE_CHECKING:
+    from mava_ext.play.skills.planning import Planner
 
 
 class Team:
@@ -208,6 +210,8 @@ class Team:
             >>> data = team.export("team.jax").read_bytes()
             >>> jax.export.deserialize(bytearray(data)).call(observations)
         """
+        from mava_ext.play import exporting
+
         team = self
         if env is not None or env_args:
             team = sized_for(self, source := self.environment(env, env_args))
@@ -368,7 +372,9 @@ class Team:
         return summary.as_html(self._system, self._policy, self.step, self.path)
 
     @functools.cached_property
-    def _planner(self) -> Planner:
+    def _planner(self) -> "Planner":
+        from mava_ext.play.skills.planning import Planner
+
         return Planner(self._system, self._learners)
 
 

@@ -9,7 +9,7 @@ from mava_ext.adders.recorder import take_rows
 from mava_ext.assembly.sharding import Devices
 from mava_ext.assembly.system import System
 from mava_ext.assembly.timeline import Timeline
-from mava_ext.assembly.updates import Position, TrainState, Updates, first_state
+from mava_ext.assembly.updates import Position, TrainState, Updates
 from mava_ext.envs.base import Statistics
 from mava_ext.learners.base import Params
 from mava_ext.learners.team import TeamMetrics
@@ -46,10 +46,6 @@ class Trainer:
         self._chunk = -(-steps // system.windows.period)
         self._insert = jax.jit(Replay.insert, donate_argnums=0)
         self._round = system.training_jit(self.updates.round)
-
-    @classmethod
-    def fresh(cls, system: System, replay: Replay) -> "Trainer":
-        return cls(system, first_state(system), replay)
 
     @property
     def policy(self) -> Params:

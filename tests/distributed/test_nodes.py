@@ -12,6 +12,7 @@ from hypothesis import strategies
 from mava_ext import TrainingError, make_spec
 from mava_ext._remote import capture
 from mava_ext.assembly.system import System
+from mava_ext.assembly.updates import first_state
 from mava_ext.config.request import read_request
 from mava_ext.distributed import ray_launcher
 from mava_ext.distributed.learner import LearnerNode, RateLimiter
@@ -155,7 +156,7 @@ def test_samples_per_insert_sets_the_updates_in_a_round(tmp_path):
 
 def test_a_rows_priority_is_its_own_td_error(tmp_path):
     made = system(tmp_path, dqn={"munchausen": 0, "huber_delta": 1e6})
-    trainer = Trainer.fresh(made, Replay.create(made.blank_row, 1))
+    trainer = Trainer(made, first_state(made), Replay.create(made.blank_row, 1))
     batches = jax.tree.map(lambda x: np.tile(x, (2, 2, *[1] * x.ndim)), made.blank_row)
     (rows,) = batches.groups
     rows.rewards[:] = [[[300, 300], [-500, -500]], [[700, 100], [900, 1e6]]]

@@ -12,6 +12,7 @@ import mava_ext
 from benchmarks.tasks import demonstrated as tasks
 from benchmarks.tasks.demonstrated import COURIERS, OBSTACLE
 from mava_ext.assembly.system import System
+from mava_ext.assembly.updates import first_state
 from mava_ext.cli import main
 from mava_ext.config.request import read_request
 from mava_ext.errors import UsageError
@@ -110,7 +111,9 @@ def test_labelled_demonstrations_fill_their_share_of_each_batch(mixture, shared)
     settings = {"env": COURIERS, "algo": "aquadem", "dataset": mixture, "n_step": 1, "aquadem": own}
     request = read_request(None, settings | {"share_weights": shared, "batch_size": 16})
     system = System(request.config, mava_ext.make_spec(COURIERS))
-    trainer = Trainer.fresh(system, demonstrations.Replay.create(system.blank_row, 4))
+    trainer = Trainer(
+        system, first_state(system), demonstrations.Replay.create(system.blank_row, 4)
+    )
     demonstrations.prepare(trainer, None, fresh=False)
 
     group = system.learner.groups[0]

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import mava_ext
+from mava_ext.assembly.updates import first_state
 from mava_ext.errors import UsageError
 from mava_ext.networks.builder import Networks
 from mava_ext.networks.config import NetworkConfig
@@ -55,7 +56,7 @@ def test_bfloat16_learns_a_probe_in_float32_parameters(halved):
 
 def test_every_product_of_an_update_is_in_bfloat16(halved):
     system = halved._system
-    trainer = Trainer.fresh(system, Replay.create(system.blank_row, 8))
+    trainer = Trainer(system, first_state(system), Replay.create(system.blank_row, 8))
     update = jax.jit(trainer.updates.round)
     text = update.lower(trainer.state, trainer.replay, None, 1).as_text()
     products = re.findall(r"dot_general.*: \(tensor<\S*x(\w+)>, tensor<\S*x(\w+)>\)", text)

@@ -26,7 +26,7 @@ code = main(sys.argv[1:])
 bound = [address for address in bound if address != ("::1", 0)]
 heavy = {"tensorflow", "reverb", "launchpad", "ray", "mava_ext.distributed"}
 heavy |= {"mava_ext.training.loops.compiled", "mava_ext.training.resuming"}
-heavy |= {"mava_ext.datasets"}
+heavy |= {"mava_ext.datasets", "mava_ext.adders.reverb", "mava_ext.play.exporting"}
 heavy &= set(sys.modules)
 sys.exit(f"bound {bound}, imported {heavy}" if bound or heavy else code)
 """

@@ -19,7 +19,6 @@ from mava_ext.envs.adapters.turn_based import TurnBasedTeam
 from mava_ext.envs.adapters.wrapped import inherits_from, library_of
 from mava_ext.envs.adapters.zoo_specs import spec_from_spaces
 from mava_ext.envs.base import TeamEnv, UserEnv
-from mava_ext.envs.vector.first_copy import FirstCopy
 from mava_ext.errors import UsageError
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.team import Kind, check_team_size
@@ -54,6 +53,8 @@ def as_team(env: UserEnv, kind: KindOrAuto = "auto") -> TeamEnv:
     if getattr(env, "is_jax_env", False):
         return importlib.import_module("mava_ext.envs.jax_host").HostedJaxEnv(env)
     if isinstance(env, gymnasium.vector.VectorEnv):
+        from mava_ext.envs.vector.first_copy import FirstCopy
+
         return FirstCopy(env)
     if _has_methods(env, "step_async", "step_wait"):
         raise UsageError(

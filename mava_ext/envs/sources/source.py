@@ -26,7 +26,6 @@ from mava_ext.envs.faults import DEFAULT_TIMEOUT, Guard
 from mava_ext.envs.quiet import stdout_to_stderr
 from mava_ext.envs.sources.lookup import FAMILIES, look_up
 from mava_ext.envs.sources.recipes import FromObject, Instance, Recipe, is_instance
-from mava_ext.envs.workers.process import SECONDS_TO_START, IsolatedEnv
 from mava_ext.errors import UsageError, suggest
 from mava_ext.specs.team import TeamSpec, check_team_size
 
@@ -184,6 +183,8 @@ class EnvSource:
 
     def make_isolated(self, render: bool = False, like: TeamSpec | None = None) -> TeamEnv:
         """`make`, in a new process."""
+        from mava_ext.envs.workers.process import SECONDS_TO_START, IsolatedEnv
+
         with Guard(self.start_timeout + SECONDS_TO_START, "timeouts.start"):
             return IsolatedEnv(functools.partial(self._make_here, render, like), self.name)
 
