@@ -1,12 +1,15 @@
 """The entrants of a race. Each imports only its own library, and prints its scores as it learns."""
 
 import json
-import runpy
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from benchmarks.peers import timing
+
+# The line of JaxMARL's IPPO for SMAX that applies its GRU.
+_RECURRENCE = "hidden, embedding = ScannedRNN()(hidden, rnn_in)"
 
 
 def _say(steps: Any, **scores: Any) -> None:
@@ -28,9 +31,14 @@ def own(seed: int, figure: str, settings: dict) -> dict:
     return {}
 
 
-def jaxmarl(seed: int, figure: str, settings: dict, script: str) -> dict:
-    """One of JaxMARL's baselines, unchanged. What it would send to Weights & Biases is printed."""
+def jaxmarl(seed: int, figure: str, settings: dict, script: str, without_gru: bool) -> dict:
+    """One of JaxMARL's baselines. What it would send to Weights & Biases is printed."""
     import wandb
+
+    source = Path(script).read_text()
+    if without_gru:
+        before, after = source.split(_RECURRENCE)
+        source = before + after
 
     names = {"win_rate": "returned_won_episode", "return": "returned_episode_returns"}
 
@@ -42,7 +50,7 @@ def jaxmarl(seed: int, figure: str, settings: dict, script: str) -> dict:
     # The Q-learners log nothing when the mode is "disabled".
     fixed = {"SEED": seed, "ENTITY": "none", "WANDB_MODE": "offline", "hydra.run.dir": "."}
     sys.argv = [script, *(f"{name}={value}" for name, value in (settings | fixed).items())]
-    runpy.run_path(script, run_name="__main__")
+    exec(compile(source, script, "exec"), {"__name__": "__main__", "__file__": script})
     return {}
 
 

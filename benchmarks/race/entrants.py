@@ -14,6 +14,8 @@ class Entrant(NamedTuple):
     """In JaxMARL's `baselines` folder."""
     effort: Effort = "full"
     """Of a peer's compiler."""
+    without_gru: bool = False
+    """Whether the script's recurrent layer is taken out, which leaves it feed-forward."""
 
     def tuned(self, *changes: dict[str, Any]) -> "Entrant":
         """With these settings, and the compiler's effort that is quickest in a short run."""
@@ -44,12 +46,12 @@ def _battle() -> dict[str, Entrant]:
     feed_forward = pqn._replace(script="QLearning/pqn_vdn_ff.py")
     short = {"LR": 4e-3, "NUM_STEPS": 32, "UPDATE_EPOCHS": 2, "MAX_GRAD_NORM": 0.5}
     short |= {"TOTAL_TIMESTEPS": 3e6, "NUM_ENVS": 64}
+    small = {"CLIP_EPS": 0.2, "ENT_COEF": 0.0, "GRU_HIDDEN_DIM": 64, "FC_DIM_SIZE": 64}
     return {
         OURS: _own("smax/2s3z", 1_000_000),
         "ippo": ippo,
-        "ippo-tuned": ippo.tuned(
-            short, {"CLIP_EPS": 0.2, "ENT_COEF": 0.0, "GRU_HIDDEN_DIM": 64, "FC_DIM_SIZE": 64}
-        ),
+        "ippo-tuned": ippo.tuned(short, small),
+        "ippo-ff-tuned": ippo._replace(without_gru=True).tuned(short, small),
         "mappo": mappo,
         "mappo-tuned": mappo.tuned(short),
         "pqn-vdn": pqn,

@@ -87,6 +87,7 @@ def run(task: Task, name: str, trial: Trial) -> Result:
     job = {"seed": trial.seed, "figure": task.figure, "settings": settings}
     if entrant.script:
         job["script"] = str(options.jaxmarl.resolve() / "baselines" / entrant.script)
+        job["without_gru"] = entrant.without_gru
     lines, best, cpu_before = [], -math.inf, math.nan
     with contextlib.closing(reports(entrant, job, 60 * options.minutes)) as stream:
         for line in stream:
