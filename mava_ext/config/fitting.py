@@ -15,10 +15,12 @@ import jax
 from mava_ext.config.placement import planned_gpus
 from mava_ext.config.presets import Default, FromTable, presets_for
 from mava_ext.config.resolution import Resolved, changed
-from mava_ext.config.settings import Config
+from mava_ext.config.settings import AgentConfig, Config
 from mava_ext.envs.compiled.episode import JaxEpisode
 from mava_ext.envs.sources.source import EnvSource
 from mava_ext.errors import UsageError
+from mava_ext.learners.algorithms.dqn import DQN
+from mava_ext.learners.algorithms.ppo import PPO
 from mava_ext.specs.ids import AgentId
 from mava_ext.specs.observations import LARGEST_FLAT_BOARD, has_image_shape, is_bounded_board
 from mava_ext.specs.team import TeamSpec
@@ -155,11 +157,19 @@ def _width(config: Config, given: Set[str], source: EnvSource) -> int | None:
     user_set = given & {"num_envs", "train_every", "updates_per_step", "batch_size"}
     if user_set or config.preset != "tuned" or config.loop == "host" or config.launcher != "none":
         return None
+    if not all(_learns_when_wide(group) for group in config.possible_groups() if group.learns):
+        return None
     budgets = [own["steps"] for _, own in presets_for(config) if "steps" in own]
     width = (
         min(device_width(config), int(_power_of_two(config.steps / budgets[-1]))) if budgets else 1
     )
     return width if width > 1 and _compiled_limit(config, source) else None
+
+
+def _learns_when_wide(group: AgentConfig) -> bool:
+    """The `widened` benchmark shows this for DQN and PPO, with no wrapper around them."""
+    plain = not (group.has_skills or group.outer_wrapper)
+    return plain and (group.base_learner.is_a(DQN) or group.base_learner.is_a(PPO))
 
 
 def device_width(config: Config) -> int:

@@ -64,6 +64,8 @@ def config_of(env, **settings):
         ("smax/3m", {"steps": 10**8, "updates_per_step": 0.5}),
         ("smax/3m", {"steps": 10**8, "loop": "host"}),
         ("smax/3m", {"steps": 10**8, "preset": "reference"}),
+        ("smax/3m", {"steps": 10**8, "algo": "sac"}),
+        ("smax/3m", {"steps": 10**8, "algo": "diayn-smerl"}),
         ("mpe/simple_spread", {}),
         (JAX, {}),
     ],
