@@ -20,8 +20,8 @@ _BFLOAT16_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYP
 _HAS_PHILOX = jax.__version_info__ >= (0, 10, 2)
 
 Effort = Literal["full", "light", "least"]
-"""How hard the compiler works. `light` takes up to a third less time, and its programs are about
-that much slower. `least` is for programs that hardly run."""
+"""How hard the compiler works. `light` takes less time, and its programs are slower by about as
+much. `least` is for programs that hardly run."""
 
 _EFFORT_OPTIONS: dict[Effort, dict[str, Any]] = {
     "full": {},
@@ -85,8 +85,8 @@ def on_host() -> Iterator[None]:
 def quick_key(key: jax.Array | np.ndarray) -> jax.Array | np.ndarray:
     """The same key for the Philox generator on a lone CPU device, and as it is elsewhere.
 
-    On a CPU, the default generator is a loop of small kernels, which takes a sixth of an update
-    of narrow networks. Philox compiles to one kernel, but XLA cannot shard it.
+    On a CPU, the default generator is a loop of small kernels, which slows the update of
+    narrow networks. Philox compiles to one kernel, but XLA cannot shard it.
     """
     data = jax.random.key_data(key)
     lone_cpu = jax.default_backend() == "cpu" and jax.local_device_count() == 1

@@ -56,6 +56,7 @@ def measure(train: Callable[..., mava_ext.Team], trial: Trial) -> Measurement:
         "worst skill": Figure(verdict["lowest_return"], GOOD),
         "untrained": Figure(verdict["untrained"]["return"]),
         "accuracy": Figure(verdict["accuracy"], DISTINCT),
+        "untrained accuracy": Figure(verdict["untrained"]["accuracy"]),
     }
     return Measurement(figures, team.config.steps, seconds)
 

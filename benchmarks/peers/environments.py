@@ -39,8 +39,7 @@ def python_of(peer: str) -> Path:
         print(f"Installing {' '.join(packages)}", file=sys.stderr)
         for command in (
             [sys.executable, "-m", "venv", "--clear", folder],
-            [python, "-m", "pip", "install", "-qq", "--no-compile", *packages],
-            # This also compiles the modules that are used, which no timing should pay for.
+            [python, "-m", "pip", "install", "-qq", *packages],
             [python, "-c", f"import {modules}"],
         ):
             subprocess.run(command, check=True, stdout=sys.stderr)

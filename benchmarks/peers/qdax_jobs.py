@@ -15,7 +15,8 @@ from benchmarks.peers.timing import ACTION, BATCH, FEATURES, OBSERVATION, ROWS, 
 _EPISODE = 25
 
 
-def updates(algo: str, width: int, count: int, seconds: float) -> dict:
+def updates(algo: str, width: int, agents: int, count: int, seconds: float) -> dict:
+    """Agent-updates a second. Several agents' updates are batched, as ours are."""
     settings = {
         "batch_size": BATCH,
         "episode_length": _EPISODE,
@@ -30,13 +31,20 @@ def updates(algo: str, width: int, count: int, seconds: float) -> dict:
     else:
         config = DadsSmerlConfig(omit_input_dynamics_dim=0, **settings)
         learner = DADSSMERL(config, ACTION, FEATURES)
-    init = jax.jit(learner.init, static_argnums=(1, 2, 3))
-    state, buffer = init(jax.random.key(0), ACTION, OBSERVATION, FEATURES), _full_buffer()
+
+    def init(key):
+        return learner.init(key, ACTION, OBSERVATION, FEATURES)
+
+    key, step = jax.random.key(0), learner.update
+    if agents > 1:
+        key, init = jax.random.split(key, agents), jax.vmap(init)
+        step = jax.vmap(step, in_axes=(0, None), out_axes=(0, None, 0))
+    state, buffer = jax.jit(init)(key), _full_buffer()
 
     @functools.partial(jax.jit, donate_argnums=0)
     def learn(state, buffer):
         def update(state, _):
-            state, _, metrics = learner.update(state, buffer)
+            state, _, metrics = step(state, buffer)
             return state, metrics
 
         return jax.lax.scan(update, state, length=count)
@@ -46,7 +54,7 @@ def updates(algo: str, width: int, count: int, seconds: float) -> dict:
         state, metrics = learn(state, buffer)
         assert all(np.isfinite(values).all() for values in jax.device_get(metrics).values())
 
-    return {"rate": count * timing.calls_a_second(call, seconds)}
+    return {"rate": agents * count * timing.calls_a_second(call, seconds)}
 
 
 def _full_buffer() -> TrajectoryBuffer:

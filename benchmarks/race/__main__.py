@@ -1,8 +1,8 @@
 """python -m benchmarks.race [ROW...] --jaxmarl CHECKOUT [--entrants ...]
 
 Each seed runs the entrants one after another. Peers get our compiler options and random generator,
-and ours gets no setting but its budget. A race is recorded only if ours runs beside another
-entrant, with no option that changes the rules.
+and ours gets no setting but its budget. A race is recorded only if ours runs beside all the tuned
+peers, with no option that changes the rules.
 """
 
 import functools
@@ -44,6 +44,7 @@ def figures_of(task: Task, results: Mapping[str, Result]) -> dict[str, Figure]:
         finished = [rival.seconds for rival in rivals if rival.reached]
         quickest = min(finished or [rival.seconds for rival in rivals])
         share = results[OURS].seconds / quickest if results[OURS].reached else None
+        figures[f"{OURS}: the best peer's seconds"] = Figure(quickest)
         figures[f"{OURS}: share of the best peer's time"] = Figure(share, at_most=MOST_SHARE)
     return figures
 
@@ -53,13 +54,17 @@ ROWS = {f"race/{name}": Row(functools.partial(race, x), (1, 2, 3)) for name, x i
 if __name__ == "__main__":
     parser = harness.parser_for(ROWS)
     add = parser.add_argument
-    add("--entrants", nargs="+", metavar="NAME", help=f"default: {OURS} and the tuned peers")
+    add(
+        "--entrants",
+        nargs="+",
+        metavar="NAME",
+        help=f"in place of {OURS} and the tuned peers; record nothing",
+    )
     add("--jaxmarl", type=Path, help="a checkout of JaxMARL 0.2.0, for its scripts")
     add("--minutes", type=float, default=10, help="the most for a run (default: 10)")
     add("--bar", type=float, help="a score in place of the task's; record nothing")
     add("--effort", choices=("full", "light"), help="of a peer's compiler; record nothing")
     add("--verbose", action="store_true", help="show each score")
     options = parser.parse_args()
-    side_by_side = not options.entrants or {OURS} < set(options.entrants)
-    recorded = side_by_side and options.bar is None and not options.effort
+    recorded = not (options.entrants or options.effort) and options.bar is None
     raise SystemExit(harness.run(ROWS, parser, options, recorded))

@@ -1,10 +1,11 @@
 """Who races on each task. A `-tuned` entrant has the quickest settings that we found."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from mava_ext._jax import Effort
 
 OURS = "mava-ext"
+Score = Literal["training", "greedy"]
 
 
 class Entrant(NamedTuple):
@@ -27,6 +28,8 @@ class Task(NamedTuple):
     figure: str
     bar: float
     entrants: dict[str, Entrant]
+    score: Score = "training"
+    """The kind that every entrant reports."""
 
     @property
     def rivals(self) -> list[str]:
@@ -92,5 +95,5 @@ TASKS = {
     "2s3z": Task("win_rate", 0.9, _battle()),
     "cramped_room": Task("return", 200, _kitchen("cramped_room", 800_000)),
     "coord_ring": Task("return", 260, _kitchen("coord_ring", 3_000_000)),
-    "cheetah": Task("return", 8_000, _cheetah()),
+    "cheetah": Task("return", 8_000, _cheetah(), "greedy"),
 }

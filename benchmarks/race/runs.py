@@ -17,7 +17,7 @@ from benchmarks.harness import Trial, cpu_seconds
 from benchmarks.peers import timing
 from benchmarks.peers.environments import python_of, sbx_with_mujoco, variables_for
 from benchmarks.provenance import ROOT
-from benchmarks.race.entrants import Entrant, Task
+from benchmarks.race.entrants import Entrant, Score, Task
 
 # A short line of a log can reach the bar by luck, so training scores are averaged over these steps.
 _WINDOW = 16_000
@@ -63,20 +63,19 @@ def reports(entrant: Entrant, job: dict[str, Any], seconds: float) -> Iterator[R
                 if text.startswith(timing.SCORES):
                     line = json.loads(text.removeprefix(timing.SCORES))
                     yield line | {"seconds": time.monotonic() - launched}
-            if run.wait() > 0:
+            if run.wait() and time.monotonic() - launched < seconds:
                 raise SystemExit(f"This failed: {' '.join(map(str, command))}")
         finally:
             limit.cancel()
             run.kill()
 
 
-def score(lines: list[Report]) -> float:
-    """The better of the latest greedy score and the recent training episodes' mean."""
-    last = lines[-1]
-    recent = (line for line in lines if line["steps"] > last["steps"] - _WINDOW)
-    training = [x for line in recent if math.isfinite(x := line.get("training", math.nan))]
-    scores = statistics.fmean(training or [math.nan]), last.get("greedy", math.nan)
-    return max(filter(math.isfinite, scores), default=-math.inf)
+def score(lines: list[Report], kind: Score) -> float:
+    """The latest greedy score, or the mean of the recent training episodes."""
+    window = _WINDOW if kind == "training" else 1
+    recent = (line for line in lines if line["steps"] > lines[-1]["steps"] - window)
+    found = [x for line in recent if math.isfinite(x := line.get(kind, math.nan))]
+    return statistics.fmean(found or [-math.inf])
 
 
 def run(task: Task, name: str, trial: Trial) -> Result:
@@ -94,7 +93,7 @@ def run(task: Task, name: str, trial: Trial) -> Result:
             if not lines:  # A child's time counts once it ends, so this leaves out only installing.
                 cpu_before = cpu_seconds()
             lines.append(line)
-            best = max(best, score(lines))
+            best = max(best, score(lines, task.score))
             if options.verbose:
                 print(json.dumps({k: round(x, 2) for k, x in line.items()}), file=sys.stderr)
             if best >= bar:

@@ -113,7 +113,7 @@ def _short_run(**settings: Any) -> Row:
 
 
 def _start(**settings: Any) -> Row:
-    arguments = assignments(_SAME_NETWORK | {"log_every": 256} | settings)
+    arguments = assignments(_SAME_WORK | {"log_every": 256} | settings)
     timer = functools.partial(launches, False, arguments)
     return Row(functools.partial(at_once, timer, False), TURNS)
 
@@ -131,7 +131,7 @@ _SAME_NETWORK = {
     "network.layer_norm": True,
 }
 _SAME_WORK = _SAME_NETWORK | {"num_envs": 4, "train_every": 32, "updates_per_step": 0.125}
-_SAME_WORK |= {"warmup_steps": 1_000}
+_SAME_WORK |= {"algo": "sac", "optimiser": "adam", "batch_size": 128, "warmup_steps": 1_000}
 _REFERENCE = {"preset": "reference", "evaluation.episodes": 0, "checkpoint.every": 0}
 _SKILLS = _REFERENCE | {"algo": "diayn-smerl", "n_step": 3, "smerl.target": -19, "smerl.margin": 3}
 _SKILLS |= {"network.hidden": [64, 64], "skills.hidden": [64, 64], "skills.features": [2, 3]}

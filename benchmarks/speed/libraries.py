@@ -46,8 +46,8 @@ def batched(copies: int, trial: Trial) -> Measurement:
 
 
 def updates(algo: str, width: int, agents: int, bar: float, trial: Trial) -> Measurement:
-    work = {"algo": algo, "width": width, "count": 50, "seconds": 5}
-    own = job("own", "own", "updates", agents=agents, **work)
+    work = {"algo": algo, "width": width, "agents": agents, "count": 50, "seconds": 5}
+    own = job("own", "own", "updates", **work)
     peer = job("qdax", "qdax", "updates", **work)
     figures = {
         "agent-updates a second": Figure(own["rate"]),

@@ -13,8 +13,8 @@ from mava_ext.specs.arrays import Array
 Rows = Any
 """A nest of arrays that share their leading axis."""
 
-# On a CPU, XLA runs a program of under a thousand operations in the calling thread. Adding these
-# up moves the filling of a ring, which can take seconds, to the background.
+# On a CPU, XLA runs a program of under a thousand operations in the calling thread. Summing these
+# is dummy work past that limit, so that a ring, which can take seconds, fills in the background.
 _TERMS = np.zeros(2048, np.float32)
 
 

@@ -41,7 +41,8 @@ class Recipe(abc.ABC):
     name: str
     """The canonical ENV string."""
     published: ClassVar[bool] = True
-    """Whether the code is a library's, so that a failure to build points at the arguments."""
+    """Whether the code is a library's. A failure to build it then points at the arguments, and one
+    that is in JAX is built once and copied."""
     factory_arguments: ClassVar[tuple[str, ...]] = ()
     """Arguments that the factory takes for itself, and does not pass to the constructor."""
 
