@@ -18,10 +18,10 @@ class Entrant(NamedTuple):
     without_gru: bool = False
     """Whether the script's recurrent layer is taken out, which leaves it feed-forward."""
 
-    def tuned(self, *changes: dict[str, Any]) -> "Entrant":
-        """With these settings, and the compiler's effort that is quickest in a short run."""
+    def tuned(self, *changes: dict[str, Any], effort: Effort = "light") -> "Entrant":
+        """With these settings. The compiler's `light` effort is quickest in a short run."""
         merged = {name: x for part in (self.settings, *changes) for name, x in part.items()}
-        return self._replace(settings=merged, effort="light")
+        return self._replace(settings=merged, effort=effort)
 
 
 class Task(NamedTuple):
@@ -71,16 +71,14 @@ def _battle() -> dict[str, Entrant]:
     }
 
 
-def _kitchen(layout: str, steps: int) -> dict[str, Entrant]:
+def _kitchen(layout: str, steps: int, tuning: dict[str, Any], effort: Effort) -> dict[str, Entrant]:
     ippo = Entrant("jaxmarl", {"ENV_KWARGS.layout": layout}, "IPPO/ippo_ff_overcooked.py")
     pqn = {"+alg": "pqn_vdn_cnn_overcooked", "alg.ENV_KWARGS.layout": layout}
+    short = {"TOTAL_TIMESTEPS": steps, "NUM_STEPS": 64, "UPDATE_EPOCHS": 2, "ACTIVATION": "relu"}
     return {
         OURS: _own(f"overcooked/{layout}", steps),
         "ippo": ippo,
-        "ippo-tuned": ippo.tuned(
-            {"TOTAL_TIMESTEPS": steps, "NUM_ENVS": 16, "NUM_STEPS": 64},
-            {"LR": 4e-3, "UPDATE_EPOCHS": 2, "ACTIVATION": "relu"},
-        ),
+        "ippo-tuned": ippo.tuned(short, tuning, effort=effort),
         "pqn-vdn": Entrant("jaxmarl", pqn, "QLearning/pqn_vdn_cnn_overcooked.py"),
     }
 
@@ -91,9 +89,13 @@ def _cheetah() -> dict[str, Entrant]:
     return {OURS: _own(env, 500_000), "sbx": sbx}
 
 
+_CRAMPED = {"NUM_ENVS": 16, "LR": 4e-3}
+_RING = {"NUM_ENVS": 32, "LR": 2e-3, "GAMMA": 0.98, "GAE_LAMBDA": 0.9, "ENT_COEF": 0.04}
+_RING |= {"REW_SHAPING_HORIZON": 1_000_000}
+
 TASKS = {
     "2s3z": Task("win_rate", 0.9, _battle()),
-    "cramped_room": Task("return", 200, _kitchen("cramped_room", 800_000)),
-    "coord_ring": Task("return", 260, _kitchen("coord_ring", 3_000_000)),
+    "cramped_room": Task("return", 200, _kitchen("cramped_room", 800_000, _CRAMPED, "light")),
+    "coord_ring": Task("return", 260, _kitchen("coord_ring", 3_000_000, _RING, "full")),
     "cheetah": Task("return", 8_000, _cheetah(), "greedy"),
 }
