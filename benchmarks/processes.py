@@ -88,7 +88,7 @@ def training(
         cache: A folder of compiled programs. By default, a new and empty one.
         cores: Those that it may use. By default, all that this process may.
     """
-    _compile_sources(tree)
+    compile_sources(tree)
     overrides = [f"--set={assignment}" for assignment in trial.options.set]
     if "steps" in trial.overrides:  # A flag among the arguments would beat `--set`.
         overrides.append(f"--steps={trial.overrides['steps']}")
@@ -121,6 +121,6 @@ def two_cores() -> list[int]:
 
 
 @functools.cache
-def _compile_sources(tree: Path) -> None:
+def compile_sources(tree: Path) -> None:
     """As installing does, so that no timing pays for it."""
     subprocess.run([sys.executable, "-m", "compileall", "-q", tree / "mava_ext"], check=True)

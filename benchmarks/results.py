@@ -56,8 +56,6 @@ class Line:
         device: `CPU`, or the kind of accelerator.
         machine: The processor, and the versions of Python and JAX.
         figures: By label. Those labelled `PART: NAME` get a line of the table for each part.
-        copied: Whether the figures were copied from an earlier page. `commit` is then the one
-            that published them.
     """
 
     row: str
@@ -69,7 +67,6 @@ class Line:
     steps: int | None
     cpu_seconds: float | None
     figures: Mapping[str, Figure]
-    copied: bool = False
 
     @property
     def missed(self) -> bool:

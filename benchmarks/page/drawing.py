@@ -55,14 +55,6 @@ class Fields:
         machines = sorted({tables.escaped(x.machine) for x in self._lines if x.machine})
         return "; ".join(machines) or "not recorded"
 
-    def copied(self) -> str:
-        if not any(line.copied for line in self._lines):
-            return ""
-        return (
-            f"{tables.COPIED} marks a row that is older than the data file. "
-            "Its commit is the one that published it, and its code may be earlier."
-        )
-
     def _seeds(self, row: str) -> list[Line]:
         return [line for line in self._lines if (line.row, line.device) == (row, CPU)]
 

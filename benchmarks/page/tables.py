@@ -9,7 +9,7 @@ from benchmarks.results import CPU, Figure, Line
 Seeds = Sequence[Line]
 """The lines of one row, from one commit and device."""
 
-BLANK, COPIED = "-", "†"
+BLANK = "-"
 _ABOUT = ("Bar", "Seeds", "Steps", "CPU time", "Commit")
 
 
@@ -91,7 +91,7 @@ def _bar(by_label: Sequence[Sequence[Figure | None]]) -> str:
 def _about(seeds: Seeds) -> list[str]:
     first = seeds[0]
     places = _unique(filter(None, map(_place, seeds)))
-    commit = ", ".join([escaped(first.commit) + COPIED * first.copied, *places])
+    commit = ", ".join([escaped(first.commit), *places])
     return [", ".join(str(line.seed) for line in seeds), steps(seeds), cpu_time(seeds), commit]
 
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from benchmarks.harness import Trial, cpu_seconds
 from benchmarks.peers import timing
 from benchmarks.peers.environments import python_of, sbx_with_mujoco, variables_for
+from benchmarks.processes import compile_sources
 from benchmarks.provenance import ROOT
 from benchmarks.race.entrants import Entrant, Score, Task
 
@@ -44,6 +45,7 @@ class Result(NamedTuple):
 
 def reports(entrant: Entrant, job: dict[str, Any], seconds: float) -> Iterator[Report]:
     """What a run reports, with the time since its launch. The run ends with the iterator."""
+    compile_sources(ROOT)
     python = _PYTHONS[entrant.library]()
     variables = variables_for(python, entrant.effort)
     variables |= {"MAVA_EXT_CACHE": "off", "PYTHONPATH": str(ROOT)}

@@ -10,6 +10,7 @@ from typing import Any
 from benchmarks.harness import Measurement, Row, Trial, cpu_seconds
 from benchmarks.peers import timing
 from benchmarks.peers.environments import python_of, variables_for
+from benchmarks.processes import compile_sources
 from benchmarks.provenance import ROOT
 from benchmarks.results import Figure
 
@@ -22,6 +23,7 @@ def job(side: str, program: str, name: str, **arguments: Any) -> dict[str, Any]:
 
     Its result gains `cpu_seconds`, and `seconds` from its launch to its moment `at`, if any.
     """
+    compile_sources(ROOT)
     python = sys.executable if side == "own" else python_of(side)
     variables = variables_for(python) | {"MAVA_EXT_CACHE": "off"}
     command = [python, "-m", f"benchmarks.peers.{program}_jobs", name, json.dumps(arguments)]
