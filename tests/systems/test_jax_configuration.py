@@ -53,12 +53,13 @@ def test_a_short_run_compiles_in_full_only_if_told_to(loop, effort, asked, tmp_p
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({"steps": 5_000}, ("light", False)),
-        ({"steps": 5_000, "updates_per_step": 4}, ("full", False)),
+        ({"steps": 2_000}, ("light", False)),
+        ({"steps": 5_000}, ("full", False)),
+        ({"steps": 2_000, "updates_per_step": 4}, ("full", False)),
         ({"steps": 40_000, "algo": "ppo"}, ("light", False)),
         ({"steps": 90_000, "algo": "ppo"}, ("full", False)),
         ({"steps": 90_000, "algo": "ppo", "compile_effort": "light"}, ("light", False)),
-        ({"steps": 5_000, "network.precision": "bfloat16"}, ("light", True)),
+        ({"steps": 2_000, "network.precision": "bfloat16"}, ("light", True)),
     ],
 )
 def test_the_budget_and_the_precision_choose_the_compilers_options(settings, expected, asked):
